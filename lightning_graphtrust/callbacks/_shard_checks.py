@@ -1,0 +1,85 @@
+"""Trainer and module settings under which a request would leave a trace."""
+
+from functools import partial
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.cli import SaveConfigCallback
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of
+from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.errors import GraphTrustError, require, warn
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.modules import clone
+from lightning_graphtrust.graph.seeding import seeded
+from lightning_graphtrust.privacy.loop import gradient
+from lightning_graphtrust.privacy.mechanism import Mechanism
+
+_SMALL_PRIVATE_SHARD = 500
+
+
+def check_trainer(trainer: Trainer) -> None:
+    require(
+        not trainer.ckpt_path,
+        "A sharded fit cannot start from a checkpoint, whose weights may hold any node. Fit from scratch, or use "
+        "ShardedUnlearning.open to go on with a store.",
+    )
+    datamodule = getattr(trainer, "datamodule", None)
+    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+        require(
+            datamodule is None or not is_overridden(hook, datamodule),
+            f"The DataModule's {hook} would not run on the shards. Move it to the LightningModule.",
+        )
+    ignored = [
+        type(callback).__name__
+        for callback in callbacks_of(trainer)
+        if not isinstance(callback, Guarantee | ProgressBar | ModelSummary | SaveConfigCallback)
+        and not (type(callback) is ModelCheckpoint and callback.monitor is None)
+    ]
+    if ignored:
+        warn(
+            f"Shards train for a fixed length in Trainers of their own, so these have no effect: {', '.join(ignored)}."
+        )
+
+
+def check_reads_batch(trainer: Trainer, module: LightningModule, like: Graph, num_classes: int) -> None:
+    """Refuse a step that learns from a graph of its own, such as a global variable, in every shard."""
+    if not module.automatic_optimization:
+        return
+    results = []
+    for seed in (1, 2):
+        copy = clone(module).train()
+        parameters = [parameter for parameter in copy.parameters() if parameter.requires_grad]
+        graph = lookalike(like, [9], num_classes, seed).to("cpu")
+        try:
+            with seeded(0, torch.device("cpu")):
+                results.append(gradient(partial(StepRunner(trainer).training_loss, copy), graph, parameters, "sum"))
+        except Exception as error:
+            raise GraphTrustError(
+                f"The training step failed on a made-up shard ({type(error).__name__}: {error}). It must work on any "
+                "subgraph, and take all its data from the batch."
+            ) from error
+    require(
+        not torch.equal(*results),
+        "training_step gives the same gradient on different batches, so it does not learn from its shard alone. "
+        "Take all data from the batch.",
+    )
+
+
+def check_private_shards(mechanism: Mechanism, graph: Graph, num_shards: int) -> None:
+    require(
+        mechanism.max_epsilon is not None,
+        "Privacy with shards needs max_epsilon, because every retraining spends more of a shard's budget. Set it to "
+        "the ε that you can never pass (--privacy.max_epsilon); a shard that would pass it is dropped instead.",
+    )
+    require(
+        "node_id" in graph.nodes,
+        "Privacy with shards needs stable ids: with row numbers, one more node would move all later ones to other "
+        "shards. Set data.node_id.",
+    )
+    size = int(graph.mask("train_mask").sum()) // num_shards
+    if num_shards > 1 and size < _SMALL_PRIVATE_SHARD:
+        warn(f"Each private shard has about {size} nodes but takes the full noise. Fewer shards are more accurate.")

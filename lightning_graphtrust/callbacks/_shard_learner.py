@@ -1,0 +1,188 @@
+"""Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lightning_graphtrust.callbacks._base import find, planned_steps
+from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
+from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph import Graph, to_batch
+from lightning_graphtrust.graph.modules import clone
+from lightning_graphtrust.graph.seeding import seeded
+from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.privacy.accounting import Ledger
+from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.template import describe, reset_parameters
+
+
+def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, threads: int, reset: bool) -> Document:
+    """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
+    steps = planned_steps(trainer, "ShardedUnlearning")
+    clip_by = trainer.gradient_clip_algorithm
+    recipe: Document = {
+        "module": describe(template),
+        "num_classes": num_classes,
+        "reset": reset,
+        "threads": threads,
+        "device": trainer.strategy.root_device.type,
+        "trainer": {
+            "max_epochs": trainer.max_epochs,
+            "max_steps": trainer.max_steps,
+            "precision": trainer.precision,
+            "gradient_clip_val": trainer.gradient_clip_val,
+            "gradient_clip_algorithm": clip_by and clip_by.value,
+        },
+        "privacy": None,
+        "smoothing": None,
+    }
+    if (smoothing := find(trainer, "smoothing")) and smoothing._train_noise:
+        recipe["smoothing"] = asdict(smoothing._noise)
+    if privacy := find(trainer, "privacy"):
+        mechanism = privacy._mechanism
+        z = mechanism.noise_for(steps)
+        require(
+            mechanism.affordable(Ledger(), z, steps) == steps,
+            f"One fit of {steps} steps would already pass max_epsilon. Raise it or the noise, or train for less.",
+        )
+        recipe["privacy"] = {"mechanism": asdict(mechanism), "z": z, "steps": steps, "gradients": privacy._gradients}
+    return recipe
+
+
+class ShardLearner:
+    """Follows a recipe, the same at the first fit, at a request and in a verification."""
+
+    def __init__(
+        self, template: LightningModule, recipe: Document, logits_fn: LogitsFn | None, device: torch.device
+    ) -> None:
+        self.template = template
+        self.recipe = recipe
+        self.num_classes: int = recipe["num_classes"]
+        self.logits_fn = logits_fn
+        self.mechanism = Mechanism(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
+        self._device = device
+
+    @property
+    def private(self) -> bool:
+        return self.mechanism is not None
+
+    def environment(self) -> Document:
+        device = self._device
+        hardware = (
+            torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+        )
+        packages = ("torch", "torch-geometric", "lightning", "numpy")
+        return {**{name: version(name) for name in packages}, "device": f"{device.type} ({hardware})"}
+
+    def charge(self, ledger: list[Any]) -> list[Any] | None:
+        assert self.mechanism is not None
+        spent, z, steps = Ledger.from_list(ledger), self.recipe["privacy"]["z"], self.recipe["privacy"]["steps"]
+        spent = spent.spend(z, self.mechanism.sample_rate, steps)
+        return spent.to_list() if spent.epsilon(self.mechanism.delta) <= (self.mechanism.max_epsilon or 0) else None
+
+    def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]:
+        device = self._device
+        with _reproducibly(self.recipe["threads"]), _quietly(), seeded(seed, device):
+            module = clone(self.template)
+            if self.recipe["reset"]:
+                reset_parameters(module)
+            vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
+            trainer = Trainer(
+                accelerator=device.type,
+                devices=1 if device.index is None else [device.index],
+                plugins=[LightningEnvironment()],
+                callbacks=self._callbacks(),
+                logger=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                limit_val_batches=0,
+                **self.recipe["trainer"],
+            )
+            items: Any = [shard]
+            trainer.fit(module, DataLoader(items, batch_size=None, collate_fn=_own_batch))  # type: ignore[arg-type]
+        return module.state_dict()
+
+    def member(self, weights: Mapping[str, Tensor]) -> LightningModule:
+        module = clone(self.template)
+        if self.recipe["trainer"]["precision"] == "64-true":
+            module.double()
+        module.load_state_dict(weights)
+        return module
+
+    def _callbacks(self) -> list[Callback]:
+        callbacks: list[Callback] = [_ShardGuard()]
+        if self.recipe["smoothing"]:
+            callbacks.append(SmoothingCertificate(**self.recipe["smoothing"]))
+        if privacy := self.recipe["privacy"]:
+            # The shard's ledger has been charged already.
+            settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}
+            callbacks.append(DifferentialPrivacy(**settings, gradients=privacy["gradients"], logits_fn=self.logits_fn))
+        return callbacks
+
+
+class _ShardGuard(Callback):
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        own = set(pl_module.parameters())
+        require(
+            all(
+                p in own
+                for optimizer in trainer.optimizers
+                for group in optimizer.param_groups
+                for p in group["params"]
+            ),
+            "configure_optimizers returns an optimizer that was built beforehand, so it would not train a shard's copy "
+            "of the module. Build it there, from self.parameters().",
+        )
+        require(
+            not any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs),
+            "Shards train without validation, since shared validation nodes would affect all of them. Replace "
+            "ReduceLROnPlateau with a fixed schedule.",
+        )
+
+
+def _own_batch(shard: Graph) -> Any:
+    return to_batch(shard.copy())
+
+
+@contextmanager
+def _reproducibly(threads: int) -> Iterator[None]:
+    """Sums come out in the same order whatever the machine's core count and the caller's settings."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        torch.set_num_threads(threads)
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Deterministic cuBLAS needs it.
+        torch.use_deterministic_algorithms(True)
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without each inner Trainer's greetings, and its advice on settings that the user did not choose."""
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        yield

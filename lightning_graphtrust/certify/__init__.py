@@ -1,0 +1,6 @@
+"""Robustness certificates, as functions on tensors and on a ``logits(x, edge_index)`` callable."""
+
+from lightning_graphtrust.certify.bounds import smoothing_grid
+from lightning_graphtrust.certify.voting import smoothing_votes
+
+__all__ = ["smoothing_grid", "smoothing_votes"]

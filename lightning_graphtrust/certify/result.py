@@ -1,0 +1,152 @@
+"""What a smoothing certificate claims."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.certify.bounds import reachable_radii, smoothing_grid
+from lightning_graphtrust.certify.noise import Noise
+
+
+class Votes(NamedTuple):
+    """The smoothed classifier's answer for each node.
+
+    Attributes:
+        ids: The nodes' ids.
+        label: The class that the vote predicts, or -1 where it abstains.
+        shares: ``[nodes, classes]``: each class's share of the votes.
+        radius: For each kind of change, such as ``edge_deletions``, how many of that kind alone the prediction
+            survives. -1 where the vote abstains.
+    """
+
+    ids: list[str]
+    label: Tensor
+    shares: Tensor
+    radius: dict[str, Tensor]
+
+    def select(self, mask: Tensor) -> Votes:
+        ids = [node for node, keep in zip(self.ids, mask.tolist(), strict=True) if keep]
+        return Votes(ids, self.label[mask], self.shares[mask], {kind: r[mask] for kind, r in self.radius.items()})
+
+
+def reach(noise: Noise, samples: int, alpha: float) -> dict[str, int]:
+    """The largest radius that the sample size allows for each kind of change. The main kind comes first."""
+    radii: dict[str, int] = {}
+    for target, flips in (("edge", noise.edge_noise), ("feature", noise.feature_noise)):
+        if any(flips):
+            additions, deletions = reachable_radii(samples, alpha, *flips)
+            kinds = [(f"{target}_deletions", deletions), (f"{target}_additions", additions)]
+            radii.update(kinds if flips[1] else kinds[::-1])
+    return radii
+
+
+def decide(ids: Sequence[str], votes: Tensor, pre_votes: Tensor, noise: Noise, alpha: float) -> Votes:
+    """Certify each kind of change alone. The noise on the other input then counts as part of the base classifier."""
+    samples = int(votes[0].sum())
+    radius = {}
+    for kind, limit in reach(noise, samples, alpha).items():
+        p_plus, p_minus = noise.edge_noise if kind.startswith("edge") else noise.feature_noise
+        additions, deletions = (limit, 0) if kind.endswith("additions") else (0, limit)
+        grid = smoothing_grid(
+            votes,
+            pre_votes,
+            p_plus=p_plus,
+            p_minus=p_minus,
+            alpha=alpha,
+            max_additions=additions,
+            max_deletions=deletions,
+        )
+        radius[kind] = grid.flatten(1).sum(1) - 1
+    abstains = next(iter(radius.values())) < 0
+    return Votes(list(ids), pre_votes.argmax(1).masked_fill(abstains, -1), votes / samples, radius)
+
+
+@dataclass(frozen=True)
+class SmoothingResult:
+    """The certificate of the labelled test nodes. Abstentions count as wrong and uncertified.
+
+    Attributes:
+        classifier: What was certified, in words.
+        stale: Whether the weights or the graph have changed since.
+        votes: The per-node results, which :meth:`to_dict` leaves out.
+        labels: The true classes, in the order of ``votes``.
+    """
+
+    classifier: str
+    noise: Noise
+    samples: int
+    pre_samples: int
+    alpha: float
+    seed: int
+    weights_digest: str
+    graph_digest: str
+    votes: Votes = field(repr=False, compare=False)
+    labels: Tensor = field(repr=False, compare=False)
+    stale: bool = False
+
+    @property
+    def radius_unit(self) -> str:
+        """The kind of change that ``certified_accuracy`` and ``certified_ratio`` count."""
+        return next(iter(self.votes.radius))
+
+    @property
+    def certified_accuracy(self) -> dict[int, float]:
+        """By radius, the share of nodes that are correct and certified."""
+        return self._curve(self.radius_unit, self.votes.label == self.labels)
+
+    @property
+    def certified_ratio(self) -> dict[int, float]:
+        """By radius, the share of nodes that are certified, right or wrong."""
+        return self._curve(self.radius_unit, self.votes.label >= 0)
+
+    @property
+    def statement(self) -> str:
+        kinds = " or ".join(kind.replace("_", " ") for kind in self.votes.radius)
+        edges = f"; edges count as {'undirected' if self.noise.undirected else 'directed'}, and self-loops are fixed"
+        return (
+            f"With confidence {1 - self.alpha:.10g} for each node separately, {self.classifier} (not its plain "
+            f"forward pass) keeps its prediction under any test-time {kinds} within that node's radius, one kind of "
+            f"change at a time{edges * any(self.noise.edge_noise)}."
+        )
+
+    def outdated(self, remaining: Tensor) -> SmoothingResult:
+        """Marked as stale, and holding only the nodes of a mask."""
+        return replace(self, stale=True, votes=self.votes.select(remaining), labels=self.labels[remaining])
+
+    def to_dict(self) -> dict[str, Any]:
+        correct, answered = self.votes.label == self.labels, self.votes.label >= 0
+        curves = {
+            kind: {
+                name: {str(radius): share for radius, share in self._curve(kind, nodes).items()}
+                for name, nodes in (("certified_accuracy", correct), ("certified_ratio", answered))
+            }
+            for kind in self.votes.radius
+        }
+        noise = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self.noise).items()}
+        sampling = {name: getattr(self, name) for name in ("samples", "pre_samples", "alpha", "seed")}
+        return {
+            **curves[self.radius_unit],
+            "radius_unit": self.radius_unit,
+            "stale": self.stale,
+            "statement": self.statement,
+            "classifier": self.classifier,
+            "num_nodes": len(self.labels),
+            "abstained": _share(~answered),
+            "curves": curves,
+            "settings": noise | sampling,
+            "weights_digest": self.weights_digest,
+            "graph_digest": self.graph_digest,
+        }
+
+    def _curve(self, kind: str, nodes: Tensor) -> dict[int, float]:
+        limit = max(1, reach(self.noise, self.samples, self.alpha)[kind])
+        return {radius: _share(nodes & (self.votes.radius[kind] >= radius)) for radius in range(limit + 1)}
+
+
+def _share(mask: torch.Tensor) -> float:
+    return int(mask.sum()) / max(1, len(mask))

@@ -1,0 +1,5 @@
+"""The ``graphtrust`` command."""
+
+from lightning_graphtrust.cli.entry import main
+
+__all__ = ["main"]

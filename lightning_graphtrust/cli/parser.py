@@ -1,0 +1,130 @@
+"""The LightningCLI that turns flags and YAML into a model, data and callbacks."""
+
+from typing import Any, NoReturn
+
+from jsonargparse import Namespace
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import Logger
+from typing_extensions import override
+
+from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.cli.configs import resolve_configs
+from lightning_graphtrust.cli.terminal import EpochProgress
+from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.models.loaders import read_sizes
+
+GUARANTEES = {"privacy": DifferentialPrivacy, "smoothing": SmoothingCertificate, "unlearning": ShardedUnlearning}
+_INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
+_DEFAULT_EPOCHS = 100
+
+
+class _Parser(LightningArgumentParser):
+    @override
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise GraphTrustError(f"{message}\nSee `graphtrust fit --help`.") from ex
+
+
+class GraphTrustCLI(LightningCLI):
+    """Parses and instantiates, and leaves running to the commands.
+
+    Attributes:
+        guarantees: The callbacks that are switched on, by key, wherever they were given.
+    """
+
+    def __init__(self, arguments: list[str]) -> None:
+        super().__init__(
+            LightningModule,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            seed_everything_default=0,
+            trainer_defaults={"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False},
+            parser_class=_Parser,
+            parser_kwargs={"prog": "graphtrust fit", "description": "Train, test, certify and report."},
+            auto_configure_optimizers=False,  # Such an optimizer is bound to one module, and could not train shards.
+            args=resolve_configs(arguments),
+            run=False,
+        )
+
+    @override
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--run_dir", type=str | None, help="Where the run is written. By default, runs/N.")
+        parser.add_argument("--overwrite", action="store_true", help="Replace the run in run_dir.")
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+        for key, callback in GUARANTEES.items():
+            parser.add_argument(
+                f"--{key}", type=callback | None, help=f"{callback.__name__}: off until one of --{key}.* is set."
+            )
+        parser.set_defaults(
+            {
+                "model": {"class_path": "lightning_graphtrust.models.NodeClassifier"},
+                "data": {"class_path": "lightning_graphtrust.data.SyntheticDataModule"},
+            }
+        )
+
+    @override
+    def instantiate_classes(self) -> None:
+        trainer = self.config.trainer
+        if trainer.max_epochs is None and trainer.max_steps == -1:
+            trainer.max_epochs = _DEFAULT_EPOCHS
+        datamodule = self._fill_sizes()
+        self.config_init = self._instantiate(self.config)
+        self.model = self.config_init.model
+        self.datamodule = datamodule or self.config_init.data
+        listed = self.config_init.trainer.callbacks or []
+        self._callbacks = [*(listed if isinstance(listed, list) else [listed])]
+        self._callbacks += [self.config_init[key] for key in GUARANTEES if self.config_init[key]]
+        self.guarantees: dict[str, Any] = {}
+        for key, kind in GUARANTEES.items():
+            found = [callback for callback in self._callbacks if isinstance(callback, kind)]
+            require(len(found) < 2, f"{kind.__name__} is given both as --{key} and in --trainer.callbacks. Keep one.")
+            self.guarantees.update({key: found[0]} if found else {})
+
+    def fitting_trainer(self, root: str, default_logger: Logger) -> Trainer:
+        settings = self.config_init.trainer
+        logger = default_logger if settings.logger in (None, True) else settings.logger
+        return self._trainer(self._callbacks, logger=logger, default_root_dir=settings.default_root_dir or root)
+
+    def scoring_trainer(self, guarantees: list[Callback], logger: list[Logger] | bool) -> Trainer:
+        """For a finished run, with ``guarantees`` in place of the configured ones."""
+        others = [callback for callback in self._callbacks if callback not in self.guarantees.values()]
+        return self._trainer([*others, *guarantees], logger=logger)
+
+    def saved_config(self) -> str:
+        config = self.config.clone()
+        for key in _INVOCATION:
+            config.pop(key, None)
+        return str(self.parser.dump(config, skip_none=False, skip_validation=True))
+
+    def _trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:
+        settings = self.config_init.trainer.as_dict() | overrides
+        if settings["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            callbacks = [*callbacks, EpochProgress()]
+        if settings["enable_checkpointing"] is None:  # The run saves its final weights itself.
+            settings["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
+        try:
+            return Trainer(**settings | {"callbacks": list(callbacks)})
+        except (ValueError, TypeError) as error:
+            raise GraphTrustError(f"The Trainer refused its settings: {error}") from error
+
+    def _fill_sizes(self) -> LightningDataModule | None:
+        """Fill the model's unset sizes from the data, in the config, so that they are saved. Returns the data."""
+        arguments = self.config.model.get("init_args", Namespace())
+        unset = [name for name in ("in_channels", "num_classes") if name in arguments and arguments[name] is None]
+        if not unset:
+            return None
+        datamodule = self._instantiate(Namespace(data=self.config.data)).data
+        vars(self).pop("config_dump", None)  # LightningCLI has just cached the config, which is about to change.
+        if not isinstance(datamodule, GraphDataModule):
+            datamodule.prepare_data()
+            datamodule.setup("fit")
+        sizes = read_sizes(datamodule, lambda: [datamodule.train_dataloader()])
+        arguments.update(Namespace(**{name: sizes[name] for name in unset}))
+        return datamodule
+
+    def _instantiate(self, config: Namespace) -> Any:
+        return self.parser.instantiate_classes(config)

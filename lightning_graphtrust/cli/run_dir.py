@@ -1,0 +1,96 @@
+"""The files of a run directory."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from lightning_graphtrust.errors import require
+
+_RESULTS = ("store", "store.key", "model.ckpt", "config.yaml", "report.json")
+
+
+@dataclass(frozen=True)
+class RunDir:
+    """No file in it names its own location, so it can be moved."""
+
+    path: Path
+
+    @classmethod
+    def numbered(cls) -> RunDir:
+        """A new folder under ``runs/``."""
+        Path("runs").mkdir(exist_ok=True)
+        for number in count(1):
+            with suppress(FileExistsError):
+                Path("runs", str(number)).mkdir()
+                break
+        return cls(Path("runs", str(number)))
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "model.ckpt"
+
+    @property
+    def store(self) -> Path:
+        return self.path / "store"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    def require_run(self) -> None:
+        require(
+            self.config.is_file() and self.report.is_file(),
+            f"{self.path} holds no run: it lacks config.yaml or report.json. Give the --run_dir of `graphtrust fit`.",
+        )
+
+    @contextmanager
+    def staging(self, overwrite: bool) -> Iterator[RunDir]:
+        """Yield a place to write a new run. It replaces the old one only if the block ends without an error."""
+        require(not self.path.is_file(), f"{self.path} is a file. Give a folder as --run_dir.")
+        present = ", ".join(name for name in _RESULTS if (self.path / name).exists())
+        require(
+            not present or self.report.is_file(),
+            f"{self.path} holds {present}, but not from a finished run. Choose another --run_dir.",
+        )
+        require(
+            not present or overwrite, f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite."
+        )
+        old_logs = list(self.logs.glob("version_*")) if present else []
+        self.remove_unfinished()
+        staged = RunDir(self.path / ".unfinished")
+        staged.path.mkdir(parents=True)
+        try:
+            yield staged
+            for path in (*old_logs, *(self.path / name for name in _RESULTS)):
+                _remove(path)
+            for name in _RESULTS:
+                if (staged.path / name).exists():
+                    (staged.path / name).rename(self.path / name)
+        finally:
+            self.remove_unfinished()
+            with suppress(OSError):
+                self.path.rmdir()  # Only if a failed fit left it empty.
+
+    def remove_unfinished(self) -> None:
+        """What a killed fit left behind, which may include a copy of the graph."""
+        _remove(self.path / ".unfinished")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,79 @@
+"""What the terminal shows while a command runs."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from tqdm.auto import tqdm
+from typing_extensions import override
+
+from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.progress import progress_bar
+
+
+@contextmanager
+def tidy_output() -> Iterator[None]:
+    """Each warning once, on one line; none that the user cannot act on; and Lightning's refusals as ours."""
+    seen: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            tqdm.write(f"warning: {message}", file=sys.stderr)
+
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.showwarning = show
+        for category in (DeprecationWarning, FutureWarning, PossibleUserWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter|Experiment logs directory")
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        except MisconfigurationException as error:
+            raise GraphTrustError(str(error)) from error
+
+
+class EpochProgress(ProgressBar):
+    """One bar over the epochs. An epoch is a single batch here, so Lightning's bar per epoch would show nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Any = None
+        self._enabled = True
+
+    @override
+    def disable(self) -> None:
+        self._enabled = False
+
+    @override
+    def enable(self) -> None:
+        self._enabled = True
+
+    @override
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        total = trainer.max_epochs if trainer.max_epochs and trainer.max_epochs > 0 else None
+        self._bar = progress_bar("Training", "epoch", self._enabled, total=total, initial=trainer.current_epoch)
+
+    @override
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+        self._bar.update()
+
+    @override
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.close()
+
+    @override
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,56 @@
+"""The training half of ``graphtrust fit``."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import CSVLogger, Logger
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from lightning_graphtrust import __version__
+from lightning_graphtrust.cli.parser import GraphTrustCLI
+from lightning_graphtrust.cli.run import graph_section
+from lightning_graphtrust.cli.run_dir import RunDir
+from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.files import write_atomically
+from lightning_graphtrust.report import document
+
+
+def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
+    """Fit and save. The run is whole before any scoring starts, so an interrupted certificate loses nothing."""
+    config, unlearning, privacy = cli.config, cli.guarantees.get("unlearning"), cli.guarantees.get("privacy")
+    require(
+        not unlearning or unlearning.store is None,
+        "On the command line the shard store lives in the run directory. Set --run_dir instead of the store.",
+    )
+    require(
+        unlearning or "smoothing" not in cli.guarantees or is_overridden("test_step", cli.model),
+        "Certificates are computed when the model is tested. Give it a test_step.",
+    )
+    require(not config.ckpt_path or Path(config.ckpt_path).is_file(), f"There is no checkpoint {config.ckpt_path}.")
+    run_dir = RunDir(Path(config.run_dir)) if config.run_dir else RunDir.numbered()
+    with run_dir.staging(config.overwrite) as staged:
+        trainer = cli.fitting_trainer(str(run_dir.path), CSVLogger(run_dir.path, name=run_dir.logs.name))
+        require(trainer.world_size == 1, "The command line runs on one device. Set --trainer.devices 1.")
+        if unlearning:
+            unlearning.store = staged.store
+        trainer.fit(cli.model, cli.datamodule, ckpt_path=config.ckpt_path, weights_only=True)
+        if not unlearning:
+            trainer.save_checkpoint(staged.checkpoint, weights_only=False)  # With the optimizer and the ledger.
+        report = document.new_report() | {"version": __version__} | _data_sections(cli.datamodule)
+        if privacy:
+            require(
+                privacy.result and privacy.result.steps >= trainer.global_step,
+                "The privacy ledger does not cover these weights. Train privately from the start.",
+            )
+            report["privacy"] = privacy.result.to_dict()
+        write_atomically(staged.config, cli.saved_config().encode())
+        document.write_report(staged.report, report)
+    return run_dir, trainer.loggers
+
+
+def _data_sections(datamodule: Any) -> dict[str, Any]:
+    if not isinstance(datamodule, GraphDataModule):
+        return {"data": {"name": type(datamodule).__name__, "num_features": None, "class_names": None}}
+    schema = {"name": datamodule.name, "num_features": datamodule.num_features, "class_names": datamodule.class_names}
+    return {"data": schema, "graph": graph_section(datamodule.graph)}

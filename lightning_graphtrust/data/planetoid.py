@@ -1,0 +1,72 @@
+"""The Planetoid files of Yang, Cohen and Salakhutdinov (2016)."""
+
+import collections
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch_geometric.data import Data
+from torch_geometric.utils import coalesce, index_to_mask, remove_self_loops
+
+from lightning_graphtrust.errors import GraphTrustError
+
+PARTS = ("allx", "ally", "graph", "test.index", "tx", "ty", "x", "y")
+_VALIDATION_NODES = 500
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """The files are Python 2 pickles. Rebuild arrays and containers, and nothing that could run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            "_reconstruct": np.empty(0).__reduce__()[0],
+            "csr_matrix": sparse.csr_matrix,
+            "defaultdict": collections.defaultdict,
+            "dtype": np.dtype,
+            "list": list,
+            "ndarray": np.ndarray,
+        }
+        if name not in allowed:
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
+        return allowed[name]
+
+
+def read_planetoid(folder: Path, name: str) -> Data:
+    """The graph with the public split. Nothing is written."""
+
+    def read(part: str) -> Any:
+        path = folder / f"ind.{name}.{part}"
+        try:
+            if part == "test.index":
+                return torch.tensor([int(row) for row in path.read_text(encoding="utf-8-sig").split()])
+            value = _ArraysOnly(io.BytesIO(path.read_bytes()), encoding="latin1").load()
+            if part == "graph":
+                return torch.tensor([(source, target) for source, targets in value.items() for target in targets]).T
+            return torch.from_numpy(value.toarray() if sparse.issparse(value) else value).float()
+        except Exception as error:
+            raise GraphTrustError(f"{path} is not a Planetoid file ({error}). Fetch it again.") from None
+
+    known_x, known_y, test, test_x, test_y = map(read, ("allx", "ally", "test.index", "tx", "ty"))
+    if not (
+        len(test) == len(test.unique()) == len(test_x) == len(test_y) and test.min() >= len(known_x) == len(known_y)
+    ):
+        raise GraphTrustError(f"The files in {folder} do not agree on the number of nodes. Fetch them again.")
+    n, num_train = int(test.max()) + 1, len(read("y"))
+    x = torch.zeros(n, known_x.size(1))
+    x[: len(known_x)], x[test] = known_x, test_x
+    # CiteSeer cites 15 papers that have no row in any file. They get no features and no label.
+    y = torch.full((n,), -1)
+    y[: len(known_y)], y[test] = known_y.argmax(1), test_y.argmax(1)
+    rows = torch.arange(n)
+    return Data(
+        x=x,
+        edge_index=coalesce(remove_self_loops(read("graph"))[0], num_nodes=n),
+        y=y,
+        train_mask=rows < num_train,
+        val_mask=(rows >= num_train) & (rows < num_train + _VALIDATION_NODES),
+        test_mask=index_to_mask(test, n),
+    )

@@ -1,0 +1,57 @@
+"""Durable writes and versioned JSON, shared by every stored format."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from lightning_graphtrust.errors import GraphTrustError, require
+
+TEMPORARY_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """After a crash, ``path`` holds its old content or the new one in full."""
+    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
+    temporary.unlink(missing_ok=True)
+    with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+    sync_directory(path.parent)
+
+
+def sync_directory(path: Path) -> None:
+    if os.name != "posix":  # Windows cannot open a directory.
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path, supported_format: int) -> dict[str, Any]:
+    """Read a JSON object whose ``format`` key this release understands."""
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise GraphTrustError(f"{path} is missing. Restore it from a copy.") from None
+    except ValueError as error:
+        raise GraphTrustError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    require(isinstance(value, dict) and "format" in value, f"{path} has no format version, so it is not ours.")
+    require(
+        value["format"] == supported_format,
+        f"{path} has format {value['format']!r}, and this release reads format {supported_format}. "
+        "Upgrade lightning_graphtrust.",
+    )
+    return dict(value)

@@ -1,0 +1,161 @@
+"""A graph that knows which of its attributes belong to nodes and which to edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.errors import require
+
+Column = Tensor | list[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Never changed in place: every operation returns a new graph that slices every attribute.
+
+    Attributes:
+        edge_index: ``[2, edges]``, directed entries.
+        nodes: One row per node in each column. ``x`` is always there.
+        edges: One row per entry of ``edge_index`` in each column.
+        constants: Attributes of the whole graph.
+    """
+
+    edge_index: Tensor
+    nodes: dict[str, Column]
+    edges: dict[str, Column] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def x(self) -> Tensor:
+        return self.tensor("x")
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.x)
+
+    @property
+    def num_edges(self) -> int:
+        return self.edge_index.size(1)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each node's id as text: ``node_id``, or else the row number."""
+        column = self.nodes.get("node_id", range(self.num_nodes))
+        return [str(value) for value in (column.tolist() if isinstance(column, Tensor) else column)]
+
+    @property
+    def labels(self) -> Tensor:
+        """``[nodes]`` class numbers. A negative one means unlabelled."""
+        y = self.tensor("y")
+        require(
+            not y.is_floating_point() and y.numel() == self.num_nodes,
+            f"`y` must hold one integer class number per node (negative if unlabelled), but is {y.dtype} "
+            f"of shape {list(y.shape)}.",
+        )
+        return y.reshape(-1).long()
+
+    def tensor(self, name: str) -> Tensor:
+        column = self.nodes.get(name)
+        require(isinstance(column, Tensor), f"The graph needs `{name}`: a tensor with one row per node.")
+        assert isinstance(column, Tensor)
+        return column
+
+    def mask(self, name: str) -> Tensor:
+        mask = self.tensor(name)
+        require(
+            mask.dtype == torch.bool and mask.dim() == 1,
+            f"`{name}` must be a boolean vector with one entry per node, but is {mask.dtype} of shape "
+            f"{list(mask.shape)}. If it holds several splits, pick one column.",
+        )
+        return mask
+
+    def labelled(self, name: str, num_classes: int) -> Tensor:
+        """The nodes of a mask whose label is one of the classes; any other label means unlabelled."""
+        return self.mask(name) & (self.labels >= 0) & (self.labels < num_classes)
+
+    def with_nodes(self, **columns: Column) -> Graph:
+        return replace(self, nodes=self.nodes | columns)
+
+    def with_ids(self) -> Graph:
+        """With a ``node_id`` column, so that row numbers stay the ids when rows go."""
+        if "node_id" in self.nodes:
+            return self
+        return self.with_nodes(node_id=torch.arange(self.num_nodes, device=self.x.device))
+
+    def copy(self) -> Graph:
+        """With tensors of its own, for code that may change them in place."""
+        return self.subgraph(torch.arange(self.num_nodes))
+
+    def subgraph(self, index: Tensor) -> Graph:
+        """The subgraph induced by a mask, or by row numbers in the order given."""
+        index = index.to(self.x.device)
+        if index.dtype == torch.bool:
+            index = index.nonzero().view(-1)
+        position = self.edge_index.new_full((self.num_nodes,), -1)
+        position[index] = torch.arange(len(index), device=index.device)
+        renumbered = position[self.edge_index]
+        inside = (renumbered >= 0).all(0).nonzero().view(-1)
+        return Graph(renumbered[:, inside], _take(self.nodes, index), _take(self.edges, inside), self.constants)
+
+    def keep_edges(self, index: Tensor) -> Graph:
+        """All nodes, with the edges picked by a mask, or by positions in the order given."""
+        if index.dtype == torch.bool:
+            index = index.nonzero().view(-1)
+        return replace(self, edge_index=self.edge_index[:, index], edges=_take(self.edges, index))
+
+    def within(self, groups: Tensor) -> Graph:
+        """Without the edges that join two groups."""
+        return self.keep_edges(groups[self.edge_index[0]] == groups[self.edge_index[1]])
+
+    def edge_keys(self) -> Tensor:
+        """Each entry's position in the flattened adjacency matrix."""
+        return self.edge_index[0] * self.num_nodes + self.edge_index[1]
+
+    def sort_edges(self) -> Graph:
+        return self.keep_edges(self.edge_keys().argsort(stable=True))
+
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> Graph:
+        """On another device and, for floating-point columns, in another precision."""
+
+        def move(columns: dict[str, Any]) -> dict[str, Any]:
+            return {
+                name: value.to(device, dtype if value.is_floating_point() else None)
+                if isinstance(value, Tensor)
+                else value
+                for name, value in columns.items()
+            }
+
+        return Graph(self.edge_index.to(device), move(self.nodes), move(self.edges), move(self.constants))
+
+
+def stack(graphs: Sequence[Graph], nodes: dict[str, Column] | None = None) -> Graph:
+    """The graphs side by side, as one block-diagonal graph. ``nodes`` gives columns that are stacked already."""
+    nodes = nodes or {}
+    offset, shifted = 0, []
+    for graph in graphs:
+        shifted.append(graph.edge_index + offset)
+        offset += graph.num_nodes
+    first = graphs[0]
+    return Graph(
+        torch.cat(shifted, dim=1),
+        {name: nodes[name] if name in nodes else _join([g.nodes[name] for g in graphs]) for name in first.nodes},
+        {name: _join([g.edges[name] for g in graphs]) for name in first.edges},
+        first.constants,
+    )
+
+
+def _take(columns: dict[str, Column], index: Tensor) -> dict[str, Column]:
+    return {
+        name: column.index_select(0, index) if isinstance(column, Tensor) else [column[i] for i in index.tolist()]
+        for name, column in columns.items()
+    }
+
+
+def _join(parts: list[Any]) -> Column:
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else [value for part in parts for value in part]

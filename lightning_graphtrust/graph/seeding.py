@@ -1,0 +1,30 @@
+"""Borrowing the global random generators without disturbing their owner."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def forked(device: torch.device) -> Iterator[None]:
+    """Put the global generators of torch, NumPy and Python back as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    on_cpu = device.type == "cpu"
+    try:
+        with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with forked(device):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed)
+        yield

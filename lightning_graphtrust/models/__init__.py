@@ -1,0 +1,6 @@
+"""LightningModules and their networks."""
+
+from lightning_graphtrust.models.exported import load_exported
+from lightning_graphtrust.models.node_classifier import NodeClassifier
+
+__all__ = ["NodeClassifier", "load_exported"]

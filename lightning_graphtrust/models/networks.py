@@ -1,0 +1,86 @@
+"""The stock architectures. Each maps ``x`` ``[nodes, features]`` and ``edge_index`` to ``[nodes, classes]`` logits.
+
+None caches a graph or normalises over nodes, so all of them work under every guarantee.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
+
+from lightning_graphtrust.errors import require
+
+_ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
+ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
+
+
+class Stack(nn.Module):
+    """Layers with ReLU and dropout between them, then an optional propagation without weights."""
+
+    def __init__(self, layers: list[nn.Module], dropout: float, propagation: nn.Module | None = None) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.dropout = dropout
+        self.propagation = propagation
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = x.to(next(self.parameters()).dtype)
+        for depth, layer in enumerate(self.layers):
+            if depth:
+                x = functional.dropout(x.relu(), self.dropout, self.training)
+            x = layer(x) if isinstance(layer, nn.Linear) else layer(x, edge_index)
+        return x if self.propagation is None else self.propagation(x, edge_index)
+
+
+class PropagatedLinear(nn.Module):
+    """Âᵏ X̂ W: one bias-free layer on L2-normalised rows, then ``hops`` steps of GCN propagation.
+
+    It starts at zero and has few weights to bury in noise, which makes it the most accurate under privacy.
+    """
+
+    def __init__(self, in_channels: int, num_classes: int, hops: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_channels, num_classes, bias=False)
+        self.propagation = APPNP(K=hops, alpha=0.0)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = x.to(self.linear.weight.dtype)
+        lengths = x.norm(dim=1, keepdim=True)
+        # Dividing the narrow output is the same as normalising the wide input.
+        return self.propagation(self.linear(x) / torch.where(lengths > 0, lengths, 1), edge_index)
+
+
+def build_network(
+    arch: str, in_channels: int, hidden_channels: int, num_classes: int, num_layers: int, dropout: float, heads: int
+) -> nn.Module:
+    if arch == "linear":
+        return PropagatedLinear(in_channels, num_classes, hops=num_layers)
+    widths = list(pairwise([in_channels, *[hidden_channels] * (num_layers - 1), num_classes]))
+    if arch in _ATTENTION:
+        require(
+            hidden_channels % heads == 0, f"hidden_channels ({hidden_channels}) must be a multiple of heads ({heads})."
+        )
+        layer = _ATTENTION[arch]
+        hidden = [layer(fan_in, fan_out // heads, heads=heads) for fan_in, fan_out in widths[:-1]]
+        return Stack([*hidden, layer(*widths[-1])], dropout)
+
+    def gin(fan_in: int, fan_out: int) -> nn.Module:
+        mlp = nn.Sequential(nn.Linear(fan_in, hidden_channels), nn.ReLU(), nn.Linear(hidden_channels, fan_out))
+        return GINConv(mlp, train_eps=True)
+
+    makers: dict[str, Callable[[int, int], nn.Module]] = {"gcn": GCNConv, "sage": SAGEConv, "gin": gin}
+    make = makers.get(arch, nn.Linear)
+    return Stack([make(*width) for width in widths], dropout, APPNP(K=10, alpha=0.1) if arch == "appnp" else None)
+
+
+def attention_loss(net: nn.Module) -> Tensor | float:
+    """SuperGAT's self-supervised loss from the last training pass: attention should tell edges from non-edges."""
+    layers = [layer for layer in net.modules() if isinstance(layer, SuperGATConv) and layer.att_y is not None]
+    return sum((layer.get_attention_loss() for layer in layers if layer.att_y.numel()), 0.0)

@@ -1,0 +1,126 @@
+"""The LightningModule for node classification."""
+
+from typing import Literal, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import Data
+from typing_extensions import override
+
+from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.models.adapter import call_forward
+from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
+from lightning_graphtrust.models.networks import ARCHITECTURES, attention_loss, build_network
+from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
+
+_OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+
+
+class NodeClassifier(NodeScorer):
+    """Classifies the nodes of a graph, trained with cross-entropy on the labelled nodes in ``train_mask``.
+
+    Args:
+        in_channels: The number of features. If unset, it is read from the data when a Trainer starts.
+        num_classes: The number of classes, likewise.
+        arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear.
+        hidden_channels: The width of the hidden layers, over all attention heads together.
+        lr: The learning rate.
+        num_layers: The number of layers. For linear, the number of propagation steps.
+        dropout: The dropout rate between layers.
+        heads: The number of attention heads in the hidden layers of gat, gatv2 and supergat.
+        weight_decay: The optimizer's L2 penalty.
+        optimizer: adam or sgd.
+        attention_loss_weight: The weight of SuperGAT's loss over edges. It is off under differential privacy,
+            because its non-edges join different subgraphs.
+        net: Your own network, in place of arch. Its forward takes (x, edge_index) or a Data.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None = None,
+        num_classes: int | None = None,
+        arch: str = "gcn",
+        hidden_channels: int = 64,
+        lr: float = 0.01,
+        *,
+        num_layers: int = 2,
+        dropout: float = 0.5,
+        heads: int = 8,
+        weight_decay: float = 5e-4,
+        optimizer: Literal["adam", "sgd"] = "adam",
+        attention_loss_weight: float = 1.0,
+        net: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        require_choice("arch", arch, ARCHITECTURES)
+        require_choice("optimizer", optimizer, _OPTIMIZERS)
+        for name, value in (("hidden_channels", hidden_channels), ("num_layers", num_layers), ("heads", heads)):
+            require_count(name, value)
+        require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout!r}.")
+        require(lr > 0, f"lr must be positive, not {lr!r}.")
+        require(weight_decay >= 0, f"weight_decay must not be negative, but is {weight_decay!r}.")
+        self.save_hyperparameters(ignore="net")
+        self.net = net
+        self._stock = net is None
+        if in_channels is not None and num_classes is not None:
+            self.build(in_channels, num_classes)
+
+    def build(self, in_channels: int, num_classes: int) -> None:
+        """Create the network, unless there is one. Sizes given to the constructor take precedence."""
+        if self.net is not None:
+            return
+        settings: Any = self.hparams
+        initial: Any = self._hparams_initial  # What checkpoints and loggers record.
+        for name, value, minimum in (("in_channels", in_channels, 1), ("num_classes", num_classes, 2)):
+            settings[name] = initial[name] = value if settings[name] is None else settings[name]
+            require_count(name, settings[name], minimum)
+        names = ("arch", "in_channels", "hidden_channels", "num_classes", "num_layers", "dropout", "heads")
+        self.net = build_network(**{name: settings[name] for name in names})
+
+    @override
+    def setup(self, stage: str) -> None:
+        if self.net is None:
+            datamodule = getattr(self.trainer, "datamodule", None)
+            self.build(**read_sizes(datamodule, lambda: stage_loaders(self.trainer, cast(Stage, stage))))
+
+    @override
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        """``[nodes, classes]`` logits."""
+        return self._net_logits(Graph(edge_index, {"x": x}))
+
+    @override
+    def graph_logits(self, graph: Graph) -> Tensor:
+        overridden = type(self).forward is not NodeClassifier.forward
+        return call_forward(self, graph) if overridden else self._net_logits(graph)
+
+    @override
+    def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
+        graph = self.served_graph(batch)
+        logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
+        require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
+        loss = functional.cross_entropy(logits, labels)
+        if self.private:
+            return loss
+        self.log(
+            "train_loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(labels), sync_dist=True
+        )
+        return loss + self.hparams["attention_loss_weight"] * attention_loss(self)
+
+    @override
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.hparams
+        return _OPTIMIZERS[settings["optimizer"]](
+            self.parameters(), settings["lr"], weight_decay=settings["weight_decay"]
+        )
+
+    def _net_logits(self, graph: Graph) -> Tensor:
+        if self.net is None:
+            raise GraphTrustError("The network is not built yet. Pass in_channels and num_classes, or fit it first.")
+        if self._stock and graph.x.shape[1:] != (self.hparams["in_channels"],):
+            raise GraphTrustError(
+                f"The model takes {self.hparams['in_channels']} features per node (in_channels), but `x` has shape "
+                f"{list(graph.x.shape)}."
+            )
+        return call_forward(self.net, graph)

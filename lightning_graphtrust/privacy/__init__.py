@@ -1,0 +1,1 @@
+"""Node-level differential privacy: graph splitting, per-subgraph gradients and accounting. Internal."""

@@ -1,0 +1,105 @@
+"""The privacy ledger, on Opacus' PRV accountant."""
+
+from __future__ import annotations
+
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from opacus.accountants import PRVAccountant, RDPAccountant
+from opacus.accountants.utils import get_noise_multiplier
+
+from lightning_graphtrust.errors import GraphTrustError
+
+# The PRV accountant's grid grows with ε. Beyond this, where no privacy is left anyway, we report the Rényi bound.
+_PRV_LIMIT = 200.0
+# Its error margin is 0.01, so it cannot confirm a smaller target than this.
+TARGET_RANGE = (0.02, 100.0)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The steps taken so far, as runs of ``(z, sample rate, steps)``.
+
+    ``z`` is the noise's standard deviation in units of the sensitivity, not of the clipping norm.
+    """
+
+    history: tuple[tuple[float, float, int], ...] = ()
+
+    @classmethod
+    def from_list(cls, history: Iterable[Sequence[Any]]) -> Ledger:
+        return cls(tuple((float(z), float(rate), int(steps)) for z, rate, steps in history))
+
+    def to_list(self) -> list[list[float]]:
+        return [list(run) for run in self.history]
+
+    @property
+    def steps(self) -> int:
+        return sum(steps for _, _, steps in self.history)
+
+    def spend(self, z: float, sample_rate: float, steps: int = 1) -> Ledger:
+        if self.history and self.history[-1][:2] == (z, sample_rate):
+            return Ledger((*self.history[:-1], (z, sample_rate, self.history[-1][2] + steps)))
+        return Ledger((*self.history, (z, sample_rate, steps)))
+
+    def epsilon(self, delta: float) -> float:
+        """An upper bound on ε for the whole history, at one δ."""
+        return _epsilon(self.history, delta) if self.history else 0.0
+
+    def affordable(self, z: float, sample_rate: float, steps: int, cap: float | None, delta: float) -> int:
+        """How many of ``steps`` further steps keep ε within ``cap``."""
+
+        def epsilon_after(count: int) -> float:
+            return self.spend(z, sample_rate, count).epsilon(delta)
+
+        if cap is None or epsilon_after(steps) <= cap:
+            return steps
+        return bisect_right(range(1, steps), cap, key=epsilon_after)
+
+
+@lru_cache
+def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+    """A ``z`` with which ``steps`` steps spend just under ``epsilon``."""
+    try:
+        with _quietly():
+            return float(
+                get_noise_multiplier(
+                    target_epsilon=epsilon,
+                    target_delta=delta,
+                    sample_rate=sample_rate,
+                    steps=steps,
+                    accountant="prv",
+                    epsilon_tolerance=min(0.01, epsilon / 100),
+                )
+            )
+    except (ValueError, RuntimeError) as error:
+        raise GraphTrustError(
+            f"No noise level could be calibrated for ε = {epsilon:g}, δ = {delta:g} and {steps} steps ({error}) "
+            "Raise epsilon or delta, or give noise_multiplier."
+        ) from error
+
+
+@lru_cache(maxsize=1024)
+def _epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> float:
+    renyi, prv = RDPAccountant(), PRVAccountant()
+    renyi.history, prv.history = list(history), list(history)
+    with _quietly():
+        bound = float(renyi.get_epsilon(delta))
+        if bound <= _PRV_LIMIT:
+            # The PRV accountant gives up where its grid is too coarse for δ. The Rényi bound is looser but valid.
+            with suppress(ValueError, RuntimeError):
+                bound = float(prv.get_epsilon(delta))
+    return max(bound, 0.0)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Opacus takes log(0) at a sample rate of 1, and advises on Rényi orders that users cannot set."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield

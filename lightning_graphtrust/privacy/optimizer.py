@@ -1,0 +1,51 @@
+"""Opacus' DP optimizer, fed with our clipped sums and with noise from the operating system."""
+
+from collections.abc import Callable
+
+import torch
+from opacus.optimizers import DPOptimizerFastGradientClipping
+from torch import nn
+from torch.optim import Optimizer
+
+from lightning_graphtrust.privacy import randomness
+from lightning_graphtrust.privacy.clipping import Gradients
+
+
+class PrivateOptimizer(DPOptimizerFastGradientClipping):
+    """Steps the wrapped optimizer on ``(clipped sum + noise) / denominator``.
+
+    It asks ``clipped_sum`` for the sum and never reads ``.grad``, so nothing that a hook does to the ordinary
+    gradients can reach the weights.
+
+    Args:
+        noise_multiplier: The noise's standard deviation in clipping norms: the sensitivity times the ledger's ``z``.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        clipped_sum: Callable[[list[nn.Parameter]], Gradients],
+        *,
+        noise_multiplier: float,
+        clip_norm: float,
+        denominator: float,
+    ) -> None:
+        super().__init__(
+            optimizer, noise_multiplier=noise_multiplier, max_grad_norm=clip_norm, expected_batch_size=denominator
+        )
+        self._clipped_sum = clipped_sum
+
+    def accumulate(self) -> None:
+        sums = self._clipped_sum(self.params)
+        # A parameter that was frozen mid-run may still hold an ordinary gradient, which the optimizer would apply.
+        self.original_optimizer.zero_grad(set_to_none=True)
+        for parameter in self.params:
+            parameter.summed_grad = sums[parameter] if parameter in sums else torch.zeros_like(parameter)
+
+    def add_noise(self) -> None:
+        # Opacus would draw from torch's generator, which keeps only 32 bits of its seed.
+        for parameter in self.params:
+            noise = randomness.gaussian(parameter.shape).to(parameter.device)
+            noisy = parameter.summed_grad + self.noise_multiplier * self.max_grad_norm * noise
+            parameter.grad = noisy.to(parameter.dtype)
+            parameter.summed_grad = None

@@ -1,0 +1,210 @@
+"""Trying a module on made-up graphs, to learn whether its per-subgraph gradients can be trusted."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch_geometric.nn import norm
+
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.graph.modules import clone, refuse_hidden_graph
+from lightning_graphtrust.graph.seeding import seeded
+from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient, loss_scale
+from lightning_graphtrust.privacy.single_pass import SinglePass
+from lightning_graphtrust.privacy.splitting import Cut, cut_graph
+
+Step = Callable[[Any, Graph], Tensor | None]
+
+_MIXING_LAYERS = (
+    nn.modules.batchnorm._BatchNorm,
+    norm.BatchNorm,
+    norm.DiffGroupNorm,
+    norm.GraphNorm,
+    norm.GraphSizeNorm,
+    norm.InstanceNorm,
+    norm.MeanSubtractionNorm,
+    norm.PairNorm,
+)
+_DROPOUTS = (functional.dropout, functional.alpha_dropout, torch.dropout)
+_TOLERANCE = {torch.float64: 1e-8, torch.float32: 2e-4}
+
+
+def probe(
+    module: nn.Module, step: Step, trained: Collection[str], like: Graph, num_classes: int, loss_reduction: str
+) -> str | None:
+    """Refuse a module whose loss is not a sum of independent per-subgraph terms.
+
+    Only copies of the module run, and only on graphs that have the attributes of ``like`` but none of its values.
+
+    Args:
+        step: Computes a module's training loss on a graph.
+        trained: The names of the parameters that the optimizer updates.
+
+    Returns:
+        None if the single pass gives the same gradients as the loop, and otherwise the reason why it does not.
+    """
+    refuse_hidden_graph(module, "nodes would influence each other's gradients")
+    for name, layer in module.named_modules():
+        require(
+            not isinstance(layer, _MIXING_LAYERS) and not (isinstance(layer, norm.LayerNorm) and layer.mode == "graph"),
+            f"Layer `{name}` ({type(layer).__name__}) normalises over the whole batch, so one node changes every "
+            "subgraph's gradient. Use a per-node layer such as torch.nn.LayerNorm.",
+        )
+    cuts = _cuts(like, num_classes)
+    with seeded(0, like.x.device), _WithoutDropout():
+        subject = _runnable(module, step, trained, loss_reduction, cuts[0].graph)
+        subject.check_stateless(cuts[0].graph, cuts[1].graph)
+        if any(subject.is_random(cut.graph) for cut in cuts):
+            return "the step draws random numbers outside dropout, so its subgraphs cannot be shown to be independent"
+        for cut in cuts:
+            subject.check_additive(cut)
+        return next(filter(None, map(subject.single_pass_obstacle, cuts)), None)
+
+
+def _cuts(like: Graph, num_classes: int) -> list[Cut]:
+    """Singletons, then uneven parts with shuffled rows, then a part with outlying features beside ordinary ones."""
+    cuts = []
+    for seed, sizes in enumerate([(1,) * 5, (3, 1, 8, max(30, 2 * num_classes)), (4, 2, 150)]):
+        graph = lookalike(like, sizes, num_classes, seed)
+        groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+        if seed == 2 and graph.x.is_floating_point():
+            graph = graph.with_nodes(x=torch.cat([graph.x[: sizes[0]] * 1000, graph.x[sizes[0] :]]))
+        order = torch.randperm(len(groups), generator=torch.Generator().manual_seed(seed))
+        cuts.append(cut_graph(graph.subgraph(order), groups[order]))
+    return cuts
+
+
+def _runnable(module: nn.Module, step: Step, trained: Collection[str], reduction: str, graph: Graph) -> "_Subject":
+    """A copy in float64, which shows far weaker coupling, or in float32 if the module insists on it."""
+    failure = None
+    for dtype in _TOLERANCE:
+        copy = clone(module).to(dtype).train()
+        with torch.no_grad():
+            for parameter in copy.parameters():  # Weights that start at zero would hide what they later let through.
+                parameter.add_(0.05 * torch.randn_like(parameter))
+        subject = _Subject(copy, step, trained, reduction, dtype)
+        try:
+            replace(subject, module=clone(copy)).gradient(graph)
+        except GraphTrustError as error:
+            failure = error
+        else:
+            return subject
+    assert failure is not None
+    raise failure
+
+
+@dataclass(frozen=True)
+class _Subject:
+    module: nn.Module
+    step: Step
+    trained: Collection[str]
+    reduction: str
+    dtype: torch.dtype
+
+    @property
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for name, parameter in self.module.named_parameters() if name in self.trained]
+
+    def loss(self, graph: Graph) -> Tensor | None:
+        return self.step(self.module, graph.to(graph.x.device, self.dtype))
+
+    def gradient(self, graph: Graph, seed: int = 0) -> Tensor:
+        try:
+            with seeded(seed, graph.x.device):
+                return gradient(self.loss, graph, self.parameters, self.reduction)
+        except Exception as error:
+            raise GraphTrustError(
+                f"The training step failed on a made-up graph of {graph.num_nodes} node(s) "
+                f"({type(error).__name__}: {error}). Under privacy it must work on any subgraph, down to one node "
+                "without edges, and take all its data from the batch."
+            ) from error
+
+    def agree(self, first: Tensor, second: Tensor) -> bool:
+        return bool((first - second).norm() <= _TOLERANCE[self.dtype] * second.norm())
+
+    def check_stateless(self, first: Graph, second: Graph) -> None:
+        fresh = replace(self, module=clone(self.module))
+        before = self._state()
+        require(
+            self.gradient(first).isfinite().all(),
+            "The training step gives non-finite gradients on a graph of isolated nodes, so private training would "
+            "learn nothing. Look for a division by the degree, or a mean over no edges.",
+        )
+        for name, value in self._state().items():
+            require(
+                value == before.get(name),
+                f"A training step changes `{name}` directly, so data would reach the model without clipping or noise. "
+                "Remove running statistics and other state that is computed from batches.",
+            )
+        require(
+            self.agree(self.gradient(second), fresh.gradient(second)),
+            "The training step's gradient depends on earlier batches, so a node would act outside its own clipped "
+            "subgraph. Remove caches and running statistics, and draw random numbers from the global generators.",
+        )
+
+    def is_random(self, graph: Graph) -> bool:
+        return not self.agree(self.gradient(graph, seed=1), self.gradient(graph, seed=2))
+
+    def check_additive(self, cut: Cut) -> None:
+        if self._adds_up(cut):
+            return
+        other = "sum" if self.reduction == "mean" else "mean"
+        require(
+            not replace(self, reduction=other)._adds_up(cut),
+            f'The loss is a {other} over nodes, but loss_reduction is "{self.reduction}". '
+            f'Pass loss_reduction="{other}".',
+        )
+        raise GraphTrustError(
+            "The loss on a batch is not the total of its subgraphs' losses, so one node changes other subgraphs' "
+            "gradients and clipping would not bound its influence. Look for statistics over the batch, global "
+            "pooling, a class-weighted mean, ignore_index on a real class, a loss over edges, or data that does not "
+            "come from the batch. The loss must be a plain mean or sum over the nodes in train_mask."
+        )
+
+    def single_pass_obstacle(self, cut: Cut) -> str | None:
+        parameters = self.parameters
+        try:
+            with SinglePass(self.module, parameters, cut) as recording, torch.enable_grad():
+                loss = self.loss(cut.graph)
+                if loss is not None:
+                    loss.backward()
+            compute = partial(recording.clipped_sum, scale=loss_scale(cut.graph, self.reduction))
+            # With a tiny norm every subgraph is clipped, and with a huge one none is.
+            results = {clip_norm: compute(clip_norm) for clip_norm in (1e-6, 1e30)}
+        except Exception as error:
+            return f"a parameter cannot be copied per node ({type(error).__name__})"
+        if recording.obstacle:
+            return recording.obstacle
+        for clip_norm, fast in results.items():
+            slow = clipped_sum_by_loop(self.loss, cut, parameters, clip_norm, self.reduction)
+            scale = torch.stack([value.norm() for value in slow.values()]).norm()
+            for name, parameter in self.module.named_parameters():
+                if parameter in slow:
+                    difference = (fast.get(parameter, 0) - slow[parameter]).norm()
+                    if not difference <= _TOLERANCE[self.dtype] * scale:
+                        return f"the single pass does not reproduce the gradient of `{name}`"
+        return None
+
+    def _adds_up(self, cut: Cut) -> bool:
+        return self.agree(self.gradient(cut.graph), torch.stack([self.gradient(part) for part in cut.parts()]).sum(0))
+
+    def _state(self) -> dict[str, str]:
+        state = self.module.state_dict() | dict(self.module.named_buffers())
+        return {name: digest({name: value}) for name, value in state.items()}
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Training mode with dropout as the identity. Eval mode would also hide what only happens in training."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _DROPOUTS and args:
+            return args[0]
+        return func(*args, **(kwargs or {}))

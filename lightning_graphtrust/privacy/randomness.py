@@ -1,0 +1,52 @@
+"""Randomness that no seed can replay. Everything here comes from the operating system."""
+
+import math
+import os
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.seeding import forked
+
+# Where the 624 Mersenne Twister words lie in torch's serialised CPU generator, one per eight bytes.
+_STATE_BYTES, _WORDS_START, _WORDS = 5056, 24, 624
+
+
+def uniform(count: int) -> Tensor:
+    """``count`` float64 draws from the open interval (0, 1)."""
+    bits = np.frombuffer(os.urandom(8 * count), dtype=np.uint64) >> np.uint64(12)
+    return torch.from_numpy((bits + 0.5) * 2.0**-52)
+
+
+def gaussian(shape: torch.Size) -> Tensor:
+    """Standard normal float64 draws, by the Box–Muller transform."""
+    count = shape.numel()
+    first, second = uniform(2 * ((count + 1) // 2)).view(2, -1)
+    radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
+    return torch.cat([radius * angle.cos(), radius * angle.sin()])[:count].view(shape)
+
+
+@contextmanager
+def secret_generators(device: torch.device) -> Iterator[None]:
+    """Inside, the global generators of torch, NumPy and Python are unpredictable. Afterwards they are as before.
+
+    With a known seed, one more node shifts the dropout masks of all the nodes after it, and so changes their
+    gradients too.
+    """
+    with forked(device):
+        random.seed(secrets.randbits(256))
+        np.random.seed(np.frombuffer(os.urandom(32), dtype=np.uint32))
+        torch.manual_seed(secrets.randbits(63))
+        # manual_seed gives the CPU generator only 32 bits, few enough to search. Fill its whole state.
+        state = torch.get_rng_state()
+        require(len(state) == _STATE_BYTES, f"Private training does not support torch {torch.__version__}'s generator.")
+        words = np.frombuffer(os.urandom(4 * _WORDS), dtype=np.uint32).astype(np.uint64)
+        state[_WORDS_START : _WORDS_START + 8 * _WORDS] = torch.from_numpy(words.view(np.uint8))
+        torch.set_rng_state(state)
+        yield

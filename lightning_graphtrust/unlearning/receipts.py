@@ -1,0 +1,74 @@
+"""The record of a completed request."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+UNCONDITIONAL = "unconditional"
+NOT_REPLAYABLE = "retrained, not replayable"
+SHARD_DROPPED = "shard dropped"
+UNUSED = "not used in training"
+
+OUTSIDE_OUR_CONTROL = (
+    "the source data",
+    "backups and copies of the store",
+    "exported models, and predictions that were already served or saved",
+    "other processes that loaded the ensemble earlier",
+    "remnants of deleted files on the disk",
+)
+
+_STATEMENTS = {
+    UNCONDITIONAL: "Every weight and aggregation statistic equals that of a fresh sharded fit on the remaining data, "
+    "for the same configuration, software and kind of device.",
+    NOT_REPLAYABLE: "The affected shards were trained again from scratch on the remaining data. Their privacy noise "
+    "is secret, so the result cannot be replayed bit for bit.",
+    SHARD_DROPPED: "At least one affected shard had no privacy budget left and was dropped from the ensemble. Any "
+    "other affected shard was trained again from scratch on the remaining data.",
+    UNUSED: "No shard in the ensemble was trained on this data. It was removed from the stored graph.",
+}
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Proof that a request was carried out. It holds no raw id.
+
+    Attributes:
+        number: The request's place in the store's history, from 1.
+        subjects: What was forgotten, as ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed hashes of ids.
+        guarantee: ``unconditional``; or, under privacy, ``retrained, not replayable``, ``shard dropped`` or
+            ``not used in training``.
+        previous: The signature of the receipt before this one, which chains them.
+        signature: An HMAC of everything else, under the store's key.
+    """
+
+    number: int
+    request_id: str
+    requested_at: str
+    completed_at: str
+    subjects: tuple[str, ...]
+    guarantee: str
+    shards_retrained: tuple[int, ...]
+    shards_dropped: tuple[int, ...]
+    manifest_before: str
+    manifest_after: str
+    configuration_digest: str
+    environment_digest: str
+    files_purged: tuple[str, ...]
+    outside_our_control: tuple[str, ...]
+    previous: str | None
+    signature: str
+
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> Receipt:
+        values: dict[str, Any] = {field.name: document[field.name] for field in fields(cls)}
+        values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+        return cls(**values)
+
+    @property
+    def statement(self) -> str:
+        return _STATEMENTS[self.guarantee]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        return plain | {"statement": self.statement}

@@ -1,0 +1,161 @@
+"""The files of a shard store: immutable objects, a manifest, a journal and receipts, all under one secret key."""
+
+from __future__ import annotations
+
+import hmac
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.files import (
+    TEMPORARY_SUFFIX,
+    canonical_json,
+    read_json,
+    sync_directory,
+    write_atomically,
+    write_json,
+)
+
+FORMAT = 1
+LOCK_TIMEOUT = 600  # Seconds.
+
+Document = dict[str, Any]
+
+
+class Store:
+    """Names and digests are keyed: a plain hash of old data, left in a receipt, would let anyone test a guess of it.
+
+    The key lies beside the folder, not in it, so that a copy of the store does not reveal who was forgotten.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow a link away from the key.
+        self.key_path = path.with_name(f"{path.name}.key")
+        self.manifest_path = path / "manifest.json"
+        self.journal_path = path / "journal.json"
+        self.objects = path / "objects"
+        self.receipts = path / "receipts"
+
+    @contextmanager
+    def creating(self) -> Iterator[None]:
+        """Make an empty store and hold its lock. If no manifest has been written by the end, nothing is left."""
+        self._require_vacant()
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with self.locked():
+            self._require_vacant()
+            self._clear()  # What a killed fit left behind.
+            try:
+                self.objects.mkdir()
+                self.receipts.mkdir()
+                write_atomically(self.key_path, secrets.token_hex(32).encode(), mode=0o600)
+                yield
+            finally:
+                if not self.manifest_path.exists():
+                    self._clear()
+                    self.key_path.unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        require(self.path.is_dir(), f"There is no shard store at {self.path}.")
+        if not os.access(self.path, os.W_OK):  # Nobody changes a read-only copy.
+            yield
+            return
+        try:
+            lock = FileLock(self.path / "lock").acquire(timeout=LOCK_TIMEOUT)
+        except Timeout:
+            raise GraphTrustError(f"Another process is using {self.path}. Try again when it has finished.") from None
+        with lock:
+            yield
+
+    def sign(self, purpose: str, content: bytes) -> str:
+        state = hmac.new(self._key, purpose.encode() + b"\0", "sha256")
+        state.update(content)
+        return state.hexdigest()
+
+    def tag(self, node: str) -> str:
+        """A node's pseudonym."""
+        return self.sign("node", node.encode())
+
+    def signed(self, document: Document) -> Document:
+        body = {"format": FORMAT} | {name: value for name, value in document.items() if name != "signature"}
+        return body | {"signature": self.sign("document", canonical_json(body))}
+
+    def write(self, path: Path, document: Document) -> None:
+        write_json(path, self.signed(document))
+
+    def read(self, path: Path) -> Document:
+        document = read_json(path, FORMAT)
+        require(
+            document.get("signature") == self.signed(document)["signature"],
+            f"{path} has been altered, or {self.key_path} is another store's key. Restore them from a copy.",
+        )
+        return document
+
+    def receipt_path(self, number: int) -> Path:
+        return self.receipts / f"{number:06d}.json"
+
+    def put(self, content: bytes) -> str:
+        name = self._name(content)
+        write_atomically(self.objects / name, content)
+        return name
+
+    def get(self, name: str) -> bytes:
+        path = self.objects / name
+        require(path.is_file(), f"{path} is missing. Restore it from a copy.")
+        content = path.read_bytes()
+        require(self._name(content) == name, f"{path} does not match its digest. Restore it from a copy.")
+        return content
+
+    def strays(self, manifest: Document) -> list[Path]:
+        """Superseded and half-written files."""
+        needed = {manifest["graph"], manifest["initial_weights"], *(shard["weights"] for shard in manifest["shards"])}
+        unneeded = {path for path in self.objects.iterdir() if path.name not in needed}
+        return sorted(unneeded.union(self.path.rglob(f"*{TEMPORARY_SUFFIX}")))
+
+    def purge(self, manifest: Document) -> None:
+        for path in self.strays(manifest):
+            path.unlink()
+        sync_directory(self.objects)
+
+    def _name(self, content: bytes) -> str:
+        return f"{self.sign('object', content)}.safetensors"
+
+    @cached_property
+    def _key(self) -> bytes:
+        require(
+            self.key_path.is_file(),
+            f"The store's key {self.key_path} is missing. It lies beside the store and must be moved with it.",
+        )
+        return self.key_path.read_bytes().strip()
+
+    def _require_vacant(self) -> None:
+        require(
+            not self.manifest_path.exists(),
+            f"{self.path} already holds a shard store, and fitting again would lose its deletions and its privacy "
+            "ledger. Open it with ShardedUnlearning.open, or choose another folder.",
+        )
+        require(not self.path.is_file(), f"{self.path} is a file. Choose a folder for the shard store.")
+        names = {path.name for path in self.path.iterdir()} if self.path.is_dir() else set()
+        unfinished = "lock" in names and names <= {"lock", "objects", "receipts", f"manifest.json{TEMPORARY_SUFFIX}"}
+        require(not names or unfinished, f"{self.path} holds other files. Choose an empty folder for the shard store.")
+        require(
+            unfinished or not self.key_path.exists(),
+            f"{self.key_path} exists and may be the key of a store that was moved. Move it too, or delete it.",
+        )
+        require(
+            not self.receipts.is_dir() or not any(self.receipts.iterdir()),
+            f"{self.path} holds receipts but has lost its manifest. Restore it from a copy, or choose another folder.",
+        )
+
+    def _clear(self) -> None:
+        for folder in (self.objects, self.receipts):
+            if folder.exists():
+                shutil.rmtree(folder)

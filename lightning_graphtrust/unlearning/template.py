@@ -1,0 +1,78 @@
+"""The untrained module that every shard starts from. Whatever survives in it would survive every request."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.modules import attributes, clone
+from lightning_graphtrust.graph.seeding import seeded
+
+_DECLARE = (
+    "If it does not depend on this graph's data, pass independent_weights=True, and every shard will start from it."
+)
+
+
+def reset_parameters(module: nn.Module) -> None:
+    """Children first, so that a parent's own initialisation has the last word."""
+    for child in module.children():
+        reset_parameters(child)
+    reset = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
+    if callable(reset):
+        reset()
+
+
+def check_untrained(module: nn.Module, trained: bool = False) -> None:
+    """Refuse state that a reset would keep, and weights that a reset would silently throw away."""
+    require(not trained, f"This module has been trained, but every shard must start afresh. Pass a new one. {_DECLARE}")
+    own = _tensors(module)
+    poisoned, fresh = clone(module), clone(module)
+    with torch.no_grad():
+        for tensor in _tensors(poisoned).values():
+            tensor.copy_(torch.full_like(tensor, torch.nan) if tensor.is_floating_point() else tensor.logical_not())
+    for seed, copy in enumerate((poisoned, fresh)):
+        with seeded(seed, torch.device("cpu")):
+            reset_parameters(copy)
+    first, second = _tensors(poisoned), _tensors(fresh)
+
+    for name, tensor in own.items():
+        kept = first[name].isnan().any() if tensor.is_floating_point() else not torch.equal(first[name], second[name])
+        require(
+            not kept or not tensor.any() or (tensor == 1).all(),
+            f"No reset_parameters() method sets `{name}`, so its present values would outlive every request. "
+            f"Give its layer such a method. {_DECLARE}",
+        )
+        same_for_every_seed = torch.equal(first[name], second[name])
+        frozen = isinstance(tensor, nn.Parameter) and not tensor.requires_grad and not same_for_every_seed
+        require(
+            not frozen and (not same_for_every_seed or torch.equal(tensor, first[name])),
+            f"`{name}` is trained, frozen or specially initialised, but every shard must start from a fresh "
+            f"reset_parameters(). Pass a new module. {_DECLARE}",
+        )
+
+
+def describe(module: nn.Module) -> dict[str, Any]:
+    """Enough to notice that a store is opened with another module than it was fitted with."""
+    settings: Mapping[str, Any] = getattr(module, "hparams", {})
+    return {
+        "class": type(module).__name__,
+        "shapes": {name: list(getattr(value, "shape", ())) for name, value in module.state_dict().items()},
+        "hyperparameters": {
+            name: repr(value)
+            for name, value in settings.items()
+            if not name.startswith("_") and isinstance(value, str | int | float)
+        },
+    }
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Parameters, buffers and plain tensor attributes, apart from the running totals of metrics."""
+    metrics = tuple(f"{name}." for name, layer in module.named_modules() if isinstance(layer, Metric))
+    found: dict[str, Tensor] = {}
+    for name, value in (*module.named_parameters(), *attributes(module)):
+        if isinstance(value, Tensor) and not name.startswith(metrics) and name != "_example_input_array":
+            found[name if name not in found else f"{name}[{len(found)}]"] = value
+    return found
