@@ -8,7 +8,7 @@ model:
   arch: gcn
   hidden_channels: 64
   lr: 0.01
-  weight_decay: 0.0005
+  weight_decay: 0.005
 trainer:
-  max_epochs: 100
+  max_epochs: 50
   check_val_every_n_epoch: 10

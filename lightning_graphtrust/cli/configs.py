@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import yaml
+
 from lightning_graphtrust.errors import GraphTrustError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -22,7 +24,14 @@ def resolve_configs(arguments: list[str]) -> list[str]:
 
 
 def _find(name: str) -> str:
-    if Path(name).exists() or name.lstrip().startswith("{"):
+    if Path(name).is_file():
+        try:
+            with Path(name).open("rb") as file:
+                yaml.compose(file, yaml.SafeLoader)  # jsonargparse's own message would not name the file.
+        except yaml.YAMLError as error:
+            raise GraphTrustError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+        return name
+    if name.lstrip().startswith("{") or Path(name).is_fifo():
         return name
     bundled = {
         path.relative_to(_ROOT).as_posix(): path

@@ -21,10 +21,24 @@ _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the
 _DEFAULT_EPOCHS = 100
 
 
+def _condensed(message: str) -> str:
+    """jsonargparse explains why a value fits none of the types of a union. Keep the reasons, on one line."""
+    noise = (
+        "Does not validate",
+        "Subtypes:",
+        "Errors:",
+        "Expected a <class 'NoneType'>",
+        "Given value",
+        "Expected a path",
+    )
+    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
+    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(noise))).rstrip(".") + "."
+
+
 class _Parser(LightningArgumentParser):
     @override
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise GraphTrustError(f"{message}\nSee `graphtrust fit --help`.") from ex
+        raise GraphTrustError(f"{_condensed(message)} See `graphtrust fit --help`.") from ex
 
 
 class GraphTrustCLI(LightningCLI):
@@ -65,6 +79,12 @@ class GraphTrustCLI(LightningCLI):
                 "data": {"class_path": "lightning_graphtrust.data.SyntheticDataModule"},
             }
         )
+
+    @override
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(args)
+        seed = self.config.seed_everything
+        require(0 <= seed < 2**32, f"--seed_everything must lie between 0 and 2^32 - 1, not {seed}.")
 
     @override
     def instantiate_classes(self) -> None:
@@ -127,4 +147,7 @@ class GraphTrustCLI(LightningCLI):
         return datamodule
 
     def _instantiate(self, config: Namespace) -> Any:
-        return self.parser.instantiate_classes(config)
+        try:
+            return self.parser.instantiate_classes(config)
+        except (ValueError, TypeError) as error:  # A constructor refused its arguments.
+            raise GraphTrustError(_condensed(str(error))) from error

@@ -1,6 +1,5 @@
 """A finished run, opened again."""
 
-import pickle
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
@@ -51,17 +50,13 @@ class Run:
         """What serves predictions: the ensemble, or the trained module."""
         if self.unlearning:
             return self.unlearning.ensemble
-        require(self.dir.checkpoint.is_file(), f"{self.dir.checkpoint} is missing. Restore it from a copy.")
         module: LightningModule = self.cli.model
         if str(self.cli.config.trainer.precision).startswith("64"):
             module.double()
         try:
-            module.load_state_dict(torch.load(self.dir.checkpoint, "cpu", weights_only=True)["state_dict"])
-        except (RuntimeError, KeyError, EOFError, pickle.UnpicklingError) as error:
-            raise GraphTrustError(
-                f"{self.dir.checkpoint} is damaged, or does not fit config.yaml ({type(error).__name__}). "
-                "Restore both from a copy."
-            ) from None
+            module.load_state_dict(read_checkpoint(self.dir.checkpoint)["state_dict"])
+        except RuntimeError as error:
+            raise GraphTrustError(f"{self.dir.checkpoint} does not fit config.yaml. {error}") from None
         return module
 
     @cached_property
@@ -105,6 +100,18 @@ class Run:
         if self.report != self._written:
             document.write_report(self.dir.report, self.report)
             self._written = deepcopy(self.report)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    require(path.is_file(), f"There is no checkpoint {path}.")
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+        checkpoint["state_dict"]
+    except Exception as error:  # torch raises whatever its unpickler runs into.
+        raise GraphTrustError(
+            f"{path} is damaged, or is not a checkpoint of tensors and plain values ({type(error).__name__})."
+        ) from None
+    return checkpoint
 
 
 def graph_section(graph: Data) -> dict[str, Any]:

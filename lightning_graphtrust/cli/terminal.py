@@ -32,7 +32,7 @@ def tidy_output() -> Iterator[None]:
         warnings.showwarning = show
         for category in (DeprecationWarning, FutureWarning, PossibleUserWarning):
             warnings.simplefilter("ignore", category)
-        warnings.filterwarnings("ignore", "LightningCLI's args parameter|Experiment logs directory")
+        warnings.filterwarnings("ignore", "Experiment logs directory")
         for name in ("lightning.pytorch", "lightning.fabric"):
             logger = logging.getLogger(name)
             undo.callback(logger.setLevel, logger.level)

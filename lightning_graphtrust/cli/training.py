@@ -8,7 +8,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_graphtrust import __version__
 from lightning_graphtrust.cli.parser import GraphTrustCLI
-from lightning_graphtrust.cli.run import graph_section
+from lightning_graphtrust.cli.run import graph_section, read_checkpoint
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require
@@ -27,7 +27,8 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
         unlearning or "smoothing" not in cli.guarantees or is_overridden("test_step", cli.model),
         "Certificates are computed when the model is tested. Give it a test_step.",
     )
-    require(not config.ckpt_path or Path(config.ckpt_path).is_file(), f"There is no checkpoint {config.ckpt_path}.")
+    if config.ckpt_path:
+        read_checkpoint(Path(config.ckpt_path))
     run_dir = RunDir(Path(config.run_dir)) if config.run_dir else RunDir.numbered()
     with run_dir.staging(config.overwrite) as staged:
         trainer = cli.fitting_trainer(str(run_dir.path), CSVLogger(run_dir.path, name=run_dir.logs.name))

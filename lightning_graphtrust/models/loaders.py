@@ -27,9 +27,7 @@ def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
     if not source.is_defined():
         return []
     loaders = source.dataloader()
-    if isinstance(loaders, list | tuple) and not any(isinstance(item, Data) for item in loaders):
-        return list(loaders)
-    return [loaders]
+    return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
 
 
 def only_graph(loaders: list[Any]) -> Data | None:

@@ -1,6 +1,6 @@
 """The LightningModule for node classification."""
 
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn

@@ -70,13 +70,14 @@ def probe(
 
 
 def _cuts(like: Graph, num_classes: int) -> list[Cut]:
-    """Singletons, then uneven parts with shuffled rows, then a part with outlying features beside ordinary ones."""
+    """Singletons, uneven parts, a large part, and outliers that would trip a limit on the batch's loss."""
     cuts = []
-    for seed, sizes in enumerate([(1,) * 5, (3, 1, 8, max(30, 2 * num_classes)), (4, 2, 150)]):
+    shapes = [((1,) * 5, 0), ((3, 1, 8, max(30, 2 * num_classes)), 0), ((4, 2, 150), 0), ((1, 2, 2), 3)]
+    for seed, (sizes, outliers) in enumerate(shapes):
         graph = lookalike(like, sizes, num_classes, seed)
         groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        if seed == 2 and graph.x.is_floating_point():
-            graph = graph.with_nodes(x=torch.cat([graph.x[: sizes[0]] * 1000, graph.x[sizes[0] :]]))
+        if graph.x.is_floating_point():
+            graph = graph.with_nodes(x=torch.cat([graph.x[:outliers] * 1000, graph.x[outliers:]]))
         order = torch.randperm(len(groups), generator=torch.Generator().manual_seed(seed))
         cuts.append(cut_graph(graph.subgraph(order), groups[order]))
     return cuts

@@ -6,7 +6,7 @@ are nodes, in order. The probe compares the outcome with the loop before any mod
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,10 +17,10 @@ from torch_geometric.nn import GATv2Conv, Linear, SuperGATConv
 from lightning_graphtrust.privacy.clipping import Gradients, Rows, clipped_sum
 from lightning_graphtrust.privacy.splitting import Cut
 
-# Parameters that act on edges: the hook that sees those edges, its argument for their target nodes, the parameters.
-_PER_EDGE = {
-    GATv2Conv: ("register_edge_update_forward_pre_hook", "index", ("att",)),
-    SuperGATConv: ("register_message_forward_pre_hook", "edge_index_i", ("att_l", "att_r")),
+# Parameters that act on edges: the hook that sees those edges, how to find their target nodes, and the names.
+_PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {
+    GATv2Conv: ("register_edge_update_forward_pre_hook", lambda inputs: inputs[0][1], ("att",)),
+    SuperGATConv: ("register_message_forward_pre_hook", lambda inputs: inputs[0]["edge_index_i"], ("att_l", "att_r")),
 }
 
 
@@ -46,12 +46,11 @@ class SinglePass:
                 self._watch_linear(layer_name, layer, own)
                 continue
             self._undo.callback(layer._parameters.update, own)
-            register, targets, per_edge = _PER_EDGE.get(type(layer), ("", "", ()))
             for name, parameter in own.items():
                 if parameter.dim() > 1 and len(parameter) > 1:
                     self.obstacle = f"`{layer_name}.{name}` is a matrix outside a linear layer"
-                elif name in per_edge:
-                    self._copy_per_edge(layer, name, parameter, register, targets)
+                elif type(layer) in _PER_EDGE and name in _PER_EDGE[type(layer)][2]:
+                    self._copy_per_edge(layer, name, parameter)
                 else:
                     self._copy(layer, name, parameter, self._cut.subgraph)
         return self
@@ -91,9 +90,11 @@ class SinglePass:
         if own:
             self._undo.callback(layer.register_forward_hook(after_forward).remove)
 
-    def _copy_per_edge(self, layer: Any, name: str, parameter: nn.Parameter, register: str, targets: str) -> None:
-        def before_edges(_: nn.Module, inputs: tuple[dict[str, Any]]) -> None:
-            self._copy(layer, name, parameter, self._cut.subgraph[inputs[0][targets]])
+    def _copy_per_edge(self, layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        register, targets, _ = _PER_EDGE[type(layer)]
+
+        def before_edges(_: nn.Module, inputs: Any) -> None:
+            self._copy(layer, name, parameter, self._cut.subgraph[targets(inputs)])
 
         self._undo.callback(getattr(layer, register)(before_edges).remove)
 

@@ -1,0 +1,216 @@
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from plain import Plain, make_graph
+
+from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.data import SyntheticDataModule
+from lightning_graphtrust.models import load_exported
+from lightning_graphtrust.report.predictions import write_predictions
+
+FIT = "fit --data.num_nodes 200 --trainer.max_epochs 5"
+GRAPH = SyntheticDataModule(200).graph
+TRAINING_NODE = str(int(GRAPH.train_mask.nonzero()[0]))
+
+
+def report(folder):
+    return json.loads(Path(folder, "report.json").read_text())
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def probabilities(text):
+    return torch.tensor([[float(value) for name, value in row.items() if name.startswith("p_")] for row in rows(text)])
+
+
+def test_a_plain_run(graphtrust):
+    output = graphtrust(FIT)
+    assert "synthetic" in output.out and "accuracy" in output.out and "warning" not in output.err
+    fitted = report("runs/1")
+    assert fitted["format"] == 1 and {"accuracy", "macro_f1", "auroc"} <= fitted["test"].keys()
+    assert fitted["privacy"] is fitted["certificates"] is fitted["unlearning"] is None
+    saved = yaml.safe_load(Path("runs/1/config.yaml").read_text())["model"]["init_args"]
+    assert (saved["in_channels"], saved["num_classes"]) == (128, 5)
+
+    shutil.move("runs/1", "moved")
+    graphtrust("test --run_dir moved")
+    graphtrust("validate --run_dir moved")
+    assert report("moved") == fitted
+    predicted = graphtrust("predict --run_dir moved").out
+    assert list(rows(predicted)[0])[:3] == ["id", "label", "p_topic_0"]
+    correct = torch.tensor([row["label"] == f"topic_{y}" for row, y in zip(rows(predicted), GRAPH.y, strict=True)])
+    assert correct[GRAPH.test_mask].float().mean() == pytest.approx(fitted["test"]["accuracy"])
+
+    graphtrust("export --run_dir moved --out model")
+    for module in (load_exported("model"), NodeClassifier.load_from_checkpoint("moved/model.ckpt", weights_only=True)):
+        torch.testing.assert_close(module.eval()(GRAPH.x, GRAPH.edge_index).softmax(1), probabilities(predicted))
+
+    graphtrust("fit -c moved/config.yaml")
+    assert report("runs/1") == fitted
+
+
+def test_certifying_afterwards_switches_predict_to_the_vote(graphtrust):
+    graphtrust(f"{FIT} --run_dir a")
+    plain = graphtrust("predict --run_dir a").out
+    graphtrust("certify --run_dir a -c callbacks/smoothing.yaml --smoothing.samples 200 --out out/test.csv")
+    votes = rows(graphtrust("predict --run_dir a").out)
+    assert all((row["abstains"] == "true") == (row["label"] == "") for row in votes)
+    tested = [row for row, chosen in zip(votes, GRAPH.test_mask, strict=True) if chosen]
+    assert tested == rows(Path("out/test.csv").read_text())
+    good = [
+        row["label"] == f"topic_{y}" and int(row["radius_edge_deletions"]) >= 1
+        for row, y in zip(tested, GRAPH.y[GRAPH.test_mask], strict=True)
+    ]
+    assert report("a")["certificates"]["smoothing"]["certified_accuracy"]["1"] == sum(good) / len(good)
+    assert graphtrust("predict --run_dir a --plain").out == plain
+
+
+def test_forget_verify_and_certify_again(graphtrust):
+    graphtrust(f"{FIT} -c callbacks/unlearning.yaml --unlearning.num_shards 3 --smoothing.samples 50 --run_dir a")
+    before = report("a")["certificates"]["smoothing"]
+    shutil.move("a", "b")
+    assert "unconditional" in graphtrust(f"forget --run_dir b --nodes {TRAINING_NODE}").out
+    after = report("b")
+    assert after["certificates"]["smoothing"]["stale"] and after["test"]["stale"] and not before["stale"]
+    assert after["unlearning"]["requests"] == len(after["unlearning"]["receipts"][0]["shards_retrained"]) == 1
+    assert "already" in graphtrust(f"forget --run_dir b --nodes {TRAINING_NODE}").out
+    assert "bit for bit" in graphtrust("verify --run_dir b").out
+
+    graphtrust("certify --run_dir b")
+    fresh = report("b")["certificates"]["smoothing"]
+    assert not fresh["stale"] and fresh["weights_digest"] != before["weights_digest"]
+    predicted = graphtrust("predict --run_dir b --plain").out
+    assert TRAINING_NODE not in [row["id"] for row in rows(predicted)]
+    graphtrust("export --run_dir b --out model")
+    remaining = GRAPH.subgraph(GRAPH.node_id != int(TRAINING_NODE))
+    torch.testing.assert_close(
+        load_exported("model")(remaining.x, remaining.edge_index).exp(), probabilities(predicted)
+    )
+
+    ShardedUnlearning.open("b/store", NodeClassifier()).forget([199])  # Behind the command line's back.
+    assert "Stale" in graphtrust("test --run_dir b").out
+
+
+def test_a_private_export_holds_only_what_epsilon_covers(graphtrust):
+    overlays = "-c callbacks/privacy.yaml -c callbacks/smoothing.yaml -c callbacks/unlearning.yaml"
+    graphtrust(
+        f"{FIT} {overlays} --privacy.max_epsilon 20 --unlearning.num_shards 2 --smoothing.samples 30 --run_dir a"
+    )
+    assert report("a")["privacy"]["epsilon"] <= 8
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    assert report("a")["privacy"]["epsilon"] > 11
+    assert report("a")["outside_epsilon"] == ["graph", "test", "certificates", "unlearning"]
+    assert "cannot be replayed" in graphtrust("verify --run_dir a").out
+    logged = "".join(path.read_text() for path in Path("a/logs").rglob("*.*"))
+    assert "val_accuracy" in logged and "test_" not in logged and "certified" not in logged
+
+    forbidden = ('_digest"', '"receipts"', '"shard_sizes"', '"accuracy"', '"nodes"', '"certified_accuracy"')
+    graphtrust("export --run_dir a --out model")
+    shared = "".join(path.read_text() for path in Path("model").glob("*.json"))
+    assert '"epsilon"' in shared and not any(word in shared for word in forbidden)
+    assert "already holds an export" in graphtrust("export --run_dir a --out model", status=1).err
+    graphtrust("export --run_dir a --out model --overwrite --include_uncovered")
+    assert all(word in Path("model/guarantees.json").read_text() for word in forbidden)
+
+
+def test_resuming_a_private_run(graphtrust):
+    graphtrust(f"{FIT} --privacy.epsilon 2 --privacy.max_epsilon 4 --run_dir a")
+    graphtrust("fit -c a/config.yaml --trainer.max_epochs 10 --ckpt_path a/model.ckpt --run_dir a --overwrite")
+    assert report("a")["privacy"]["epsilon"] == pytest.approx(2.95, abs=0.03)
+
+
+@pytest.mark.parametrize("sharding", ["", "--trainer.callbacks+=lightning_graphtrust.callbacks.ShardedUnlearning"])
+def test_a_users_own_model_and_data(graphtrust, sharding):
+    graphtrust(
+        f"fit --model plain.Plain --data plain.PlainData --trainer.max_epochs 2 --smoothing.samples 30 {sharding}"
+    )
+    assert "accuracy" in report("runs/1")["test"] and report("runs/1")["certificates"]
+    if sharding:
+        graphtrust("forget --run_dir runs/1 --nodes 101")
+    predicted = graphtrust("predict --run_dir runs/1 --plain").out
+    graphtrust("export --run_dir runs/1 --out model")
+    with pytest.raises(GraphTrustError, match="your own Plain"):
+        load_exported("model")
+    data = make_graph().subgraph(make_graph().node_id != (101 if sharding else -1))
+    torch.testing.assert_close(
+        load_exported("model", Plain())(data.x, data.edge_index).softmax(1), probabilities(predicted)
+    )
+
+
+def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(graphtrust):
+    graphtrust(f"{FIT} --run_dir a")
+    Path("a/notes.txt").write_text("mine")
+    first = report("a")
+    assert "already holds a run" in graphtrust(f"{FIT} --run_dir a", status=1).err
+    graphtrust(f"{FIT} --run_dir a --overwrite --privacy.epsilon 2 --unlearning.num_shards 2", status=1)
+    assert report("a") == first and Path("a/model.ckpt").exists()
+    graphtrust(f"{FIT} --run_dir a --overwrite --unlearning.num_shards 2")
+    names = {path.name for path in Path("a").iterdir()}
+    assert names == {"config.yaml", "report.json", "store", "store.key", "logs", "notes.txt"}
+
+
+def test_explicit_sizes_stay_and_a_new_data_class_clears_the_old_arguments(graphtrust):
+    graphtrust("fit -c configs/cora.yaml --data SyntheticDataModule --model.num_classes 9 --trainer.max_steps 1")
+    assert load_size("runs/1") == 9 and report("runs/1")["data"]["name"] == "synthetic"
+
+
+def load_size(folder):
+    return NodeClassifier.load_from_checkpoint(f"{folder}/model.ckpt").net.layers[-1].out_channels
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train", "invalid choice"),
+        ("fit --nonsense 1", "nonsense"),
+        ("fit -c configs/cara.yaml", "configs/cora.yaml"),
+        ("fit -c broken.yaml", "broken.yaml"),
+        ("fit --model.arch resnet", "arch must be one of"),
+        ("fit --model.lr fast", "lr"),
+        ("fit --model nowhere.Model", "nowhere"),
+        ("fit --privacy.epsilon -1", "epsilon must be positive"),
+        ("fit --privacy.delta 0.1", "exactly one of"),
+        ("fit --data CitationDataModule --data.name Nope", "Cora, CiteSeer"),
+        ("fit --data GraphDataModule", "needs a PyG Data"),
+        ("fit --unlearning.store elsewhere", "lives in the run directory"),
+        ("fit --trainer.accelerator abacus", "abacus"),
+        ("fit --trainer.max_epochs -5", "max_epochs"),
+        ("fit --trainer.devices 2 --trainer.accelerator cpu", "one device"),
+        ("fit --ckpt_path missing.ckpt", "no checkpoint"),
+        ("fit --ckpt_path broken.yaml", "not a checkpoint"),
+        ("fit --run_dir broken.yaml", "is a file"),
+        ("fit --seed_everything -3", "seed"),
+        ("forget --nodes 1", "--run_dir"),
+        ("verify --run_dir nowhere", "holds no run"),
+    ],
+)
+def test_a_mistake_gets_one_message(graphtrust, line, message):
+    Path("broken.yaml").write_text("model: [")
+    error = graphtrust(line, status=1).err
+    assert error.startswith("error: ") and message in error and len(error.splitlines()) == 1
+    assert not list(Path().glob("runs/*"))
+
+
+def test_mistakes_on_a_finished_run(graphtrust):
+    graphtrust(f"{FIT} --run_dir a")
+    assert "has no shards" in graphtrust("forget --run_dir a --nodes 1", status=1).err
+    assert "cannot change after fit" in graphtrust("certify --run_dir a --privacy.epsilon 1", status=1).err
+    Path("a/model.ckpt").write_bytes(b"junk")
+    assert "damaged" in graphtrust("test --run_dir a", status=1).err
+
+
+def test_text_stays_text_in_csv():
+    file = io.StringIO()
+    ids = ["=1+1", "-5", 'a,"b"', "007", "@x"]
+    write_predictions(file, ids, torch.zeros(5, dtype=torch.long), torch.ones(5, 2) / 2, ["=cmd", "b"])
+    assert [row["id"] for row in rows(file.getvalue())] == ["'=1+1", "-5", 'a,"b"', "007", "'@x"]
+    assert rows(file.getvalue())[0]["label"] == "'=cmd"

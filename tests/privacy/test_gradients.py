@@ -1,0 +1,100 @@
+"""The clipped sum, against a loop that shares no code with the library."""
+
+import pytest
+import torch
+from helpers import edge_set
+from plain import make_graph
+from torch import nn
+from torch.nn import functional
+
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.models.networks import ARCHITECTURES
+from lightning_graphtrust.privacy.clipping import Rows, clipped_sum
+from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
+from lightning_graphtrust.privacy.single_pass import SinglePass
+from lightning_graphtrust.privacy.splitting import cut_graph, draw_cut
+
+
+def network(arch, dtype=torch.float64):
+    net = NodeClassifier(8, 3, arch, 16, dropout=0.0).net.to(dtype)
+    for parameter in net.parameters():
+        nn.init.normal_(parameter, std=0.3)
+    return net
+
+
+def mean_loss(net, graph):
+    return functional.cross_entropy(net(graph.x, graph.edge_index), graph.labels)
+
+
+def flat(net, sums):
+    return torch.cat([sums.get(p, torch.zeros_like(p)).flatten() for p in net.parameters()])
+
+
+def single_pass(net, data, groups, clip_norm):
+    cut = cut_graph(from_data(data), groups)
+    with SinglePass(net, net.parameters(), cut) as recording:
+        mean_loss(net, cut.graph).backward()
+    assert recording.obstacle is None
+    return flat(net, recording.clipped_sum(clip_norm, scale=data.num_nodes))
+
+
+def oracle(net, data, groups, clip_norm):
+    total = 0
+    for group in groups.unique():
+        part = data.subgraph(groups == group)
+        loss = functional.cross_entropy(net(part.x, part.edge_index), part.y, reduction="sum")
+        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, net.parameters(), materialize_grads=True)])
+        total = total + gradient * min(1, clip_norm / gradient.norm())
+    return total
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("splits", [1, 4, 25, None])
+def test_both_methods_match_the_oracle(arch, splits):
+    net, data = network(arch), make_graph(40)
+    groups = torch.randint(splits, (40,)) if splits else torch.arange(40)
+    expected = oracle(net, data, groups, 1.5)
+    cut = cut_graph(from_data(data), groups)
+    by_loop = clipped_sum_by_loop(lambda graph: mean_loss(net, graph), cut, list(net.parameters()), 1.5, "mean")
+    torch.testing.assert_close(single_pass(net, data, groups, 1.5), expected, rtol=0, atol=1e-10)
+    torch.testing.assert_close(flat(net, by_loop), expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(("splits", "bound"), [(None, 1), (3, 2)])
+@pytest.mark.parametrize("size", [1e4, 3e38])
+def test_a_hostile_node_moves_the_sum_by_at_most_the_sensitivity(arch, splits, bound, size):
+    net, data = network(arch, torch.float32), make_graph(31)
+    data.x[30] = size * torch.randn(8).sign()
+    star = torch.stack([torch.arange(30), torch.full((30,), 30)])
+    data.edge_index = torch.cat([data.edge_index, star, star.flip(0)], dim=1).unique(dim=1)
+    groups = torch.randint(splits, (31,)) if splits else torch.arange(31)
+    without = single_pass(net, data.subgraph(torch.arange(30)), groups[:30], 0.5)
+    assert (single_pass(net, data, groups, 0.5) - without).norm() <= bound * 0.5 * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e8, 1e12])
+def test_rows_that_nearly_cancel_cannot_escape_clipping(scale):
+    a = scale * torch.randn(1, 50, dtype=torch.float64) + torch.randn(2, 50, dtype=torch.float64)
+    g = torch.randn(1, 20, dtype=torch.float64) * torch.tensor([[1.0], [-1.0]])
+    parameter = nn.Parameter(torch.empty(20, 50))
+    assert (g.T @ a).norm() > 10
+    assert clipped_sum({parameter: Rows(torch.zeros(2, dtype=torch.long), g, a)}, 1, 1.0)[parameter].norm() <= 1 + 1e-6
+
+
+def test_draws_are_independent_and_ignore_the_seed():
+    graph = from_data(make_graph(3000))
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        draws.append(draw_cut(graph, 10, sample_rate=0.5))
+    cut = draws[0]
+    assert cut.graph.ids != draws[1].graph.ids
+    assert abs(cut.graph.num_nodes - 1500) < 6 * 27.4
+    sizes = cut.subgraph.bincount()
+    assert len(sizes) == 10 and (sizes - 150).abs().max() < 6 * 12
+    assert sizes.max() - sizes.min() > 1  # Not equal chunks of a permutation.
+    group = dict(zip((int(node) - 100 for node in cut.graph.ids), cut.subgraph.tolist(), strict=True))
+    expected = {(u, v) for u, v in edge_set(graph.edge_index) if group.get(u, -1) == group.get(v, -2)}
+    assert edge_set(cut.graph.nodes["node_id"][cut.graph.edge_index] - 100) == expected

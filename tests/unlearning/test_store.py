@@ -1,0 +1,167 @@
+import json
+import os
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from helpers import fit, same_bits
+from plain import Plain, make_graph
+
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.callbacks import ShardedUnlearning
+
+
+@pytest.fixture
+def fitted():
+    callback = ShardedUnlearning("run/store", num_shards=2)
+    fit(Plain(), make_graph(), callback, epochs=2)
+    return callback
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_crash_at_any_write_is_rolled_forward(fitted, monkeypatch):
+    shutil.copytree("run", "original")
+    fitted.forget([101, 102, 103, 104])
+    sync = os.fsync
+    for survived in count():
+        shutil.copytree("original", f"copy{survived}")
+        callback, calls = ShardedUnlearning.open(f"copy{survived}/store", Plain()), count()
+
+        def crashing(descriptor, calls=calls, survived=survived):
+            if next(calls) == survived:
+                raise Crash
+            sync(descriptor)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", crashing)
+            try:
+                callback.forget([101, 102, 103, 104])
+                break
+            except Crash:
+                pass
+        reopened = ShardedUnlearning.open(f"copy{survived}/store", Plain())
+        if survived == 0:  # The request never reached the journal.
+            assert reopened.result.requests == 0
+            reopened.forget([101, 102, 103, 104])
+        assert same_bits(reopened.ensemble, fitted.ensemble)
+        assert files(f"copy{survived}/store/objects") == files("run/store/objects")
+        assert reopened.verify().receipts == 1
+    assert survived > 15
+
+
+def test_nothing_is_served_while_a_request_is_unfinished(fitted, monkeypatch):
+    ensemble, data = fitted.ensemble, make_graph()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Plain, "training_step", lambda *_: 1 / 0)
+        fitted.forget([101])
+    with pytest.raises(GraphTrustError, match="interrupted"):
+        ensemble(data.x, data.edge_index)
+    assert fitted.ensemble(data.x, data.edge_index).shape == (60, 3) and fitted.result.requests == 1
+
+
+def test_requests_are_idempotent_and_chained(fitted):
+    first, second = fitted.forget([101]), fitted.forget(["102", 101])
+    before = files("run")
+    assert fitted.forget([101]) == first and fitted.forget(features=[102]) == second and files("run") == before
+    assert (second.previous, second.manifest_before) == (first.signature, first.manifest_after)
+    assert len(second.subjects) == 1 and len(second.files_purged) == 2
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"nodes": [101, 999]}, "no node with id '999'"),
+        ({"edges": [(100, 101)]}, "no edge between"),
+        ({"edges": [100, 103]}, "pair of node ids"),
+        ({"nodes": make_graph().train_mask}, "not a mask"),
+        ({}, "empty"),
+    ],
+)
+def test_a_bad_request_changes_nothing(fitted, request_, message):
+    before = files("run")
+    with pytest.raises(GraphTrustError, match=message):
+        fitted.forget(**request_)
+    assert files("run") == before
+
+
+def test_another_holder_of_the_store_catches_up(fitted):
+    ensemble, other = fitted.ensemble, ShardedUnlearning.open("run/store", Plain())
+    other.forget([101])
+    assert fitted.ensemble is ensemble and same_bits(ensemble, other.ensemble)
+
+
+def test_one_writer_at_a_time(fitted, monkeypatch):
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.LOCK_TIMEOUT", 0)
+    with FileLock("run/store/lock"), pytest.raises(GraphTrustError, match="Another process"):
+        fitted.forget([101])
+
+
+def edit(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def some_object():
+    return next(Path("run/store/objects").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: edit("run/store/receipts/000001.json", completed_at="1999"), "has been altered"),
+        (lambda: edit("run/store/manifest.json", tombstones={}), "has been altered"),
+        (lambda: edit("run/store/manifest.json", format=2), "Upgrade"),
+        (lambda: Path("run/store/receipts/000001.json").unlink(), "is missing"),
+        (lambda: shutil.copy("run/store/receipts/000002.json", "run/store/receipts/000001.json"), "does not follow"),
+        (lambda: some_object().write_bytes(b"x"), "does not match its digest"),
+        (lambda: shutil.copytree("old/objects", "run/store/objects", dirs_exist_ok=True), "should not exist"),
+        (lambda: shutil.copytree("old", "run/store", dirs_exist_ok=True), "older than the last receipt"),
+        (lambda: Path("run/store.key").unlink(), "must be moved with it"),
+    ],
+)
+def test_verify_notices_damage(fitted, damage, message):
+    shutil.copytree("run/store", "old")
+    fitted.forget([101])
+    fitted.forget([102])
+    damage()
+    with pytest.raises(GraphTrustError, match=message):
+        ShardedUnlearning.open("run/store", Plain()).verify()
+
+
+def test_verify_really_trains_again(fitted, monkeypatch):
+    assert fitted.verify().tensors == 8
+    monkeypatch.setattr(Plain, "training_step", lambda self, batch, _: -self.loss(batch, batch.train_mask))
+    with pytest.raises(GraphTrustError, match="shard 0's weights differ"):
+        fitted.verify()
+
+
+def test_a_store_is_not_overwritten_or_opened_with_another_module(fitted):
+    before = files("run")
+    with pytest.raises(GraphTrustError, match="already holds a shard store"):
+        fit(Plain(), make_graph(), ShardedUnlearning("run/store"))
+    with pytest.raises(GraphTrustError, match="holds other files"):
+        fit(Plain(), make_graph(), ShardedUnlearning("run"))
+    with pytest.raises(GraphTrustError, match="another module: hyperparameters"):
+        ShardedUnlearning.open("run/store", Plain(lr=0.5))
+    assert files("run") == before
+
+
+def test_a_failed_fit_leaves_no_data_and_can_be_repeated():
+    class Fails(Plain):
+        def on_train_end(self):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        fit(Fails(), make_graph(), ShardedUnlearning("run/store"))
+    assert not any(files("run").values())
+    callback = ShardedUnlearning("run/store", 2)
+    fit(Plain(), make_graph(), callback)
+    assert callback.result.active_shards == 2
