@@ -1,0 +1,37 @@
+"""The shipped configs, on the real graphs. benchmarks/cora.py has the means over seeds and the long runs."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.mark.parametrize(
+    ("config", "accuracy"),
+    # Private runs cannot be seeded, so that bar lies five standard deviations below the mean.
+    [("cora", 0.86), ("citeseer", 0.76), ("cora_private", 0.66)],
+)
+def test_accuracy(graphtrust, real_data, config, accuracy):
+    graphtrust(f"fit -c configs/{config}.yaml")
+    report = json.loads(Path("runs/1/report.json").read_text(encoding="utf-8"))
+    assert report["test"]["accuracy"] >= accuracy
+    assert report["privacy"] is None or report["privacy"]["epsilon"] <= 2
+
+
+def test_the_demo(graphtrust):
+    recipe = (ROOT / "Makefile").read_text().replace("$(DEMO)", "runs/demo").splitlines()
+    outputs = [graphtrust(line.partition("/graphtrust ")[2]) for line in recipe if "/graphtrust " in line]
+    assert not any("warning" in output.err for output in outputs)
+    report = json.loads(Path("runs/demo/report.json").read_text(encoding="utf-8"))
+    assert 4 < report["privacy"]["epsilon"] < 8
+    assert len(report["unlearning"]["receipts"][0]["shards_retrained"]) == 1
+    assert report["certificates"]["smoothing"]["certified_accuracy"]["1"] > 0.5
+    assert not report["certificates"]["smoothing"]["stale"]
+
+
+@pytest.mark.parametrize("name", ["privacy", "smoothing", "unlearning"])
+def test_an_overlay_sets_only_its_own_callback(name):
+    assert list(yaml.safe_load((ROOT / "callbacks" / f"{name}.yaml").read_text())) == [name]
