@@ -5,8 +5,9 @@ DEMO := runs/demo
 .PHONY: demo test lint format
 
 demo: .venv/.installed
-	$(BIN)/graphtrust fit -c configs/demo.yaml --run_dir $(DEMO) --overwrite
-	$(BIN)/graphtrust forget --run_dir $(DEMO) --nodes 17
+	rm -rf $(DEMO)
+	$(BIN)/graphtrust fit -c configs/demo.yaml --run_dir $(DEMO)
+	$(BIN)/graphtrust forget --run_dir $(DEMO) --nodes 7
 	$(BIN)/graphtrust verify --run_dir $(DEMO)
 	$(BIN)/graphtrust certify --run_dir $(DEMO)
 

@@ -33,7 +33,14 @@ def sync_directory(path: Path) -> None:
 
 
 def canonical_json(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars as Python's."""
+    if getattr(value, "shape", None) != ():
+        raise TypeError(f"a {type(value).__name__} is not a JSON value")
+    return value.item()
 
 
 def write_json(path: Path, value: dict[str, Any]) -> None:

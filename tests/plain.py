@@ -3,9 +3,9 @@
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch.nn import functional
-from torch_geometric.data import Data
+from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, Sequential
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 
@@ -66,3 +66,14 @@ class PlainData(LightningDataModule):
 
     def test_dataloader(self):
         return loader(make_graph())
+
+
+class OneGraph(InMemoryDataset):
+    def __init__(self, transform):
+        super().__init__(transform=transform)
+        self.data, self.slices = self.collate([make_graph()])
+
+
+def make_sequential(depth):
+    """PyG generates its forward only when it can import the module that built it."""
+    return Sequential("x, edge_index", [(GCNConv(8, width), "x, edge_index -> x") for width in [8, 3][-depth:]])

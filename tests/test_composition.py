@@ -70,7 +70,7 @@ def test_retraining_spends_one_shards_budget_until_the_shard_is_dropped():
 
 def test_a_crashed_attempt_is_charged(monkeypatch):
     _, unlearning = private_shards(max_epsilon=5)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(GraphTrustError, match="ZeroDivisionError"):
         patch.setattr(Plain, "on_train_end", lambda _: 1 / 0)
         unlearning.forget([101])
     assert ShardedUnlearning.open("store", Plain()).privacy_result.epsilon == pytest.approx(3.72, abs=0.04)

@@ -1,16 +1,20 @@
 """What the guarantee callbacks share."""
 
-from collections.abc import Iterable
+import logging
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Literal
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from typing_extensions import override
 
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.modules import refuse_global_transforms
+from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import stage_loaders, whole_graph
 
@@ -54,11 +58,7 @@ def training_graph(trainer: Trainer, who: str) -> Graph:
     """The whole graph of the training loader, checked, with every attribute fit to be cut."""
     loaders = stage_loaders(trainer, "fit")
     data = whole_graph(loaders, who)
-    dataset = getattr(loaders[0], "dataset", None)
-    while dataset is not None:  # Through wrappers such as Subset.
-        for name in ("transform", "pre_transform"):
-            refuse_global_transforms(getattr(dataset, name, None))
-        dataset = getattr(dataset, "dataset", None)
+    refuse_global_transforms(loaders[0])
     require(
         not trainer.reload_dataloaders_every_n_epochs,  # type: ignore[attr-defined]
         f"{who} reads the graph once. Set reload_dataloaders_every_n_epochs=0.",
@@ -79,3 +79,15 @@ def planned_steps(trainer: Trainer, who: str) -> int:
 def log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         logger.log_metrics(metrics, step=trainer.global_step)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Without a Trainer's greetings, and its advice on settings that the user did not choose."""
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        yield

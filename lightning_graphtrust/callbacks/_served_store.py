@@ -8,7 +8,8 @@ import torch
 from lightning.pytorch import LightningModule
 
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.callbacks._template_guard import unmark_template
+from lightning_graphtrust.errors import GraphTrustError, warn
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.modules import clone, refuse_hidden_graph
 from lightning_graphtrust.graph.seeding import seeded
@@ -23,16 +24,31 @@ from lightning_graphtrust.unlearning.aggregation import log_prior
 from lightning_graphtrust.unlearning.protocol import ShardedModel
 from lightning_graphtrust.unlearning.result import UnlearningResult
 from lightning_graphtrust.unlearning.store import Document, Store
-from lightning_graphtrust.unlearning.template import check_untrained, describe
+from lightning_graphtrust.unlearning.template import check_same, check_untrained
 from lightning_graphtrust.unlearning.tombstones import Tombstones
+
+# Precisions under which the Trainer of the first fit converted the module.
+_TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-true": torch.float16}
 
 
 def make_template(module: LightningModule, like: Graph, logits_fn: LogitsFn | None) -> tuple[LightningModule, int]:
     """A CPU copy of the module with all its shapes settled, and its number of classes."""
-    refuse_hidden_graph(module, "every shard would learn from the same nodes")
+    refuse_hidden_graph(module, like.num_nodes, "every shard would learn from the same nodes")
     template = clone(module).cpu()
+    unmark_template(template)
     with seeded(0, torch.device("cpu")):
         return template.train(), count_classes(template, like, logits_fn)
+
+
+def _build_in_hooks(module: LightningModule) -> None:
+    try:
+        module.setup("fit")
+        module.configure_model()
+    except Exception as error:
+        raise GraphTrustError(
+            f"The module lacks layers that the store has, and its setup failed without a Trainer ({error}). "
+            "Build the layers before opening the store."
+        ) from error
 
 
 class ServedStore:
@@ -48,7 +64,9 @@ class ServedStore:
         self._loaded: dict[int, str] = {}
 
     @classmethod
-    def open(cls, store: Store, module: LightningModule, logits_fn: LogitsFn | None, progress: bool) -> ServedStore:
+    def open(
+        cls, store: Store, module: LightningModule, logits_fn: LogitsFn | None, progress: bool, drop_failed: bool
+    ) -> ServedStore:
         with store.locked():
             manifest = store.read(store.manifest_path)
             graph = codec.decode_graph(store.get(manifest["graph"]))
@@ -56,16 +74,14 @@ class ServedStore:
         recipe = manifest["recipe"]
         if isinstance(module, NodeClassifier):
             module.build(graph.x.size(-1), recipe["num_classes"])
+        elif module.state_dict().keys() != recipe["module"]["shapes"].keys():
+            _build_in_hooks(module)
+        if dtype := _TRUE_PRECISIONS.get(recipe["trainer"]["precision"]):
+            module.to(dtype)
+        if isinstance(module, NodeScorer):
+            module.private = bool(recipe["privacy"])
         template, _ = make_template(module, graph, logits_fn)
-        if isinstance(template, NodeScorer):
-            template.private = bool(recipe["privacy"])
-        found = describe(template)
-        for aspect, expected in recipe["module"].items():
-            require(
-                found[aspect] == expected,
-                f"The store was fitted with another module: {aspect} {expected}, not {found[aspect]}. Build it with "
-                "the arguments of the first fit.",
-            )
+        check_same(template, recipe["module"])
         if initial:
             template.load_state_dict(initial)
         if recipe["reset"]:
@@ -77,7 +93,7 @@ class ServedStore:
                 f"The store was fitted on {manifest['environment']}, and this is {learner.environment()}. Requests "
                 "still retrain from scratch, but verify may no longer find equal bits."
             )
-        return cls(ShardedModel(store, learner, progress), learner)
+        return cls(ShardedModel(store, learner, progress, drop_failed), learner)
 
     def ensemble(self) -> ShardEnsemble:
         self.refresh(load=True)
@@ -90,6 +106,7 @@ class ServedStore:
             if load and self._ensemble is None:
                 self._ensemble = ShardEnsemble(manifest["plan"]["repair"], self._learner.logits_fn)
                 self._ensemble.private = self._learner.private
+                self._ensemble.follow(self.refresh)
             if self._ensemble is not None:
                 self._load_members(self._ensemble, manifest)
         self._on_change(self._worst_ledger(manifest))
@@ -108,6 +125,7 @@ class ServedStore:
             **manifest["plan"],
             private=self._learner.private,
             active_shards=sum(bool(shard["weights"]) for shard in manifest["shards"]),
+            dropped_shards=sum(shard["dropped"] for shard in manifest["shards"]),
             shard_sizes=tuple(shard["size"] for shard in manifest["shards"]),
             requests=manifest["requests"],
             receipts=tuple(self.model.receipt(number + 1) for number in range(manifest["requests"])),
@@ -125,7 +143,9 @@ class ServedStore:
     def _load_members(self, ensemble: ShardEnsemble, manifest: Document) -> None:
         store, num_classes = self.model.store, self._learner.num_classes
         active = {number: shard for number, shard in enumerate(manifest["shards"]) if shard["weights"]}
-        tombstones = Tombstones(frozenset(manifest["tombstones"]), manifest["source_rows"], store.tag)
+        tombstones = Tombstones(
+            frozenset(manifest["tombstones"]), manifest["num_nodes"], manifest["features_digest"], store.tag
+        )
         if tombstones != ensemble.tombstones:
             with torch.inference_mode(False):
                 members = {

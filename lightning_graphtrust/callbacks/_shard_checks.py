@@ -1,38 +1,31 @@
 """Trainer and module settings under which a request would leave a trace."""
 
-from functools import partial
-
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of
-from lightning_graphtrust.callbacks._steps import StepRunner
-from lightning_graphtrust.errors import GraphTrustError, require, warn
+from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.modules import clone
-from lightning_graphtrust.graph.seeding import seeded
-from lightning_graphtrust.privacy.loop import gradient
 from lightning_graphtrust.privacy.mechanism import Mechanism
 
 _SMALL_PRIVATE_SHARD = 500
 
 
-def check_trainer(trainer: Trainer) -> None:
+def check_trainer(trainer: Trainer, module: LightningModule) -> None:
     require(
         not trainer.ckpt_path,
         "A sharded fit cannot start from a checkpoint, whose weights may hold any node. Fit from scratch, or use "
         "ShardedUnlearning.open to go on with a store.",
     )
-    datamodule = getattr(trainer, "datamodule", None)
-    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
-        require(
-            datamodule is None or not is_overridden(hook, datamodule),
-            f"The DataModule's {hook} would not run on the shards. Move it to the LightningModule.",
-        )
+    for owner in filter(None, (module, getattr(trainer, "datamodule", None))):
+        for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+            require(
+                not is_overridden(hook, owner),
+                f"{type(owner).__name__}.{hook} would not apply alike to the shards and to the ensemble. "
+                "Move that work into the model's forward.",
+            )
     ignored = [
         type(callback).__name__
         for callback in callbacks_of(trainer)
@@ -43,30 +36,6 @@ def check_trainer(trainer: Trainer) -> None:
         warn(
             f"Shards train for a fixed length in Trainers of their own, so these have no effect: {', '.join(ignored)}."
         )
-
-
-def check_reads_batch(trainer: Trainer, module: LightningModule, like: Graph, num_classes: int) -> None:
-    """Refuse a step that learns from a graph of its own, such as a global variable, in every shard."""
-    if not module.automatic_optimization:
-        return
-    results = []
-    for seed in (1, 2):
-        copy = clone(module).train()
-        parameters = [parameter for parameter in copy.parameters() if parameter.requires_grad]
-        graph = lookalike(like, [9], num_classes, seed).to("cpu")
-        try:
-            with seeded(0, torch.device("cpu")):
-                results.append(gradient(partial(StepRunner(trainer).training_loss, copy), graph, parameters, "sum"))
-        except Exception as error:
-            raise GraphTrustError(
-                f"The training step failed on a made-up shard ({type(error).__name__}: {error}). It must work on any "
-                "subgraph, and take all its data from the batch."
-            ) from error
-    require(
-        not torch.equal(*results),
-        "training_step gives the same gradient on different batches, so it does not learn from its shard alone. "
-        "Take all data from the batch.",
-    )
 
 
 def check_private_shards(mechanism: Mechanism, graph: Graph, num_shards: int) -> None:

@@ -1,8 +1,6 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
-import logging
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -11,16 +9,19 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lightning_graphtrust.callbacks._base import find, planned_steps
+from lightning_graphtrust.callbacks._base import find, planned_steps, quiet_lightning
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph, to_batch
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.graph.modules import clone
 from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.models.adapter import LogitsFn
@@ -95,39 +96,70 @@ class ShardLearner:
         return spent.to_list() if spent.epsilon(self.mechanism.delta) <= (self.mechanism.max_epsilon or 0) else None
 
     def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]:
+        return self._fit(shard, seed, self._guarantees())
+
+    def check_reads_batch(self, like: Graph) -> None:
+        """Refuse a module that learns from a graph of its own, such as a global variable, in every shard."""
+        first, second = (
+            digest(self._fit(lookalike(like, [24], self.num_classes, seed), 0, [_FewSteps()])) for seed in (1, 2)
+        )
+        with seeded(0, self._device):
+            untrained = digest(self._fresh().state_dict())
+        require(
+            first != second or first == untrained,
+            "Training gives the same weights on different shards, so the module does not learn from its shard alone. "
+            "Take all data from the batch, not from a global variable.",
+        )
+
+    def member(self, weights: Mapping[str, Tensor]) -> LightningModule:
+        module = clone(self.template)
+        module.load_state_dict(weights)
+        return module
+
+    def _fresh(self) -> LightningModule:
+        module = clone(self.template)
+        if self.recipe["reset"]:
+            reset_parameters(module)
+        return module
+
+    def _fit(self, shard: Graph, seed: int, callbacks: list[Callback]) -> Mapping[str, Tensor]:
         device = self._device
-        with _reproducibly(self.recipe["threads"]), _quietly(), seeded(seed, device):
-            module = clone(self.template)
-            if self.recipe["reset"]:
-                reset_parameters(module)
+        items: Any = [shard]
+        loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
+        with _reproducibly(self.recipe["threads"]), quiet_lightning(), seeded(seed, device):
+            module = self._fresh()
             vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
+            for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
+                if is_overridden(name, module):  # A hook that asks for the data gets the shard, not the source.
+                    vars(module)[name] = lambda: loader
             trainer = Trainer(
                 accelerator=device.type,
                 devices=1 if device.index is None else [device.index],
                 plugins=[LightningEnvironment()],
-                callbacks=self._callbacks(),
-                logger=False,
+                callbacks=[_OwnOptimizers(), *callbacks],
+                logger=DummyLogger(),
+                enable_autolog_hparams=False,
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
                 limit_val_batches=0,
                 **self.recipe["trainer"],
             )
-            items: Any = [shard]
-            trainer.fit(module, DataLoader(items, batch_size=None, collate_fn=_own_batch))  # type: ignore[arg-type]
+            try:
+                trainer.fit(module, loader)
+            except GraphTrustError:
+                raise
+            except Exception as error:
+                raise GraphTrustError(
+                    f"Training failed on a shard of {shard.num_nodes} nodes ({type(error).__name__}: {error}). A shard "
+                    "trains alone on its batch, without validation metrics, a DataModule or your other callbacks."
+                ) from error
         return module.state_dict()
 
-    def member(self, weights: Mapping[str, Tensor]) -> LightningModule:
-        module = clone(self.template)
-        if self.recipe["trainer"]["precision"] == "64-true":
-            module.double()
-        module.load_state_dict(weights)
-        return module
-
-    def _callbacks(self) -> list[Callback]:
-        callbacks: list[Callback] = [_ShardGuard()]
+    def _guarantees(self) -> list[Callback]:
+        callbacks: list[Callback] = []
         if self.recipe["smoothing"]:
-            callbacks.append(SmoothingCertificate(**self.recipe["smoothing"]))
+            callbacks.append(SmoothingCertificate(**self.recipe["smoothing"], logits_fn=self.logits_fn))
         if privacy := self.recipe["privacy"]:
             # The shard's ledger has been charged already.
             settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}
@@ -135,7 +167,7 @@ class ShardLearner:
         return callbacks
 
 
-class _ShardGuard(Callback):
+class _OwnOptimizers(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         own = set(pl_module.parameters())
         require(
@@ -148,11 +180,11 @@ class _ShardGuard(Callback):
             "configure_optimizers returns an optimizer that was built beforehand, so it would not train a shard's copy "
             "of the module. Build it there, from self.parameters().",
         )
-        require(
-            not any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs),
-            "Shards train without validation, since shared validation nodes would affect all of them. Replace "
-            "ReduceLROnPlateau with a fixed schedule.",
-        )
+
+
+class _FewSteps(Callback):
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        trainer.should_stop = trainer.global_step >= 3
 
 
 def _own_batch(shard: Graph) -> Any:
@@ -174,15 +206,3 @@ def _reproducibly(threads: int) -> Iterator[None]:
         torch.use_deterministic_algorithms(True)
         with torch.inference_mode(False), torch.enable_grad():
             yield
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Without each inner Trainer's greetings, and its advice on settings that the user did not choose."""
-    with ExitStack() as undo, warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        for name in ("lightning.pytorch", "lightning.fabric"):
-            logger = logging.getLogger(name)
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.WARNING)
-        yield

@@ -1,5 +1,6 @@
 """Running a module's steps ourselves, outside Lightning's loops."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor
+from torchmetrics import Metric
 
 from lightning_graphtrust.graph import Graph, to_batch
 
@@ -15,12 +17,14 @@ class StepRunner:
     """Calls the steps of a module, or of a copy of it, with logging diverted.
 
     Attributes:
-        logged: The metric names that the steps have tried to log.
+        logged: What the steps have tried to log, by name.
+        asked: What they have read from the Trainer, such as ``current_epoch``.
     """
 
     def __init__(self, trainer: Trainer) -> None:
-        self.logged: set[str] = set()
-        self._trainer = trainer
+        self.logged: dict[str, Any] = {}
+        self.asked: set[str] = set()
+        self._trainer = _Observed(trainer, self.asked)
 
     def training_loss(self, module: LightningModule, graph: Graph) -> Tensor | None:
         batch = to_batch(graph.copy())
@@ -29,22 +33,26 @@ class StepRunner:
             output = _call(module.training_step, batch)
         return output.get("loss") if isinstance(output, Mapping) else output
 
-    def validate(self, module: LightningModule, graph: Graph) -> None:
+    def validation_metrics(self, module: LightningModule, graph: Graph) -> dict[str, float]:
+        self.logged = {}
         with self._diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()
-            _call(module.validation_step, to_batch(graph))
+            _call(module.validation_step, to_batch(graph.copy()))
             module.on_validation_epoch_end()
+        return {name: float(v.compute() if isinstance(v, Metric) else v) for name, v in self.logged.items()}
 
     @contextmanager
     def _diverted(self, module: LightningModule) -> Iterator[None]:
-        # A copy has lost its Trainer, which a step may ask for the epoch.
+        def log(name: str, value: Any, *_: Any, **__: Any) -> None:
+            self.logged[name] = value
+
         saved: dict[str, Any] = {
-            name: vars(module)[name] for name in ("log", "log_dict", "_trainer") if name in vars(module)
+            key: vars(module)[key] for key in ("log", "log_dict", "_trainer") if key in vars(module)
         }
         vars(module).update(
-            log=lambda name, *_, **__: self.logged.add(name),
-            log_dict=lambda dictionary, *_, **__: self.logged.update(dictionary.keys()),
+            log=log,
+            log_dict=lambda dictionary, *_, **__: self.logged.update(dictionary.items()),
             _trainer=self._trainer,
         )
         try:
@@ -52,6 +60,20 @@ class StepRunner:
         finally:
             del module.log, module.log_dict
             vars(module).update(saved)
+
+
+class _Observed:
+    """The Trainer, noting what is read from it."""
+
+    def __init__(self, trainer: Trainer, asked: set[str]) -> None:
+        self._trainer = trainer
+        self._asked = asked
+
+    def __getattr__(self, name: str) -> Any:
+        self._asked.add(name)
+        value = getattr(self._trainer, name)
+        # A hook may read back a metric that we have diverted.
+        return defaultdict(lambda: Tensor([0]), value) if name in ("callback_metrics", "logged_metrics") else value
 
 
 def _call(step: Any, batch: Any) -> Any:

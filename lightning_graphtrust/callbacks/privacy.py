@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers.logger import DummyLogger
 from torch import nn
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks import _privacy_checks as checks
 from lightning_graphtrust.callbacks._base import (
     Guarantee,
     callbacks_of,
@@ -18,18 +18,19 @@ from lightning_graphtrust.callbacks._base import (
     planned_steps,
     training_graph,
 )
+from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse_tuners
+from lightning_graphtrust.callbacks._privacy_monitors import can_drop_training_nodes
+from lightning_graphtrust.callbacks._privacy_vetting import Vetting
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
 from lightning_graphtrust.graph import Graph, from_data, overwrite
 from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.graph.modules import refuse_hidden_graph
-from lightning_graphtrust.models.adapter import LogitsFn, count_classes
+from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.clipping import Gradients
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.optimizer import PrivateOptimizer
-from lightning_graphtrust.privacy.probe import probe
 from lightning_graphtrust.privacy.result import PrivacyResult
 from lightning_graphtrust.privacy.splitting import sensitivity
 from lightning_graphtrust.privacy.step import PrivateStep
@@ -116,22 +117,22 @@ class DifferentialPrivacy(Guarantee):
         super().setup(trainer, pl_module, stage)
         if isinstance(pl_module, NodeScorer):
             pl_module.private = True
+        if stage == "fit":
+            refuse_tuners(trainer)
+            self._vetting = Vetting(trainer, pl_module, self._mechanism.loss_reduction, self._gradients == "auto")
         # Run after the other callbacks, so that none of them can change a batch once it is cut.
         order = sorted(callbacks_of(trainer), key=lambda each: (isinstance(each, Checkpoint), each is self))
         trainer.callbacks = order  # type: ignore[attr-defined]
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        checks.check_trainer(trainer, pl_module)
+        check_trainer(trainer, pl_module)
         if find(trainer, "unlearning"):
             return  # Each shard trains under a callback of its own.
         self._planned = planned_steps(trainer, _NAME)
-        graph = training_graph(trainer, _NAME).to(pl_module.device)
-        self._expected_batch: str | None = graph_digest(graph)
-        refuse_hidden_graph(pl_module, "nodes would influence each other's gradients")
-        num_classes = count_classes(pl_module, graph, self._logits_fn)
-        units = graph.subgraph(graph.labelled("train_mask", num_classes))
-        self._single_pass = self._vet(trainer, pl_module, units, num_classes)
+        self._graph: Graph | None = training_graph(trainer, _NAME).to(pl_module.device)
+        if not self._ledger.steps and any(parameter.grad is not None for parameter in pl_module.parameters()):
+            warn("This module has been trained before. ε covers only the steps from here on.")
 
         mechanism = self._mechanism
         resumed = self._ledger.steps and mechanism.noise_multiplier is None
@@ -145,7 +146,7 @@ class DifferentialPrivacy(Guarantee):
         )
         self._optimizer.attach_step_hook(self._account)
         trainer.strategy.optimizers = [self._optimizer]
-        self._z, self._units = z, units
+        self._z = z
 
     @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -166,18 +167,20 @@ class DifferentialPrivacy(Guarantee):
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._finish_batch()
-        assert self._units is not None
         require(self._ledger.steps < self._last_step, self._exhausted())
         require(
             trainer.optimizers == [self._optimizer] and trainer.accumulate_grad_batches == 1,
             "The optimizer or gradient accumulation changed during private training, which ε would not cover.",
         )
-        require(
-            self._expected_batch is None or self._expected_batch == graph_digest(from_data(batch)),
-            "The batch differs from the loader's graph, so a hook, callback or random transform changes it before "
-            "it is cut, where one node can affect others. Move that work into training_step.",
-        )
-        self._expected_batch = None
+        if self._graph is not None:  # The first batch. From here on, each step is cut from our own copy.
+            graph, self._graph = self._graph, None
+            require(
+                graph_digest(graph) == graph_digest(from_data(batch)),
+                "The batch differs from the loader's graph, so a hook, callback or random transform changes it before "
+                "it is cut, where one node can affect others. Move that work into training_step.",
+            )
+            self._units = self._vetting.start(graph, self._logits_fn)
+        assert self._units is not None
         smoothing = find(trainer, "smoothing")
         self._step = PrivateStep(
             pl_module,
@@ -185,7 +188,7 @@ class DifferentialPrivacy(Guarantee):
             self._units,
             self._mechanism,
             partial(StepRunner(trainer).training_loss, pl_module),
-            self._single_pass,
+            self._vetting.allows_single_pass(),
             smoothing._augment if smoothing else None,
         )
         self._undo.callback(self._step.close)
@@ -193,24 +196,33 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert self._step is not None
-        self._step.after_backward()
         pl_module.zero_grad(set_to_none=False)  # Hooks that log gradient norms must not see raw ones.
 
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self._finish_batch()
+        self._vetting.warn_of_logs()
         steps = self._ledger.steps
-        if trainer.loggers and (steps >= self._last_step or steps % max(1, self._planned // _LOGGED_POINTS) == 0):
+        logged = not isinstance(trainer.logger, DummyLogger | None)
+        if logged and (steps >= self._last_step or steps % max(1, self._planned // _LOGGED_POINTS) == 0):
             log_metrics(trainer, {"privacy_epsilon": self._ledger.epsilon(self._mechanism.delta)})
         if steps >= self._last_step:
             trainer.should_stop = True
 
     @override
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._vetting.warn_of_logs()
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.loggers and not isinstance(pl_module, NodeScorer):
+            warn("Test scores that propagate over training nodes are outside ε. Keep those logs private.")
+
+    @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
-        if checks.can_drop_training_nodes(batch):
+        if can_drop_training_nodes(batch):
             graph = from_data(batch)
             self._undo.callback(overwrite(batch, graph.subgraph(~graph.mask("train_mask"))))
         else:
@@ -222,28 +234,14 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if trainer.validating or trainer.sanity_checking:
+            exception.add_note(f"{_NAME} removes the training nodes from validation, so train_mask is empty there.")
         self._finish_batch()
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._finish_batch()
-        self._units = None
-
-    def _vet(self, trainer: Trainer, module: LightningModule, units: Graph, num_classes: int) -> bool:
-        """Refuse what ε would not cover, warn of the rest, and tell whether the single pass may be used."""
-        optimized = {parameter for group in trainer.optimizers[0].param_groups for parameter in group["params"]}
-        trained = {name for name, p in module.named_parameters() if p in optimized and p.requires_grad}
-        require(trained, "The optimizer has no trainable parameter.")
-        runner = StepRunner(trainer)
-        obstacle = probe(module, runner.training_loss, trained, units, num_classes, self._mechanism.loss_reduction)
-        checks.check_monitors(trainer, module, units, from_training=runner.logged)
-        if runner.logged:
-            warn(f"training_step logs {', '.join(sorted(runner.logged))}, outside ε. Keep those logs private.")
-        if obstacle and self._gradients == "auto":
-            warn(f"Private training will run one pass per subgraph, which is exact but slow, because {obstacle}.")
-        if not self._ledger.steps and any(parameter.grad is not None for parameter in module.parameters()):
-            warn("This module has been trained before. ε covers only the steps from here on.")
-        return self._gradients == "auto" and not obstacle
+        self._graph = self._units = None
 
     def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
         step, self._step = self._step, None

@@ -1,6 +1,5 @@
 """The callback for the sparse smoothing certificate."""
 
-import weakref
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee, find, log_metrics
+from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.noise import Noise, NoiseSampler
 from lightning_graphtrust.certify.result import SmoothingResult, Votes, decide, reach
 from lightning_graphtrust.certify.reuse import reusing_input_layers
@@ -20,6 +20,7 @@ from lightning_graphtrust.errors import require, require_count, warn
 from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.modules import evaluating, refuse_hidden_graph
+from lightning_graphtrust.graph.transforms import refuse_edge_transforms
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.loaders import only_graph, stage_loaders, whole_graph
@@ -27,7 +28,6 @@ from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.unlearning.tombstones import Tombstones
 
 _NAME = "SmoothingCertificate"
-_HIDES_NOISE = "the noise would not reach it"
 
 
 class SmoothingCertificate(Guarantee):
@@ -80,38 +80,50 @@ class SmoothingCertificate(Guarantee):
         self._batch_size = batch_size
         self._logits_fn = logits_fn
         self._result: SmoothingResult | None = None
-        self._certified: tuple[weakref.ref[nn.Module], Tombstones | None] | None = None
+        self._certified: tuple[nn.Module, Tombstones | None] | None = None
         self._tested: Graph | None = None
         self._undo = ExitStack()
 
     @property
     def result(self) -> SmoothingResult | None:
         """The last certificate. It turns stale when the model changes, and loses the nodes that are forgotten."""
+        if self._certified:
+            _catch_up(self._certified[0])
         self._expire()
         return self._result
 
     def certify(self, module: nn.Module, data: Data, progress: bool = False) -> SmoothingResult:
         """Certify the labelled nodes in ``data.test_mask`` without a Trainer, and keep the outcome in ``result``."""
+        _catch_up(module)
         return self._certify(module, served_graph(module, data), progress)
 
     def predict(self, module: nn.Module, data: Data, progress: bool = False) -> Votes:
         """The vote for every node of ``data``, with its radii and abstentions."""
+        _catch_up(module)
         return self._vote(module, served_graph(module, data), self._vote_seed(), progress)
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        refuse_hidden_graph(pl_module, _HIDES_NOISE)
-        if (data := only_graph(stage_loaders(trainer, "fit"))) is not None:
+        # Whatever can be known now is said now, not after the training.
+        loaders = stage_loaders(trainer, "fit")
+        data = only_graph(loaders)
+        self._check_model(pl_module, data and data.num_nodes)
+        self._check_loaders(loaders)
+        if data is not None:
             self._noise.check_certifiable(from_data(data, cuttable=False))
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._undo.close()
-        if not self._train_noise or find(trainer, "privacy"):  # Privacy applies the noise itself, after its cut.
+        if find(trainer, "privacy"):  # Privacy applies the noise itself, after its cut.
             return
         graph = from_data(batch, cuttable=False)
         if trainer.global_step == 0:
             self._noise.check_applicable(graph)
+            with evaluating(pl_module), torch.no_grad():
+                logits_of(pl_module, graph.copy(), self._logits_fn)
+        if not self._train_noise:
+            return
         noisy = self._augment(graph)
         if getattr(batch, "num_graphs", 1) > 1:
             noisy = noisy.within(batch.batch)
@@ -125,7 +137,7 @@ class SmoothingCertificate(Guarantee):
 
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        whole_graph(stage_loaders(trainer, "test"), _NAME)
+        self._check_loaders(stage_loaders(trainer, "test"), whole=True)
 
     @override
     def on_test_batch_start(
@@ -146,7 +158,7 @@ class SmoothingCertificate(Guarantee):
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._plain:
             return
-        whole_graph(stage_loaders(trainer, "predict"), _NAME)
+        self._check_loaders(stage_loaders(trainer, "predict"), whole=True)
         progress = trainer.progress_bar_callback is not None
         # No hook can replace a prediction, so the vote stands in for the module's step until predict ends.
         vars(pl_module)["predict_step"] = lambda batch, *_, **__: self.predict(pl_module, batch, progress)
@@ -167,24 +179,39 @@ class SmoothingCertificate(Guarantee):
         return NoiseSampler(graph, self._noise)(np.random.default_rng(torch.randint(2**62, (4,)).tolist()))
 
     def _expire(self) -> None:
-        module = self._certified[0]() if self._certified else None
-        if self._result is None or self._certified is None or module is None:
+        if self._result is None or self._certified is None:
             return
+        module = self._certified[0]
         tombstones = _tombstones(module)
         if tombstones != self._certified[1] or digest(module.state_dict()) != self._result.weights_digest:
             remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.votes.ids]
             self._result = self._result.outdated(torch.tensor(remaining, dtype=torch.bool))
 
+    def _check_model(self, module: nn.Module, num_nodes: int | None) -> None:
+        refuse_hidden_graph(module, num_nodes, "the noise would not reach it")
+        kind, radius = next(iter(reach(self._noise, self._samples, self._alpha).items()))
+        if radius < 1:
+            warn(f"{self._samples} samples cannot certify any {kind.replace('_', ' ')}. Raise samples or the noise.")
+
+    def _check_loaders(self, loaders: list[Any], whole: bool = False) -> None:
+        if whole:
+            whole_graph(loaders, _NAME)
+        for loader in loaders if any(self._noise.edge_noise) else ():
+            refuse_edge_transforms(loader)
+
     def _vote_seed(self) -> int:
         return torch.initial_seed() if self._seed is None else self._seed
 
     def _vote(self, module: nn.Module, graph: Graph, seed: int, progress: bool) -> Votes:
-        refuse_hidden_graph(module, _HIDES_NOISE)
-        kind, radius = next(iter(reach(self._noise, self._samples, self._alpha).items()))
-        if radius < 1:
-            warn(f"{self._samples} samples cannot certify any {kind.replace('_', ' ')}. Raise samples or the noise.")
+        refuse_template(module, _NAME)
+        self._check_model(module, graph.num_nodes)
         graph = graph.to(next(module.parameters(), graph.x).device)
-        with evaluating(module), reusing_input_layers(module) as on_features:
+        # Without autocast, which Lightning applies in predict but not here in test: both must be one classifier.
+        with (
+            evaluating(module),
+            reusing_input_layers(module) as on_features,
+            torch.autocast(graph.x.device.type, enabled=False),
+        ):
             ballot = Ballot(
                 lambda noisy: logits_of(module, noisy, self._logits_fn),
                 graph,
@@ -215,8 +242,13 @@ class SmoothingCertificate(Guarantee):
             weights_digest=digest(module.state_dict()),
             graph_digest=graph_digest(graph),
         )
-        self._certified = (weakref.ref(module), _tombstones(module))
+        self._certified = (module, _tombstones(module))
         return self._result
+
+
+def _catch_up(module: nn.Module) -> None:
+    if isinstance(module, ShardEnsemble):
+        module.catch_up()
 
 
 def _tombstones(module: nn.Module) -> Tombstones | None:

@@ -21,6 +21,7 @@ from lightning_graphtrust.callbacks._base import Guarantee, find, training_graph
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer as check_private_trainer
 from lightning_graphtrust.callbacks._served_store import ServedStore, make_template
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner, write_recipe
+from lightning_graphtrust.callbacks._template_guard import mark_template
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
 from lightning_graphtrust.graph import from_data, to_data
@@ -86,7 +87,13 @@ class ShardedUnlearning(Guarantee):
 
     @classmethod
     def open(
-        cls, store: str | Path, module: LightningModule, *, logits_fn: LogitsFn | None = None, progress: bool = False
+        cls,
+        store: str | Path,
+        module: LightningModule,
+        *,
+        logits_fn: LogitsFn | None = None,
+        progress: bool = False,
+        drop_failed: bool = False,
     ) -> ShardedUnlearning:
         """Go on with a store in a new process. An interrupted request is completed first.
 
@@ -95,8 +102,9 @@ class ShardedUnlearning(Guarantee):
             module: A new instance of the module, built with the same arguments. The store holds no code.
             logits_fn: The one given at the first fit, if any.
             progress: Show progress bars.
+            drop_failed: If retraining a shard raises an error, give the shard up, so that the request completes.
         """
-        opened = ServedStore.open(Store(Path(store)), module, logits_fn, progress)
+        opened = ServedStore.open(Store(Path(store)), module, logits_fn, progress, drop_failed)
         callback = cls(store, **opened.refresh()["plan"], logits_fn=logits_fn)
         callback._opened = opened
         return callback
@@ -148,17 +156,10 @@ class ShardedUnlearning(Guarantee):
         super().setup(trainer, pl_module, stage)
         if stage == "fit":
             require(self._opened is None, f"This {_NAME} has been fitted. Make a new one, with a new store.")
-        elif self._opened:
-            require(
-                isinstance(pl_module, ShardEnsemble),
-                f"After a sharded fit, {type(pl_module).__name__} is still the untrained template. Pass the "
-                f"callback's .ensemble to trainer.{getattr(stage, 'value', stage)} instead.",
-            )
-            self._opened.refresh()
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        checks.check_trainer(trainer)
+        checks.check_trainer(trainer, pl_module)
         graph = training_graph(trainer, _NAME)
         datamodule = getattr(trainer, "datamodule", None)
         if isinstance(datamodule, GraphDataModule) and datamodule.serves_own_graph:
@@ -179,10 +180,11 @@ class ShardedUnlearning(Guarantee):
         template, num_classes = make_template(pl_module, graph, self._logits_fn)
         if not self._independent_weights:
             check_untrained(template, trained=any(p.grad is not None for p in pl_module.parameters()))
-        checks.check_reads_batch(trainer, template, graph, num_classes)
         require(privacy or graph.labelled("train_mask", num_classes).any(), "train_mask holds no labelled node.")
         recipe = write_recipe(trainer, template, num_classes, self._threads, reset=not self._independent_weights)
         learner = ShardLearner(template, recipe, self._logits_fn, trainer.strategy.root_device)
+        if not privacy:  # Its own probe checks this.
+            learner.check_reads_batch(graph)
         model = ShardedModel(
             Store(self.store or self._temporary_store()), learner, trainer.progress_bar_callback is not None
         )
@@ -190,6 +192,7 @@ class ShardedUnlearning(Guarantee):
         self.store = model.store.path
         self._opened = ServedStore(model, learner, partial(_update_results, privacy, smoothing))
         self._opened.refresh()
+        mark_template(pl_module)
 
         for name in ("limit_train_batches", "num_sanity_val_steps"):  # The outer loop has nothing left to do.
             self._undo.callback(setattr, trainer, name, getattr(trainer, name))

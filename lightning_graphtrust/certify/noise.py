@@ -44,8 +44,11 @@ class Noise:
                 "or symmetrise the graph with torch_geometric.utils.to_undirected.",
             )
             for name, value in graph.constants.items():
+                is_matrix = len(getattr(value, "shape", ())) == 2 and (
+                    "index" in name or tuple(value.shape) == (graph.num_nodes, graph.num_nodes)
+                )
                 require(
-                    not ("adj" in name or "index" in name) or isinstance(value, str | int | float),
+                    not is_matrix and not name.startswith("adj"),
                     f"The graph's `{name}` may be a second copy of its edges, which the noise would not reach. "
                     "Delete it from the Data.",
                 )
@@ -77,7 +80,7 @@ class NoiseSampler:
                 row, column = np.minimum(row, column), np.maximum(row, column)
             self._pairs, self._pair_of_edge = np.unique(row * graph.num_nodes + column, return_inverse=True)
         if any(noise.feature_noise):
-            self._ones = np.flatnonzero(graph.x.cpu().numpy())
+            self._ones = np.flatnonzero((graph.x != 0).cpu().numpy())
 
     def __call__(self, generator: np.random.Generator) -> Graph:
         graph = self.graph

@@ -72,7 +72,7 @@ class SmoothingResult:
 
     Attributes:
         classifier: What was certified, in words.
-        stale: Whether the weights or the graph have changed since.
+        stale: Whether the weights have changed since, or data was forgotten. It holds for one graph only.
         votes: The per-node results, which :meth:`to_dict` leaves out.
         labels: The true classes, in the order of ``votes``.
     """
@@ -106,12 +106,16 @@ class SmoothingResult:
 
     @property
     def statement(self) -> str:
-        kinds = " or ".join(kind.replace("_", " ") for kind in self.votes.radius)
-        edges = f"; edges count as {'undirected' if self.noise.undirected else 'directed'}, and self-loops are fixed"
+        limits = reach(self.noise, self.samples, self.alpha)
+        kinds = [kind.replace("_", " ") for kind, limit in limits.items() if limit]
+        if not kinds:
+            return f"With this noise and {self.samples} samples, {self.classifier} is certified against no change."
+        edges = f" ({'undirected' if self.noise.undirected else 'directed'} edges)" * any(self.noise.edge_noise)
+        separately = ", one kind at a time and each with its own radius" * (len(kinds) > 1)
         return (
-            f"With confidence {1 - self.alpha:.10g} for each node separately, {self.classifier} (not its plain "
-            f"forward pass) keeps its prediction under any test-time {kinds} within that node's radius, one kind of "
-            f"change at a time{edges * any(self.noise.edge_noise)}."
+            f"With confidence {1 - self.alpha:.10g} for each node separately, {self.classifier} (not the plain forward "
+            f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that node's radius{edges}"
+            f"{separately}; all else is held fixed, including anything computed from the edges beforehand."
         )
 
     def outdated(self, remaining: Tensor) -> SmoothingResult:
@@ -125,7 +129,8 @@ class SmoothingResult:
                 name: {str(radius): share for radius, share in self._curve(kind, nodes).items()}
                 for name, nodes in (("certified_accuracy", correct), ("certified_ratio", answered))
             }
-            for kind in self.votes.radius
+            for kind, limit in reach(self.noise, self.samples, self.alpha).items()
+            if limit or kind == self.radius_unit
         }
         noise = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self.noise).items()}
         sampling = {name: getattr(self, name) for name in ("samples", "pre_samples", "alpha", "seed")}

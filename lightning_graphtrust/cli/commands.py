@@ -6,7 +6,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_graphtrust.callbacks import SmoothingCertificate
@@ -16,8 +15,8 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.training import train
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
+from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.models import exported
-from lightning_graphtrust.models.loaders import whole_graph
 from lightning_graphtrust.models.scoring import predict_plain
 from lightning_graphtrust.report import document, summary
 from lightning_graphtrust.report.predictions import write_predictions
@@ -48,7 +47,7 @@ def test(options: Namespace, settings: list[str]) -> None:
 def certify(options: Namespace, settings: list[str]) -> None:
     _check_output(options.out)
     run = Run(options.run_dir, settings)
-    smoothing = run.smoothing or SmoothingCertificate(logits_fn=run.logits_fn)
+    smoothing = run.smoothing or SmoothingCertificate(logits_fn=run.cli.logits_fn)
     _test(run, smoothing)
     if options.out and smoothing.result:
         _write_csv(run, options.out, smoothing.result.votes)
@@ -58,22 +57,21 @@ def certify(options: Namespace, settings: list[str]) -> None:
 def predict(options: Namespace, settings: list[str]) -> None:
     _check_output(options.out)
     run = Run(options.run_dir, settings)
-    module, datamodule = run.module.to(run.trainer().strategy.root_device), run.datamodule
-    stage = "predict" if is_overridden("predict_dataloader", datamodule) else "test"
-    datamodule.prepare_data()
-    datamodule.setup(stage)
-    data = whole_graph([getattr(datamodule, f"{stage}_dataloader")()], "predict")
-    configured = run.cli.guarantees.get("smoothing")
-    if run.smoothing and not options.plain and not (configured and configured._plain):
-        _write_csv(run, options.out, run.smoothing.predict(module, data, run.progress))
-    else:
-        with torch.no_grad():
-            _write_csv(run, options.out, predict_plain(module.eval(), data.to(module.device), run.logits_fn))
+    smoothing, datamodule = run.smoothing, run.datamodule
+    if not is_overridden("predict_dataloader", datamodule):
+        datamodule.prepare_data()
+        datamodule.setup("test")
+        vars(datamodule)["predict_dataloader"] = datamodule.test_dataloader
+    # The module's own predict_step may return anything. The certificate's callback replaces this one in turn.
+    vars(run.module)["predict_step"] = lambda batch, *_, **__: predict_plain(run.module, batch, run.cli.logits_fn)
+    batches = run.evaluate("predict", None if options.plain else smoothing)
+    require(len(batches) == 1, "predict needs a loader that yields one whole graph as its only batch.")
+    _write_csv(run, options.out, batches[0])
 
 
 def forget(options: Namespace, _: list[str]) -> None:
     require(len(options.edges) % 2 == 0, "--edges takes pairs of node ids: --edges U V [U V ...].")
-    run = Run(options.run_dir, [])
+    run = Run(options.run_dir, [], drop_failed=options.drop_failed)
     earlier = (run.report["unlearning"] or {}).get("requests")
     edges = list(zip(options.edges[::2], options.edges[1::2], strict=True))
     receipt = run.sharded.forget(options.nodes, edges, options.features)
@@ -95,8 +93,9 @@ def export(options: Namespace, _: list[str]) -> None:
         f"{folder} already holds an export. Choose another --out, or pass --overwrite.",
     )
     run = Run(options.run_dir, [])
+    document.check_certificates(run.report, weights_digest=digest(run.weights))
     guarantees = document.shareable(run.report, options.include_uncovered)
-    exported.write_exported(folder, run.module, run.report["data"], guarantees)
+    exported.write_exported(folder, run.module, run.weights, run.report["data"], guarantees)
     print(f"Wrote {', '.join(exported.FILES)} to {folder}.")
     if run.report["privacy"] and not options.include_uncovered:
         print("Test scores, certificates, counts and receipts are outside ε and were left out.")
@@ -109,13 +108,13 @@ def _can(run: Run, step: str, loader: str) -> bool:
 
 
 def _validate(run: Run) -> None:
-    metrics = run.trainer().validate(run.module, run.datamodule, verbose=False)
+    metrics = run.evaluate("validate")
     run.report["validation"] = document.scores_section(metrics[0] if metrics else {}, "val")
     run.save()
 
 
 def _test(run: Run, smoothing: SmoothingCertificate | None) -> None:
-    metrics = run.trainer(smoothing).test(run.module, run.datamodule, verbose=False)
+    metrics = run.evaluate("test", smoothing)
     run.report["test"] = document.scores_section(metrics[0] if metrics else {}, "test")
     if smoothing and smoothing.result:
         run.report["certificates"] = {"smoothing": smoothing.result.to_dict()}

@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     forget.add_argument("--nodes", nargs="+", action="extend", default=[], metavar="ID", help="nodes to remove")
     forget.add_argument("--edges", nargs="+", action="extend", default=[], metavar="U V", help="edges to remove")
     forget.add_argument("--features", nargs="+", action="extend", default=[], metavar="ID", help="nodes to blank")
+    forget.add_argument("--drop_failed", action="store_true", help="give up a shard whose retraining fails")
     command("verify", "Check a sharded run against its receipts and a fresh fit.")
     export = command("export", "Write the part to share: weights, schema and guarantees.")
     export.add_argument("--out", type=Path, required=True, help="the folder to write")

@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.data import GraphDataModule
@@ -98,11 +99,15 @@ class GraphTrustCLI(LightningCLI):
         listed = self.config_init.trainer.callbacks or []
         self._callbacks = [*(listed if isinstance(listed, list) else [listed])]
         self._callbacks += [self.config_init[key] for key in GUARANTEES if self.config_init[key]]
-        self.guarantees: dict[str, Any] = {}
-        for key, kind in GUARANTEES.items():
-            found = [callback for callback in self._callbacks if isinstance(callback, kind)]
-            require(len(found) < 2, f"{kind.__name__} is given both as --{key} and in --trainer.callbacks. Keep one.")
-            self.guarantees.update({key: found[0]} if found else {})
+        self.guarantees: dict[str, Any] = {
+            key: callback
+            for callback in self._callbacks
+            for key, kind in GUARANTEES.items()
+            if isinstance(callback, kind)
+        }
+        self.logits_fn = shared_logits_fn(self._callbacks)
+        for guarantee in self.guarantees.values():  # Later commands use them one at a time.
+            guarantee._logits_fn = self.logits_fn
 
     def fitting_trainer(self, root: str, default_logger: Logger) -> Trainer:
         settings = self.config_init.trainer
@@ -111,7 +116,7 @@ class GraphTrustCLI(LightningCLI):
 
     def scoring_trainer(self, guarantees: list[Callback], logger: list[Logger] | bool) -> Trainer:
         """For a finished run, with ``guarantees`` in place of the configured ones."""
-        others = [callback for callback in self._callbacks if callback not in self.guarantees.values()]
+        others = [callback for callback in self._callbacks if not isinstance(callback, Guarantee)]
         return self._trainer([*others, *guarantees], logger=logger)
 
     def saved_config(self) -> str:
@@ -128,7 +133,7 @@ class GraphTrustCLI(LightningCLI):
             settings["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
         try:
             return Trainer(**settings | {"callbacks": list(callbacks)})
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise GraphTrustError(f"The Trainer refused its settings: {error}") from error
 
     def _fill_sizes(self) -> LightningDataModule | None:

@@ -1,9 +1,10 @@
 """A finished run, opened again."""
 
+import json
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
@@ -11,53 +12,59 @@ from lightning.pytorch.loggers import Logger
 from torch_geometric.data import Data
 
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
-from lightning_graphtrust.callbacks._base import shared_logits_fn
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.report import document
 
-_FIXED = ("model", "data", "privacy", "unlearning")
+_FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite")
 
 
 class Run:
-    """``settings`` may change how the run is certified and on which device, but not what was trained."""
+    """``settings`` may change how the run is certified and on which device, but not what was trained.
 
-    def __init__(self, path: Path, settings: list[str], loggers: list[Logger] | None = None) -> None:
+    They apply on top of the last certificate's settings, which apply on top of ``config.yaml``.
+    """
+
+    def __init__(
+        self, path: Path, settings: list[str], loggers: list[Logger] | None = None, drop_failed: bool = False
+    ) -> None:
         self.dir = RunDir(path)
         self.dir.require_run()
         self.report = document.read_report(self.dir.report)
         self._written = deepcopy(self.report)
         self._loggers = loggers
         base = ["--config", str(self.dir.config)]
+        if last := (self.report["certificates"] or {}).get("smoothing"):
+            base += ["--config", json.dumps({"smoothing": last["settings"]})]
         self.cli = GraphTrustCLI(base + settings)
         fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
         for key in _FIXED:
             require(self.cli.config[key] == fitted[key], f"--{key} cannot change after fit. Start a new run.")
-        self._new_smoothing = self.cli.config.smoothing != fitted.smoothing
-        self.logits_fn = shared_logits_fn(self.cli.guarantees.values())
-        self.progress = self.cli.config.trainer.enable_progress_bar is not False
+        self.smoothing: SmoothingCertificate | None = self.cli.guarantees.get("smoothing")
         self.unlearning = None
         if "unlearning" in self.cli.guarantees:
             self.unlearning = ShardedUnlearning.open(
-                self.dir.store, self.cli.model, logits_fn=self.logits_fn, progress=self.progress
+                self.dir.store,
+                self.cli.model,
+                logits_fn=self.cli.logits_fn,
+                progress=self.cli.config.trainer.enable_progress_bar is not False,
+                drop_failed=drop_failed,
             )
         self.save()
 
     @cached_property
     def module(self) -> LightningModule:
-        """What serves predictions: the ensemble, or the trained module."""
-        if self.unlearning:
-            return self.unlearning.ensemble
-        module: LightningModule = self.cli.model
-        if str(self.cli.config.trainer.precision).startswith("64"):
-            module.double()
-        try:
-            module.load_state_dict(read_checkpoint(self.dir.checkpoint)["state_dict"])
-        except RuntimeError as error:
-            raise GraphTrustError(f"{self.dir.checkpoint} does not fit config.yaml. {error}") from None
-        return module
+        """The ensemble, or the module into which :meth:`evaluate` loads the checkpoint."""
+        return self.unlearning.ensemble if self.unlearning else self.cli.model
+
+    @cached_property
+    def weights(self) -> dict[str, Any]:
+        weights = self.module.state_dict() if self.unlearning else read_checkpoint(self.dir.checkpoint)["state_dict"]
+        return dict(weights)
 
     @cached_property
     def datamodule(self) -> LightningDataModule:
@@ -73,19 +80,18 @@ class Run:
             raise GraphTrustError(f"{self.dir.path} has no shards. Fit it with --unlearning.num_shards 20.")
         return self.unlearning
 
-    @cached_property
-    def smoothing(self) -> SmoothingCertificate | None:
-        """As the command line sets it, or else as it was last certified, or else as it was configured."""
-        last = (self.report["certificates"] or {}).get("smoothing")
-        if self._new_smoothing or not last:
-            return self.cli.guarantees.get("smoothing")
-        configured = self.cli.guarantees.get("smoothing")
-        batch_size = configured and configured._batch_size
-        return SmoothingCertificate(**last["settings"], batch_size=batch_size, logits_fn=self.logits_fn)
-
-    def trainer(self, *callbacks: Callback | None) -> Trainer:
-        guarantees = [callback for callback in (self.cli.guarantees.get("privacy"), *callbacks) if callback]
-        return self.cli.scoring_trainer(guarantees, self._loggers or False)
+    def evaluate(self, stage: Literal["validate", "test", "predict"], *callbacks: Callback | None) -> Any:
+        """Run a Trainer's loop, so that the module and the data go through all their own hooks."""
+        chosen = [self.cli.guarantees.get("privacy"), *callbacks, _Freshness(self.report)]
+        trainer = self.cli.scoring_trainer([callback for callback in chosen if callback], self._loggers or False)
+        options: dict[str, Any] = {} if stage == "predict" else {"verbose": False}
+        if not self.unlearning and self.weights:  # Reading them names a damaged file.
+            options |= {"ckpt_path": self.dir.checkpoint, "weights_only": True}
+        try:
+            return getattr(trainer, stage)(self.module, datamodule=self.datamodule, **options)
+        except RuntimeError as error:
+            require("loading state_dict" not in str(error), f"{self.dir.checkpoint} does not fit config.yaml. {error}")
+            raise
 
     def save(self) -> None:
         """Write the report if it has changed, after catching up with requests made from anywhere."""
@@ -100,6 +106,20 @@ class Run:
         if self.report != self._written:
             document.write_report(self.dir.report, self.report)
             self._written = deepcopy(self.report)
+
+
+class _Freshness(Callback):
+    """Marks the report's certificates as stale when the weights or the test graph are not those that they name."""
+
+    def __init__(self, report: document.Report) -> None:
+        self._report = report
+
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if self._report["certificates"]:
+            graph = graph_digest(served_graph(pl_module, batch))
+            document.check_certificates(self._report, weights_digest=digest(pl_module.state_dict()), graph_digest=graph)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -68,6 +68,11 @@ class RunDir:
         require(
             not present or overwrite, f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite."
         )
+        require(
+            not any(self.store.glob("receipts/*")) and not (self.store / "journal.json").exists(),
+            f"{self.path} holds deletion requests. A new fit would lose their receipts and could bring the data back. "
+            "Remove that data from the source, and choose another --run_dir.",
+        )
         old_logs = list(self.logs.glob("version_*")) if present else []
         self.remove_unfinished()
         staged = RunDir(self.path / ".unfinished")

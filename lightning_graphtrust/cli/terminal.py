@@ -1,19 +1,18 @@
 """What the terminal shows while a command runs."""
 
-import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from tqdm.auto import tqdm
 from typing_extensions import override
 
+from lightning_graphtrust.callbacks._base import quiet_lightning
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.progress import progress_bar
 
@@ -28,15 +27,11 @@ def tidy_output() -> Iterator[None]:
             seen.add(str(message))
             tqdm.write(f"warning: {message}", file=sys.stderr)
 
-    with ExitStack() as undo, warnings.catch_warnings():
+    with quiet_lightning(), warnings.catch_warnings():
         warnings.showwarning = show
-        for category in (DeprecationWarning, FutureWarning, PossibleUserWarning):
+        for category in (DeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", "Experiment logs directory")
-        for name in ("lightning.pytorch", "lightning.fabric"):
-            logger = logging.getLogger(name)
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.WARNING)
         try:
             yield
         except MisconfigurationException as error:

@@ -15,7 +15,7 @@ from lightning_graphtrust.graph.container import Graph
 # that we make carry the answer in this private attribute.
 _KINDS = "_graphtrust_kinds"
 _BOOKKEEPING = ("edge_index", "num_nodes", "batch", "ptr")
-_NODE_NAMES = ("x", "y", "pos", "n_id")
+_NODE_NAMES = ("x", "y", "pos", "n_id", "node_id")
 
 
 def from_data(data: Any, *, cuttable: bool = True) -> Graph:
@@ -44,10 +44,10 @@ def from_data(data: Any, *, cuttable: bool = True) -> Graph:
         kind = known.get(name)
         if kind is None:
             value = _uncollate(value) if isinstance(data, Batch) else value
-            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-            kind = _kind(name, value, len(x), edge_index.size(1), cuttable)
-            if kind == "constant" and cuttable and isinstance(value, Tensor):
-                value = value.item()
+            value = _from_numpy(value)
+            kind = _kind(name, value, len(x), edge_index.size(1))
+        if cuttable:
+            value = _cuttable(name, value, kind, len(x), edge_index.size(1))
         columns[kind][name] = list(value) if isinstance(value, tuple) else value
     return Graph(edge_index, columns["node"], columns["edge"], columns["constant"])
 
@@ -102,31 +102,44 @@ def _uncollate(value: Any) -> Any:
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def _kind(name: str, value: Any, num_nodes: int, num_edges: int, cuttable: bool) -> str:
-    if isinstance(value, Tensor):
-        length = len(value) if value.dim() and value.layout == torch.strided else None
-        scalar = value.numel() == 1
-    else:
-        length = len(value) if isinstance(value, list | tuple) else None
-        scalar = isinstance(value, str | int | float)
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        return torch.tensor(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-    if name in _NODE_NAMES or name == "node_id" or (name.endswith("_mask") and "edge" not in name):
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, Tensor):
+        return len(value) if value.dim() and value.layout == torch.strided else None
+    return len(value) if isinstance(value, list | tuple) else None
+
+
+def _kind(name: str, value: Any, num_nodes: int, num_edges: int) -> str:
+    length = _length(value)
+    if name in _NODE_NAMES or (name.endswith("_mask") and "edge" not in name):
         require(length == num_nodes, f"`{name}` has {length} rows, but `x` has {num_nodes}. Give it one per node.")
         return "node"
     # By PyG's convention an attribute called *index* holds row numbers, which a cut would silently invalidate.
-    if "index" not in name:
-        if length == num_edges and (length != num_nodes or "edge" in name):
-            return "edge"
-        if length == num_nodes and (length != num_edges or "node" in name):
-            return "node"
-    if scalar or not cuttable:
+    if "index" in name:
         return "constant"
-    if length == num_nodes == num_edges:
-        raise GraphTrustError(
-            f"The graph has as many edges as nodes, so `{name}` could belong to either. "
-            f"Rename it `node_{name}` or `edge_{name}`."
-        )
+    if length == num_edges and (length != num_nodes or "edge" in name):
+        return "edge"
+    is_square = isinstance(value, Tensor) and value.shape[:2] == (num_nodes, num_nodes)  # An adjacency matrix.
+    return "node" if length == num_nodes and not is_square and (length != num_edges or "node" in name) else "constant"
+
+
+def _cuttable(name: str, value: Any, kind: str, num_nodes: int, num_edges: int) -> Any:
+    """An attribute of the whole graph goes into every part, so it must be a single value."""
+    if kind != "constant" or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Tensor) and value.numel() == 1:
+        return value.item()
+    require(
+        not _length(value) == num_nodes == num_edges,
+        f"The graph has as many edges as nodes, so `{name}` could belong to either. "
+        f"Rename it `node_{name}` or `edge_{name}`.",
+    )
     raise GraphTrustError(
-        f"The graph's attribute `{name}` is neither one row per node, one row per edge nor a single value, so it "
+        f"The graph's attribute `{name}` is neither one record per node, one per edge nor a single value, so it "
         "cannot be cut with the graph and would carry other nodes' data into every part. Delete it from the Data."
     )

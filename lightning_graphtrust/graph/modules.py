@@ -1,45 +1,48 @@
-"""Ways in which a module or a transform can see more of a graph than the batch that it is handed."""
+"""Copying a module, and finding what it holds besides its parameters."""
 
 import copy
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric import transforms
 from torch_geometric.data import Data, Dataset
+from torchmetrics import Metric
 
-from lightning_graphtrust.errors import GraphTrustError, require, warn
+from lightning_graphtrust.errors import GraphTrustError, require
 
 Module = TypeVar("Module", bound=nn.Module)
 
-# PyG transforms whose result for a node or an edge depends on that record alone.
-_RECORD_LOCAL = (
-    "AddRemainingSelfLoops",
-    "AddSelfLoops",
-    "Constant",
-    "IndexToMask",
-    "RemoveDuplicatedEdges",
-    "RemoveSelfLoops",
-    "ToDevice",
-    "ToUndirected",
-)
+_NOT_STATE = ("_parameters", "_buffers", "_modules", "_example_input_array")
 
 
 def clone(module: Module) -> Module:
     """A deep copy. Tensors that a past forward pass left on a layer are copied without their autograd history."""
-    leftovers = {
-        id(value): value.detach().clone()
-        for _, value in attributes(module)
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
+    held = (item for layer in module.modules() for _, item in _held(layer))
+    leftovers = {id(item): item.detach().clone() for item in held if isinstance(item, Tensor) and not item.is_leaf}
+    state = random.getstate()
+    # PyG's Sequential names its generated code with `random`. Under a seed, two models would share one forward.
+    random.seed()
     try:
         return copy.deepcopy(module, leftovers)
     except Exception as error:
         raise GraphTrustError(
             f"{type(module).__name__} cannot be copied ({error}). Keep open files, locks and connections out of it."
         ) from error
+    finally:
+        random.setstate(state)
+
+
+def perturbed(module: Module) -> Module:
+    """A copy with noise on its weights. Those that start at zero would hide what they later let through."""
+    module = clone(module)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return module
 
 
 @contextmanager
@@ -55,16 +58,41 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Every buffer and plain attribute of the module and its layers, and the items of containers, by dotted name."""
+    """Every buffer and plain attribute of the layers, and the items of containers, by dotted name. Not of metrics."""
     for prefix, layer in module.named_modules():
-        for name, value in {**vars(layer), **layer._buffers}.items():
-            if name not in ("_parameters", "_buffers", "_modules"):
-                items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-                for item in (value, *items):
-                    yield f"{prefix}.{name}".lstrip("."), item
+        if not isinstance(layer, Metric):
+            for name, value in _held(layer):
+                if name not in _NOT_STATE:
+                    yield f"{prefix}.{name}".lstrip("."), value
 
 
-def refuse_hidden_graph(module: nn.Module, consequence: str) -> None:
+def held_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Buffers, and the tensors and numeric arrays among the attributes."""
+    found: dict[str, Tensor] = {}
+    for name, value in attributes(module):
+        if isinstance(value, np.ndarray) and value.dtype.kind in "fiu":
+            value = torch.tensor(value.tolist())
+        if isinstance(value, Tensor):
+            found[name if name not in found else f"{name}[{len(found)}]"] = value
+    return found
+
+
+def is_blank(tensor: Tensor) -> bool:
+    """All zeros or all ones, as initial values are and statistics of data are not."""
+    return not tensor.any() or bool((tensor == 1).all())
+
+
+def scalar_settings(module: nn.Module) -> dict[str, Any]:
+    """The public numbers, flags and names on each layer, and the module's hyper-parameters."""
+    found = {f"hparams.{name}": value for name, value in getattr(module, "hparams", {}).items() if name[0] != "_"}
+    for prefix, layer in module.named_modules():
+        if not isinstance(layer, Metric):
+            public = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "training"}
+            found |= {f"{prefix}.{name}".lstrip("."): value for name, value in public.items()}
+    return {name: value for name, value in found.items() if isinstance(value, str | int | float)}
+
+
+def refuse_hidden_graph(module: nn.Module, num_nodes: int | None, consequence: str) -> None:
     """Refuse a module that caches a graph or keeps its own, and so ignores changes to the one it is handed."""
     for name, layer in module.named_modules():
         require(
@@ -74,33 +102,19 @@ def refuse_hidden_graph(module: nn.Module, consequence: str) -> None:
         )
     for name, value in attributes(module):
         adjacency = isinstance(value, Tensor) and (
-            value.layout != torch.strided or (value.dtype == torch.long and value.dim() == 2 and len(value) == 2)
+            value.layout != torch.strided
+            or value.shape == (num_nodes, num_nodes)
+            or (value.dtype == torch.long and value.dim() == 2 and len(value) == 2)
         )
         require(
             not adjacency and not isinstance(value, Data | Dataset),
             f"The module keeps a graph of its own in `{name}`, so {consequence}. "
-            "Remove it, and read the graph from the batch.",
+            "Move it to a loader or DataModule, and read the graph from the batch.",
         )
 
 
-def refuse_global_transforms(transform: Any) -> None:
-    """Refuse transforms that compute a node's features from other nodes, and warn of those we cannot judge."""
-    if transform is None:
-        return
-    if isinstance(transform, transforms.Compose):
-        for part in transform.transforms:
-            refuse_global_transforms(part)
-        return
-    name = getattr(transform, "__name__", type(transform).__name__)
-    if not type(transform).__module__.startswith("torch_geometric."):
-        warn(
-            f"The data set's transform {name} cannot be inspected. The guarantees hold only if it computes each "
-            "node's attributes from that node alone."
-        )
-        return
-    hint = " (it subtracts a minimum over all nodes; divide each row by its own sum)" * (name == "NormalizeFeatures")
-    require(
-        name in _RECORD_LOCAL,
-        f"The data set's transform {name} lets one node change other nodes' data{hint}, which leaks under privacy "
-        "and survives unlearning. Remove it, or compute the same thing inside the model's forward pass.",
-    )
+def _held(layer: nn.Module) -> Iterator[tuple[str, Any]]:
+    for name, value in {**vars(layer), **layer._buffers}.items():
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        for item in (value, *items):
+            yield name, item

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,3 +29,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
         yield
+
+
+def generator_states(device: torch.device) -> tuple[Any, ...]:
+    """A value that changes whenever a global generator is used."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    _, words, *position = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), position, [state.numpy().tobytes() for state in states]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import Sequential
 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph, to_batch
@@ -38,11 +39,13 @@ def logits_of(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None = None
 
 def call_forward(module: nn.Module, graph: Graph) -> Any:
     """Call ``forward(data)``, ``forward(x)`` or ``forward(x, edge_index, ...)``, with further arguments by name."""
-    names, required = _arguments(getattr(module.forward, "__func__", module.forward))
+    names, required = _arguments(getattr(module.forward, "__func__", module.forward), inspect.ismethod(module.forward))
+    if not names and isinstance(module, Sequential):  # Its forward may take *args.
+        names = required = tuple(module.signature.param_dict)
     require(names, f"{type(module).__name__} has no forward(x, edge_index) or forward(data). {_ADVICE}")
     if len(required) < 2 and "edge_index" not in names:
         return module(graph.x if names[0] in ("x", "features", "input") else to_batch(graph))
-    available = graph.constants | graph.nodes | graph.edges
+    available = {"batch": graph.edge_index.new_zeros(graph.num_nodes)} | graph.constants | graph.nodes | graph.edges
     for name in required[2:]:
         require(name in available, f"forward needs `{name}`, which the graph does not have. {_ADVICE}")
     extra = {name: available[name] for name in names[2:] if name in available and name in required + _EDGE_ARGUMENTS}
@@ -56,11 +59,11 @@ def count_classes(module: nn.Module, like: Graph, logits_fn: LogitsFn | None) ->
 
 
 @lru_cache(maxsize=64)
-def _arguments(forward: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of the ordinary parameters, and of those among them that have no default."""
+def _arguments(forward: Callable[..., Any], skip: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the ordinary parameters after the first ``skip``, and of those among them without a default."""
     parameters = [
         parameter
-        for parameter in inspect.signature(forward).parameters.values()
-        if parameter.name != "self" and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        for parameter in list(inspect.signature(forward).parameters.values())[skip:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
     return tuple(p.name for p in parameters), tuple(p.name for p in parameters if p.default is p.empty)

@@ -1,7 +1,8 @@
 """The model that a sharded fit serves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +39,24 @@ class ShardEnsemble(NodeScorer):
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
         self._logits_fn = logits_fn
+        self._refresh: WeakMethod[Callable[[], Any]] | None = None
+
+    def follow(self, refresh: Callable[[], Any]) -> None:
+        """``refresh`` is a method that brings this ensemble up to date with its store."""
+        self._refresh = WeakMethod(refresh)
+
+    def catch_up(self) -> None:
+        """Take in the requests that others have made of the store, while the callback that opened it lives."""
+        if refresh := self._refresh and self._refresh():
+            refresh()
+
+    @override
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_refresh": None}
+
+    @override
+    def setup(self, stage: str) -> None:
+        self.catch_up()
 
     def set_members(self, members: Mapping[int, nn.Module], log_priors: Tensor) -> None:
         self.members = nn.ModuleDict({str(number): member.to(self.device) for number, member in members.items()})

@@ -18,7 +18,9 @@ FORMAT = 1
 FILES = WEIGHTS, SCHEMA, GUARANTEES = ("model.safetensors", "schema.json", "guarantees.json")
 
 
-def write_exported(folder: Path, served: nn.Module, schema: dict[str, Any], guarantees: dict[str, Any]) -> None:
+def write_exported(
+    folder: Path, served: nn.Module, weights: dict[str, Any], schema: dict[str, Any], guarantees: dict[str, Any]
+) -> None:
     ensemble, network = None, served
     if isinstance(served, ShardEnsemble):
         require(served.members, "No shard is left, so there is no model to export.")
@@ -29,7 +31,7 @@ def write_exported(folder: Path, served: nn.Module, schema: dict[str, Any], guar
         arguments = {name: value for name, value in network.hparams.items() if not name.startswith("_")}
     description = {"model": type(network).__name__, "arguments": arguments, "ensemble": ensemble}
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / WEIGHTS, encode_tensors(served.state_dict()))
+    write_atomically(folder / WEIGHTS, encode_tensors(weights))
     write_json(folder / SCHEMA, {"format": FORMAT, **schema, **description})
     write_json(folder / GUARANTEES, guarantees)
 

@@ -4,6 +4,7 @@ None caches a graph or normalises over nodes, so all of them work under every gu
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import pairwise
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional
 from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
 
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.modules import evaluating
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
 ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
@@ -78,6 +80,11 @@ def build_network(
     makers: dict[str, Callable[[int, int], nn.Module]] = {"gcn": GCNConv, "sage": SAGEConv, "gin": gin}
     make = makers.get(arch, nn.Linear)
     return Stack([make(*width) for width in widths], dropout, APPNP(K=10, alpha=0.1) if arch == "appnp" else None)
+
+
+def without_edge_loss(net: nn.Module) -> AbstractContextManager[None]:
+    """Inside, SuperGAT layers sample no edges for their loss. Ours have no dropout, so nothing else changes."""
+    return evaluating(nn.ModuleList(layer for layer in net.modules() if isinstance(layer, SuperGATConv)))
 
 
 def attention_loss(net: nn.Module) -> Tensor | float:

@@ -1,5 +1,6 @@
 """The LightningModule for node classification."""
 
+from contextlib import nullcontext
 from typing import Any, Literal, cast
 
 import torch
@@ -12,7 +13,7 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.models.adapter import call_forward
 from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
-from lightning_graphtrust.models.networks import ARCHITECTURES, attention_loss, build_network
+from lightning_graphtrust.models.networks import ARCHITECTURES, attention_loss, build_network, without_edge_loss
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
 
 _OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
@@ -98,7 +99,8 @@ class NodeClassifier(NodeScorer):
     @override
     def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
         graph = self.served_graph(batch)
-        logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
+        with without_edge_loss(self) if self.private and self._stock else nullcontext():
+            logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
         require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
         loss = functional.cross_entropy(logits, labels)
         if self.private:

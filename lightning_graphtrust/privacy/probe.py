@@ -15,8 +15,8 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.modules import clone, refuse_hidden_graph
-from lightning_graphtrust.graph.seeding import seeded
+from lightning_graphtrust.graph.modules import clone, perturbed
+from lightning_graphtrust.graph.seeding import generator_states, seeded
 from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient, loss_scale
 from lightning_graphtrust.privacy.single_pass import SinglePass
 from lightning_graphtrust.privacy.splitting import Cut, cut_graph
@@ -51,7 +51,6 @@ def probe(
     Returns:
         None if the single pass gives the same gradients as the loop, and otherwise the reason why it does not.
     """
-    refuse_hidden_graph(module, "nodes would influence each other's gradients")
     for name, layer in module.named_modules():
         require(
             not isinstance(layer, _MIXING_LAYERS) and not (isinstance(layer, norm.LayerNorm) and layer.mode == "graph"),
@@ -62,10 +61,12 @@ def probe(
     with seeded(0, like.x.device), _WithoutDropout():
         subject = _runnable(module, step, trained, loss_reduction, cuts[0].graph)
         subject.check_stateless(cuts[0].graph, cuts[1].graph)
-        if any(subject.is_random(cut.graph) for cut in cuts):
+        subject.check_reads_batch(*(lookalike(like, [1] * 9, num_classes, seed) for seed in (1, 2)))
+        if all(subject.ignores_seed(cut.graph) for cut in cuts):
+            for cut in cuts:
+                subject.check_additive(cut)
+        if any(subject.draws(cut.graph) for cut in cuts):  # Even a branch that is seldom taken could mix subgraphs.
             return "the step draws random numbers outside dropout, so its subgraphs cannot be shown to be independent"
-        for cut in cuts:
-            subject.check_additive(cut)
         return next(filter(None, map(subject.single_pass_obstacle, cuts)), None)
 
 
@@ -87,10 +88,7 @@ def _runnable(module: nn.Module, step: Step, trained: Collection[str], reduction
     """A copy in float64, which shows far weaker coupling, or in float32 if the module insists on it."""
     failure = None
     for dtype in _TOLERANCE:
-        copy = clone(module).to(dtype).train()
-        with torch.no_grad():
-            for parameter in copy.parameters():  # Weights that start at zero would hide what they later let through.
-                parameter.add_(0.05 * torch.randn_like(parameter))
+        copy = perturbed(module).to(dtype).train()
         subject = _Subject(copy, step, trained, reduction, dtype)
         try:
             replace(subject, module=clone(copy)).gradient(graph)
@@ -151,8 +149,20 @@ class _Subject:
             "subgraph. Remove caches and running statistics, and draw random numbers from the global generators.",
         )
 
-    def is_random(self, graph: Graph) -> bool:
-        return not self.agree(self.gradient(graph, seed=1), self.gradient(graph, seed=2))
+    def check_reads_batch(self, first: Graph, second: Graph) -> None:
+        require(
+            not self.agree(self.gradient(first), self.gradient(second)),
+            "The training step gives the same gradient on different batches, so every subgraph would see the same "
+            "data. Take all data from the batch, not from a global variable or the DataModule.",
+        )
+
+    def ignores_seed(self, graph: Graph) -> bool:
+        return self.agree(self.gradient(graph, seed=1), self.gradient(graph, seed=2))
+
+    def draws(self, graph: Graph) -> bool:
+        before = generator_states(graph.x.device)
+        self.loss(graph)
+        return generator_states(graph.x.device) != before
 
     def check_additive(self, cut: Cut) -> None:
         if self._adds_up(cut):

@@ -41,7 +41,7 @@ class PrivacyResult:
         return (
             f"The weights are (ε = {rounded_up:g}, δ = {self.delta:g})-differentially private for each training node, "
             "with its features, label and edges, provided that each node's features come from that node alone "
-            "(which cannot be verified) and that the initial weights do not depend on the data."
+            "(which cannot be verified) and that the module's initial weights and constants do not depend on the data."
         )
 
     def to_dict(self) -> dict[str, Any]:

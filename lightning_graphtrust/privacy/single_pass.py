@@ -37,6 +37,7 @@ class SinglePass:
         self._parameters = set(parameters)
         self._cut = cut
         self._recorded: dict[nn.Parameter, list[tuple[Tensor, Tensor, Tensor | None]]] = defaultdict(list)
+        self._output_sums: list[Tensor] = []
         self._undo = ExitStack()
 
     def __enter__(self) -> "SinglePass":
@@ -62,6 +63,15 @@ class SinglePass:
         """Give the module its own parameters back."""
         self._undo.close()
 
+    def looks_ordinary(self) -> bool:
+        """False after a non-finite value or without any gradient.
+
+        A module may then have skipped or zeroed the whole batch's loss, and one node would have silenced all others.
+        """
+        uses = [use for recorded in self._recorded.values() for use in recorded]
+        sums = [*self._output_sums, *(g.sum() for _, g, _ in uses)]
+        return any(g.any() for _, g, _ in uses) and bool(torch.stack(sums).isfinite().all())
+
     def clipped_sum(self, clip_norm: float, scale: float) -> Gradients:
         """``scale`` turns the loss that was differentiated into a sum over subgraphs."""
         rows = {}
@@ -78,6 +88,7 @@ class SinglePass:
             if not args or args[0].dim() < 2 or len(args[0]) != len(self._cut.subgraph):
                 self.obstacle = f"layer `{name}` does not get one row per node"
                 return
+            self._output_sums.append(output.detach().sum())
             a = args[0].detach().to_dense().flatten(0, -2)
             subgraph = self._cut.subgraph.repeat_interleave(args[0].shape[1:-1].numel())
 

@@ -40,7 +40,6 @@ class PrivateStep:
         self._mechanism = mechanism
         self._loss = loss
         self._recording: SinglePass | None = None
-        self._recorded = False
         with ExitStack() as undo:
             undo.enter_context(secret_generators(units.x.device))
             cut = draw_cut(units, mechanism.num_splits, mechanism.sample_rate)
@@ -53,15 +52,11 @@ class PrivateStep:
                 self._recording = undo.enter_context(SinglePass(module, parameters, cut))
             self._undo = undo.pop_all()
 
-    def after_backward(self) -> None:
-        self._recorded = True
-
     def clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
         clip_norm, reduction = self._mechanism.clip_norm, self._mechanism.loss_reduction
         if self._recording is not None:
             self._recording.stop()
-            # A module may skip the whole batch because of one node. The loop then confines that to its subgraph.
-            if self._recorded and not self._recording.obstacle:
+            if not self._recording.obstacle and self._recording.looks_ordinary():
                 return self._recording.clipped_sum(clip_norm, loss_scale(self._cut.graph, reduction))
         return clipped_sum_by_loop(self._loss, self._cut, parameters, clip_norm, reduction)
 

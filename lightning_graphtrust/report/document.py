@@ -44,6 +44,13 @@ def mark_stale(report: Report) -> None:
             section["stale"] = True
 
 
+def check_certificates(report: Report, **digests: str) -> None:
+    """Mark a certificate as stale if it names other digests than these."""
+    for certificate in (report["certificates"] or {}).values():
+        if any(certificate[name] != value for name, value in digests.items()):
+            certificate["stale"] = True
+
+
 def shareable(report: Report, include_uncovered: bool) -> Report:
     """The report for an export. Under privacy it is built from a list of what is safe, not of what is not."""
     if not report["privacy"] or include_uncovered:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.files import canonical_json, sync_directory
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.hashing import graph_digest
@@ -17,6 +17,7 @@ from lightning_graphtrust.unlearning import codec, receipts, subjects
 from lightning_graphtrust.unlearning.receipts import Receipt
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.store import Document, Store
+from lightning_graphtrust.unlearning.tombstones import features_digest
 
 
 class Learner(Protocol):
@@ -37,26 +38,25 @@ class Learner(Protocol):
 
 
 class ShardedModel:
-    """A store and the learner that fills it."""
+    """A store and the learner that fills it. With ``drop_failed``, a shard that cannot be retrained is dropped."""
 
-    def __init__(self, store: Store, learner: Learner, progress: bool = False) -> None:
+    def __init__(self, store: Store, learner: Learner, progress: bool = False, drop_failed: bool = False) -> None:
         self.store = store
         self.learner = learner
         self.progress = progress
+        self.drop_failed = drop_failed
 
     def fit(self, graph: Graph, plan: ShardPlan, initial_weights: Mapping[str, Tensor] | None = None) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
-        source_rows = None if "node_id" in graph.nodes else graph.num_nodes
-        graph = graph.with_ids()
-        store = self.store
+        # Fingerprints must be those of the graph as it will be read back.
+        graph, store = codec.decode_graph(codec.encode_graph(graph.with_ids())), self.store
         with store.creating():
             manifest: Document = {
                 "plan": vars(plan),
                 "recipe": self.learner.recipe,
                 "environment": self.learner.environment(),
-                "source_rows": source_rows,
                 "initial_weights": store.put(codec.encode_tensors(initial_weights)) if initial_weights else None,
-                "graph": store.put(codec.encode_graph(graph)),
+                **self._stored(graph),
                 "shards": [],
                 "requests": 0,
                 "tombstones": {},
@@ -100,8 +100,11 @@ class ShardedModel:
         return Receipt.from_dict(self.store.read(self.store.receipt_path(number)))
 
     def trains(self, shard: Graph) -> bool:
-        """An empty shard leaves the ensemble, except under privacy, where that would reveal that it is empty."""
-        return self.learner.private or bool(shard.mask("train_mask").any())
+        """A shard without labels, or of one node (BatchNorm cannot train on it), leaves the ensemble.
+
+        Under privacy it stays, since its absence would reveal its size.
+        """
+        return self.learner.private or (shard.num_nodes > 1 and bool(shard.mask("train_mask").any()))
 
     def bar(self, items: Any, description: str, total: int) -> Any:
         return progress_bar(description, "shard", self.progress and total > 0, items, total=total)
@@ -139,15 +142,29 @@ class ShardedModel:
 
         for number, shard in self.bar(changed, "Retraining", len(changed)):
             note(number, self._charged(entries[number]))  # An attempt that crashes has spent its budget too.
-            note(number, self._trained(entries[number], plan, number, shard))
+            try:
+                entry = self._trained(entries[number], plan, number, shard)
+            except GraphTrustError as error:
+                if not self.drop_failed:
+                    raise GraphTrustError(
+                        f"{error} The request stays open, and nothing is served until shard {number} is retrained. "
+                        "Mend the cause and try again, or give the shard up with --drop_failed (drop_failed=True in "
+                        "ShardedUnlearning.open)."
+                    ) from error
+                entry = self._trained(entries[number] | {"dropped": True}, plan, number, shard)
+            note(number, entry)
         request = manifest["requests"] + 1
         changes = {
-            "graph": store.put(codec.encode_graph(graph)),
+            **self._stored(graph),
             "shards": entries,
             "requests": request,
             "tombstones": manifest["tombstones"] | dict.fromkeys(journal["subjects"], request),
         }
         return store.signed(manifest | changes)
+
+    def _stored(self, graph: Graph) -> Document:
+        name = self.store.put(codec.encode_graph(graph))
+        return {"graph": name, "num_nodes": graph.num_nodes, "features_digest": features_digest(graph.x)}
 
     def _charged(self, entry: Document) -> Document:
         if not self.learner.private or entry["dropped"]:
@@ -166,9 +183,11 @@ class ShardedModel:
         touched = sorted(map(int, journal["shards"]))
         retrained = [number for number in touched if after["shards"][number]["weights"]]
         dropped = [number for number in touched if number not in retrained and before["shards"][number]["weights"]]
-        guarantee = receipts.UNCONDITIONAL
         if self.learner.private:
             guarantee = receipts.SHARD_DROPPED if dropped else receipts.NOT_REPLAYABLE if retrained else receipts.UNUSED
+        else:  # Once a shard has been given up, the ensemble is no longer that of a fresh fit.
+            given_up = any(entry["dropped"] for entry in after["shards"])
+            guarantee = receipts.SHARD_DROPPED if given_up else receipts.UNCONDITIONAL
         return {
             "number": after["requests"],
             **{name: journal[name] for name in ("request_id", "requested_at", "subjects")},

@@ -23,10 +23,11 @@ _STATEMENTS = {
     "for the same configuration, software and kind of device.",
     NOT_REPLAYABLE: "The affected shards were trained again from scratch on the remaining data. Their privacy noise "
     "is secret, so the result cannot be replayed bit for bit.",
-    SHARD_DROPPED: "At least one affected shard had no privacy budget left and was dropped from the ensemble. Any "
-    "other affected shard was trained again from scratch on the remaining data.",
+    SHARD_DROPPED: "A shard that had no privacy budget left, or could not be retrained, is no longer in the ensemble. "
+    "Any other affected shard was trained again from scratch on the remaining data.",
     UNUSED: "No shard in the ensemble was trained on this data. It was removed from the stored graph.",
 }
+_CONDITION = "This presumes that no other node's features and no setting of the module were computed from the data."
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Receipt:
     Attributes:
         number: The request's place in the store's history, from 1.
         subjects: What was forgotten, as ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed hashes of ids.
-        guarantee: ``unconditional``; or, under privacy, ``retrained, not replayable``, ``shard dropped`` or
-            ``not used in training``.
+        guarantee: ``unconditional`` or ``shard dropped``; under privacy, ``retrained, not replayable``,
+            ``shard dropped`` or ``not used in training``.
         previous: The signature of the receipt before this one, which chains them.
         signature: An HMAC of everything else, under the store's key.
     """
@@ -67,7 +68,8 @@ class Receipt:
 
     @property
     def statement(self) -> str:
-        return _STATEMENTS[self.guarantee]
+        blanked = any(subject.startswith("feature:") for subject in self.subjects)
+        return f"{_STATEMENTS[self.guarantee]} {_CONDITION}" + " A feature request clears `x` only." * blanked
 
     def to_dict(self) -> dict[str, Any]:
         plain = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}

@@ -11,7 +11,8 @@ class UnlearningResult:
     """The state of a shard store.
 
     Attributes:
-        active_shards: The shards in the ensemble. Empty ones, and those dropped at the privacy cap, are not.
+        active_shards: The shards in the ensemble. Empty and dropped ones are not.
+        dropped_shards: Those that reached the privacy cap, or were given up because they could not be retrained.
         shard_sizes: Training nodes per shard.
         requests: How many requests have been carried out.
     """
@@ -23,6 +24,7 @@ class UnlearningResult:
     seed: int
     private: bool
     active_shards: int
+    dropped_shards: int
     shard_sizes: tuple[int, ...]
     requests: int
     receipts: tuple[Receipt, ...]
@@ -31,14 +33,16 @@ class UnlearningResult:
     def statement(self) -> str:
         if self.private:
             outcome = "each affected shard is trained again from scratch with fresh noise, or dropped at max_epsilon"
+        elif self.dropped_shards:
+            outcome = "each shard that has not been given up equals, bit for bit, a fresh fit on its remaining data"
         else:
             outcome = (
                 "the ensemble equals, bit for bit, a fresh sharded fit on the remaining data with the same "
                 "configuration, software and kind of device"
             )
         return (
-            f"After a request, {outcome}, provided that each node's features come from that node alone; feature "
-            "widths, column types and class names count as public and stay."
+            f"After a request, {outcome}, provided that each node's features come from that node alone and that no "
+            "setting of the module comes from the data; feature widths, column types and class names count as public."
         )
 
     def to_dict(self) -> dict[str, Any]:

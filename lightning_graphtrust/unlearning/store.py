@@ -44,6 +44,10 @@ class Store:
         self.objects = path / "objects"
         self.receipts = path / "receipts"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled ensemble refers to its store, and must not carry the key."""
+        return {name: value for name, value in vars(self).items() if name != "_key"}
+
     @contextmanager
     def creating(self) -> Iterator[None]:
         """Make an empty store and hold its lock. If no manifest has been written by the end, nothing is left."""

@@ -1,14 +1,14 @@
 """The untrained module that every shard starts from. Whatever survives in it would survive every request."""
 
-from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torchmetrics import Metric
+from torch_geometric.nn.aggr import DegreeScalerAggregation
 
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.modules import attributes, clone
+from lightning_graphtrust.graph.modules import attributes, clone, held_tensors, is_blank, scalar_settings
 from lightning_graphtrust.graph.seeding import seeded
 
 _DECLARE = (
@@ -28,6 +28,12 @@ def reset_parameters(module: nn.Module) -> None:
 def check_untrained(module: nn.Module, trained: bool = False) -> None:
     """Refuse state that a reset would keep, and weights that a reset would silently throw away."""
     require(not trained, f"This module has been trained, but every shard must start afresh. Pass a new one. {_DECLARE}")
+    for name, value in (*attributes(module), *module.named_modules()):
+        require(
+            not isinstance(value, np.ndarray | DegreeScalerAggregation),
+            f"`{name}` holds values that no reset renews, such as class weights or degrees, and they would outlive "
+            f"every request. {_DECLARE}",
+        )
     own = _tensors(module)
     poisoned, fresh = clone(module), clone(module)
     with torch.no_grad():
@@ -41,7 +47,7 @@ def check_untrained(module: nn.Module, trained: bool = False) -> None:
     for name, tensor in own.items():
         kept = first[name].isnan().any() if tensor.is_floating_point() else not torch.equal(first[name], second[name])
         require(
-            not kept or not tensor.any() or (tensor == 1).all(),
+            not kept or is_blank(tensor),
             f"No reset_parameters() method sets `{name}`, so its present values would outlive every request. "
             f"Give its layer such a method. {_DECLARE}",
         )
@@ -56,23 +62,26 @@ def check_untrained(module: nn.Module, trained: bool = False) -> None:
 
 def describe(module: nn.Module) -> dict[str, Any]:
     """Enough to notice that a store is opened with another module than it was fitted with."""
-    settings: Mapping[str, Any] = getattr(module, "hparams", {})
     return {
         "class": type(module).__name__,
         "shapes": {name: list(getattr(value, "shape", ())) for name, value in module.state_dict().items()},
-        "hyperparameters": {
-            name: repr(value)
-            for name, value in settings.items()
-            if not name.startswith("_") and isinstance(value, str | int | float)
-        },
+        "settings": {name: repr(value) for name, value in scalar_settings(module).items()},
     }
 
 
+def check_same(module: nn.Module, fitted: dict[str, Any]) -> None:
+    """Settings that only one side has are let through, since hooks and library versions add their own."""
+    found = describe(module)
+    pairs = [("its class", fitted["class"], found["class"])]
+    pairs += [(f"`{n}`", fitted["shapes"].get(n), found["shapes"].get(n)) for n in fitted["shapes"] | found["shapes"]]
+    pairs += [(f"`{name}`", then, found["settings"].get(name, then)) for name, then in fitted["settings"].items()]
+    for what, then, now in pairs:
+        require(
+            then == now,
+            f"The store was fitted with another module: {what} was {then}, and is now {now}. Build it with the "
+            "arguments of the first fit.",
+        )
+
+
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Parameters, buffers and plain tensor attributes, apart from the running totals of metrics."""
-    metrics = tuple(f"{name}." for name, layer in module.named_modules() if isinstance(layer, Metric))
-    found: dict[str, Tensor] = {}
-    for name, value in (*module.named_parameters(), *attributes(module)):
-        if isinstance(value, Tensor) and not name.startswith(metrics) and name != "_example_input_array":
-            found[name if name not in found else f"{name}[{len(found)}]"] = value
-    return found
+    return dict(module.named_parameters()) | held_tensors(module)

@@ -4,8 +4,10 @@ import json
 import pytest
 import torch
 from helpers import edge_set, fit, make_trainer, same_bits
-from plain import Plain, loader, make_graph
+from plain import OneGraph, Plain, loader, make_graph
+from torch_geometric import transforms
 from torch_geometric.loader import DataLoader
+from torchmetrics.classification import BinaryConfusionMatrix
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import SmoothingCertificate
@@ -35,6 +37,7 @@ def test_fit_test_and_predict_on_a_plain_module():
     assert result.certified_accuracy[1] > 0.5
     assert torch.equal(votes.label < 0, votes.radius["edge_deletions"] < 0)
     assert "majority vote of Plain" in result.statement
+    assert "additions" not in result.statement  # This noise can certify none.
     assert json.loads(json.dumps(result.to_dict())) == result.to_dict()
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.stale = True
@@ -84,6 +87,7 @@ def test_too_few_samples_give_a_warning():
         (lambda d: {"x": d.x / 2}, {"feature_noise": (0, 0.5)}, "0 or 1"),
         (lambda d: {"edge_weight": torch.ones(d.num_edges)}, {"edge_noise": (0.1, 0.4)}, "no value for edge_weight"),
         (lambda d: {"adj_t": torch.eye(60).to_sparse()}, {}, "second copy"),
+        (lambda d: {"neighbours": torch.eye(60)}, {}, "second copy"),
     ],
 )
 def test_uncertifiable_graphs_are_refused_before_training(change, arguments, message):
@@ -108,3 +112,37 @@ def test_a_cached_layer_is_refused():
 def test_arguments(arguments):
     with pytest.raises(GraphTrustError):
         SmoothingCertificate(**arguments)
+
+
+def test_structure_computed_before_the_noise_is_refused():
+    with pytest.raises(GraphTrustError, match="SIGN"):
+        make_trainer(SmoothingCertificate()).test(Plain(), DataLoader(OneGraph(transforms.SIGN(2))))
+    module = Plain()
+    module.register_buffer("adjacency", torch.eye(60))
+    with pytest.raises(GraphTrustError, match="graph of its own in `adjacency`"):
+        SmoothingCertificate().certify(module, make_graph())
+
+
+def test_harmless_extras_are_accepted():
+    class WithBatch(Plain):
+        def forward(self, x, edge_index, batch):
+            return super().forward(x, edge_index)
+
+        def test_step(self, batch, batch_idx):
+            pass
+
+    def prepare(data):
+        data.train_index = torch.arange(5)
+        return data
+
+    module, smoothing = WithBatch(), SmoothingCertificate(samples=30)
+    module.confusion, module.example_input_array = BinaryConfusionMatrix(), (make_graph().x, make_graph().edge_index)
+    dataset = OneGraph(transforms.Compose([transforms.NormalizeFeatures(), prepare]))
+    with pytest.warns(GraphTrustWarning, match="prepare cannot be inspected"):
+        make_trainer(smoothing).test(module, DataLoader(dataset))
+    assert len(smoothing.result.labels) == 12
+
+
+def test_a_model_that_cannot_vote_is_refused_before_training():
+    with pytest.raises(GraphTrustError, match="two or more classes"):
+        fit(Plain(classes=1), make_graph(), SmoothingCertificate())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from plain import Plain, make_graph
+from plain import Plain, PlainData, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
@@ -214,3 +214,41 @@ def test_text_stays_text_in_csv():
     write_predictions(file, ids, torch.zeros(5, dtype=torch.long), torch.ones(5, 2) / 2, ["=cmd", "b"])
     assert [row["id"] for row in rows(file.getvalue())] == ["'=1+1", "-5", 'a,"b"', "007", "'@x"]
     assert rows(file.getvalue())[0]["label"] == "'=cmd"
+
+
+def test_flags_apply_on_top_of_the_last_certificate(graphtrust):
+    graphtrust(f"{FIT} --smoothing.samples 40 --smoothing.alpha 0.001 --run_dir a")
+    graphtrust("certify --run_dir a --smoothing.alpha 0.2 --smoothing.edge_noise [0,0.7]")
+    graphtrust("certify --run_dir a --smoothing.alpha 0.001")
+    settings = report("a")["certificates"]["smoothing"]["settings"]
+    assert (settings["alpha"], settings["edge_noise"], settings["samples"]) == (0.001, [0, 0.7], 40)
+
+
+def test_a_certificate_is_stale_for_other_weights_or_another_graph(graphtrust):
+    graphtrust(f"{FIT} --smoothing.samples 40 --run_dir a")
+    assert "Stale" not in graphtrust("test --run_dir a").out
+    shutil.copytree("a", "b")
+    graphtrust(f"{FIT} --seed_everything 1 --run_dir other")
+    shutil.copy("other/model.ckpt", "a")
+    graphtrust("export --run_dir a --out model")
+    assert json.loads(Path("model/guarantees.json").read_text())["certificates"]["smoothing"]["stale"]
+    config = Path("b/config.yaml")
+    config.write_text(config.read_text().replace("homophily: 0.75", "homophily: 0.5"))
+    assert "Stale" in graphtrust("test --run_dir b").out
+
+
+def test_predict_goes_through_the_same_hooks_as_certify(graphtrust, monkeypatch):
+    def standardise(self, batch, dataloader_idx):
+        batch.x = batch.x - batch.x.mean(0)
+        return batch
+
+    monkeypatch.setattr(PlainData, "on_after_batch_transfer", standardise)
+    graphtrust("fit --model plain.Plain --data plain.PlainData --trainer.max_epochs 2 --smoothing.samples 40")
+    graphtrust("certify --run_dir runs/1 --out test.csv")
+    assert rows(graphtrust("predict --run_dir runs/1").out)[48:] == rows(Path("test.csv").read_text())
+
+
+def test_receipts_are_never_overwritten(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    assert "could bring the data back" in graphtrust(f"{FIT} --run_dir a --overwrite", status=1).err

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import Recorder, fit, make_trainer, weights
-from lightning.pytorch import Callback, seed_everything
+from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from plain import Plain, loader, make_graph
 from scipy import optimize, stats
+from torch_geometric.nn import GraphSAGE
+from torchmetrics.classification import MulticlassAccuracy
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, SmoothingCertificate
@@ -43,11 +45,10 @@ class Watching(Plain):
 
     def __init__(self):
         super().__init__()
-        self.trained_on, self.validated_on, self.draws = [], [], []
+        self.trained_on, self.validated_on = [], []
 
     def training_step(self, batch, batch_idx):
         self.trained_on.append((batch.node_id.tolist(), batch.edge_index.tolist()))
-        self.draws.append((torch.rand(1).item(), np.random.rand(), random.random()))
         return super().training_step(batch, batch_idx)
 
     def validation_step(self, batch, batch_idx):
@@ -104,12 +105,16 @@ def test_every_architecture_takes_the_single_pass_without_a_warning(arch):
 
 
 def test_no_seed_replays_a_private_step():
+    class Draws(Plain):
+        def on_before_backward(self, loss):
+            self.draws = (torch.rand(1).item(), np.random.rand(), random.random())
+
     runs = []
     for _ in range(2):
         seed_everything(0)
-        module = Watching()
+        module = Draws()
         fit(module, make_graph(), DifferentialPrivacy(noise_multiplier=1), epochs=1)
-        runs.append((weights(module), module.draws[-1], torch.rand(1).item()))
+        runs.append((weights(module), module.draws, torch.rand(1).item()))
     assert (runs[0][0] != runs[1][0]).float().mean() > 0.2
     assert all(first != second for first, second in zip(runs[0][1], runs[1][1], strict=True))
     assert runs[0][2] == runs[1][2]  # The user's own stream goes on as seeded.
@@ -129,17 +134,26 @@ def test_an_empty_draw_is_a_noisy_accounted_step():
     assert (recorder.weights[0] != recorder.weights[1]).all() and weights(module).isfinite().all()
 
 
-def test_a_module_that_skips_a_batch_loses_only_the_offending_node(no_noise):
+@pytest.mark.parametrize(
+    "guard",
+    [
+        lambda loss: loss if loss.isfinite() else None,
+        lambda loss: loss if loss.isfinite() else torch.zeros((), requires_grad=True),
+        torch.nan_to_num,
+    ],
+)
+def test_a_module_that_skips_a_batch_loses_only_the_offending_node(no_noise, guard):
     class Skips(WithSGD):
         def training_step(self, batch, batch_idx):
-            return None if (batch.x == -7).any() else super().training_step(batch, batch_idx)
+            batch.x = batch.x / (batch.x.sum(1, keepdim=True) + 56)
+            return guard(super().training_step(batch, batch_idx))
 
     results = []
     for hostile in (True, False):
         torch.manual_seed(0)
         data, module = make_graph(), Skips(dropout=0.0)
         data.x[0], data.train_mask[0] = -7, hostile
-        fit(module, data, DifferentialPrivacy(noise_multiplier=1), epochs=1)
+        fit(module, data, DifferentialPrivacy(noise_multiplier=1, denominator=1), epochs=1)
         results.append(weights(module))
     torch.testing.assert_close(*results)
 
@@ -232,3 +246,29 @@ def test_logs_hold_epsilon_and_nothing_computed_over_training_nodes(tmp_path):
     columns = (tmp_path / "metrics.csv").read_text().splitlines()[0].split(",")
     assert {name.split("_")[0] for name in columns} == {"epoch", "step", "privacy", "val"}
     assert trainer.loggers == [logger]
+
+
+def test_a_module_without_forward_and_with_ordinary_hooks():
+    class Wrapper(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = GraphSAGE(-1, 8, 2, 3, dropout=0.5)
+            self.accuracy = MulticlassAccuracy(3)
+
+        def on_train_epoch_start(self):
+            self.losses = []
+
+        def training_step(self, batch):
+            logits = self.model(batch.x, batch.edge_index)[batch.train_mask]
+            self.accuracy.update(logits, batch.y[batch.train_mask])
+            self.losses.append(torch.nn.functional.cross_entropy(logits, batch.y[batch.train_mask]))
+            return {"loss": self.losses[-1]}
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    privacy = DifferentialPrivacy(2.0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", GraphTrustWarning)
+        make_trainer(privacy).fit(Wrapper(), loader(make_graph()))
+    assert privacy.result.steps == 3

@@ -1,16 +1,24 @@
 """Each of these would void ε. All are refused before the first step."""
 
+from types import MethodType
+
 import pytest
 import torch
 from helpers import fit, make_trainer, weights
-from lightning.pytorch.callbacks import EarlyStopping, GradientAccumulationScheduler, ModelCheckpoint
-from plain import Plain, loader, make_graph
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    GradientAccumulationScheduler,
+    LearningRateFinder,
+    ModelCheckpoint,
+)
+from plain import OneGraph, Plain, loader, make_graph
 from torch import nn
 from torch.nn import functional
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric import transforms
-from torch_geometric.data import InMemoryDataset
 from torch_geometric.loader import DataLoader, RandomNodeLoader
 from torch_geometric.nn import GCNConv, GraphNorm, LayerNorm, PairNorm
+from torchmetrics import MeanMetric
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import DifferentialPrivacy
@@ -95,6 +103,28 @@ MODULES = {
     "ignored class": (lambda: OwnLoss(nn.CrossEntropyLoss(ignore_index=2)), "not the total"),
     "clamped loss": (lambda: OwnLoss(lambda z, y: functional.cross_entropy(z, y).clamp(max=5)), "not the total"),
     "summed loss": (lambda: OwnLoss(nn.CrossEntropyLoss(reduction="sum")), 'Pass loss_reduction="sum"'),
+    "global graph": (
+        lambda: overriding(training_step=lambda self, b, i: Plain.training_step(self, make_graph(), i)),
+        "same gradient on different batches",
+    ),
+    "statistics from a hook": (
+        lambda: overriding(setup=lambda self, stage: self.register_buffer("mean", make_graph().x.mean(0))),
+        "A hook has set `mean`",
+    ),
+    "loss swapped by a hook": (
+        lambda: overriding(
+            on_train_epoch_start=lambda self: changed(
+                self, loss=MethodType(lambda s, b, m: Plain.loss(s, b, m) ** 2, self)
+            )
+        ),
+        "not the total",
+    ),
+    "hand-stepped plateau": (
+        lambda: overriding(
+            on_fit_start=lambda self: changed(self, plateau=ReduceLROnPlateau(self.configure_optimizers()))
+        ),
+        "stepped by hand",
+    ),
     "manual": (lambda: changed(Plain(), automatic_optimization=False), "manual optimisation"),
     "lbfgs": (lambda: overriding(configure_optimizers=lambda self: torch.optim.LBFGS(self.parameters())), "LBFGS"),
     "backward": (lambda: overriding(backward=lambda self, loss: loss.backward()), "custom backward"),
@@ -137,12 +167,8 @@ def test_several_devices_and_an_accumulation_schedule():
         privacy.setup(make_trainer(privacy, strategy="ddp", devices=2), Plain(), "fit")
     with pytest.raises(GraphTrustError, match="gradient accumulation"):
         fit(Plain(), make_graph(), privacy, GradientAccumulationScheduler({1: 2}))
-
-
-class OneGraph(InMemoryDataset):
-    def __init__(self, transform):
-        super().__init__(transform=transform)
-        self.data, self.slices = self.collate([make_graph()])
+    with pytest.raises(GraphTrustError, match="finder"):
+        fit(Plain(), make_graph(), LearningRateFinder(), privacy)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +211,10 @@ def test_steering_by_training_nodes(steering):
         (LogsLoss, "logs train_loss"),
         (lambda: Between(nn.LayerNorm(8)), "one pass per subgraph"),
         (lambda: Between(lambda h: h + torch.randn_like(h)), "random numbers outside dropout"),
+        (lambda: Between(lambda h: h - h.mean(0) if torch.rand(()) < 1e-9 else h), "random numbers outside dropout"),
+        (lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) ** (1 + s.current_epoch)), "reads the epoch"),
+        (lambda: changed(Plain(), scale=torch.rand(8)), "`scale` did not come from the private data"),
+        (lambda: overriding(on_train_epoch_end=lambda self: self.log("total", 1.0)), "logs total"),
     ],
 )
 def test_what_is_sound_runs_with_a_notice(make, message):
@@ -219,3 +249,42 @@ def test_a_parameter_used_outside_its_layer_falls_back_to_the_loop():
 def test_arguments(arguments):
     with pytest.raises(GraphTrustError):
         DifferentialPrivacy(**arguments)
+
+
+def test_a_module_that_starts_mixing_later_is_stopped_before_that_step():
+    class Ramps(Plain):
+        power = 1
+
+        def on_train_epoch_start(self):
+            self.power = 1 + (self.current_epoch >= 2)
+
+        def loss(self, batch, mask):
+            return super().loss(batch, mask) ** self.power
+
+    privacy = DifferentialPrivacy(2.0)
+    with pytest.raises(GraphTrustError, match="not the total"):
+        fit(Ramps(), make_graph(), privacy, epochs=5)
+    assert privacy.result.steps == 2
+
+
+class SharesAMetric(Plain):
+    def __init__(self):
+        super().__init__()
+        self.mean_loss = MeanMetric()
+
+    def loss(self, batch, mask):
+        self.mean_loss.update(loss := super().loss(batch, mask))
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        self.loss(batch, batch.val_mask)
+        self.log("val_loss", self.mean_loss)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [SharesAMetric, lambda: overriding(validation_step=lambda s, b, i: Plain.validation_step(s, make_graph(), i))],
+)
+def test_a_validation_metric_that_sees_training_nodes_cannot_steer(make):
+    with pytest.raises(GraphTrustError, match="monitors `val_loss`"):
+        fit(make(), make_graph(), DifferentialPrivacy(2.0), EarlyStopping("val_loss"), validate=True)

@@ -4,14 +4,14 @@ import hashlib
 import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import fit, make_trainer, same_bits
-from plain import Plain, loader, make_graph
-from torch_geometric.data import Data
+from plain import Plain, loader, make_graph, make_sequential
 from torch_geometric.utils import add_self_loops, sort_edge_index
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.models.networks import ARCHITECTURES
@@ -156,13 +156,69 @@ def test_hidden_nodes_of_an_inductive_graph_can_be_forgotten():
     assert callback.graph.num_nodes == 59
 
 
-def test_empty_shards_leave_the_mean_until_none_is_left():
-    data = Data(**make_graph().to_dict() | {"train_mask": torch.arange(60) < 3})
-    data.y[2] = -1
-    callback = sharded(data, num_shards=50)
-    assert callback.result.active_shards == 2
-    assert len(callback.forget([100]).shards_dropped) == 1
-    assert callback.ensemble(data.x, data.edge_index).exp().sum(1).allclose(torch.ones(60))
-    callback.forget([101])
+def test_shards_too_small_to_train_leave_the_mean_until_none_is_left():
+    data = make_graph()
+    data.edge_weight = torch.ones(data.num_edges)
+    members = [[node for node in range(100, 136) if keyed_hash(str(node), b"shard") % 3 == n] for n in range(3)]
+    data.train_mask = torch.isin(data.node_id, torch.tensor(members[0][:2] + members[1][:2] + members[2]))
+    data.y[torch.tensor(members[2]) - 100] = -1
+    callback = sharded(data, make=WeightedEdges)  # Its BatchNorm cannot train on one node.
+    assert list(callback.ensemble.members) == ["0", "1"]
+    receipt = callback.forget(members[0][:1])
+    assert (receipt.shards_dropped, receipt.guarantee) == ((0,), "unconditional")
+    assert same_bits(callback.ensemble, sharded(without(data, members[0][0]), make=WeightedEdges).ensemble)
+    callback.forget(members[1][:1])
     with pytest.raises(GraphTrustError, match="No shard is left"):
         callback.ensemble(data.x, data.edge_index)
+
+
+def test_row_numbers_are_ids_only_while_the_rows_have_not_moved():
+    source, callback = make_graph(ids=False), ShardedUnlearning(num_shards=2)
+    source.x = torch.rand(60, 8)
+    make_trainer(callback).fit(Plain(), GraphDataModule(source))
+    callback.forget([5])
+
+    def served(data):
+        return make_trainer().predict(callback.ensemble, data)[0].ids
+
+    others = [str(row) for row in range(61) if row != 5]
+    assert served(loader(source)) == others[:-1]
+    assert served(loader(source.subgraph(torch.arange(61) % 60))) == others  # With one more row.
+    assert len(served(GraphDataModule(source.subgraph(torch.arange(60) != 5)))) == 59  # Deleted at the source too.
+    with pytest.warns(GraphTrustWarning, match="cannot be found in it"):
+        assert len(served(loader(make_graph(30, ids=False)))) == 30
+
+
+@pytest.mark.parametrize("ids", [np.arange(60), np.arange(60).astype(str)])
+def test_numpy_ids_keep_their_fingerprints(ids):
+    data = make_graph()
+    data.node_id = list(ids)
+    callback = sharded(data)
+    assert callback.forget(ids[-1:]).shards_retrained == ()
+    assert callback.verify().shards == 3
+
+
+def test_a_hook_that_asks_for_the_data_gets_its_shard():
+    class Centres(Plain):
+        def __init__(self, source):
+            super().__init__()
+            self.source = source
+            self.register_buffer("mean", torch.zeros(8))
+
+        def train_dataloader(self):
+            return loader(self.source())
+
+        def on_fit_start(self):
+            self.mean.copy_(next(iter(self.train_dataloader())).x.mean(0))
+
+    data, remaining = make_graph(), without(make_graph(), 101)
+    callback = sharded(data, make=lambda: Centres(lambda: data))
+    callback.forget([101])
+    assert same_bits(callback.ensemble, sharded(remaining, make=lambda: Centres(lambda: remaining)).ensemble)
+
+
+def test_two_pyg_sequentials_keep_their_own_forward():
+    for depth in (1, 2):
+        net = make_sequential(depth)
+        ensemble = sharded(make_graph(), make=lambda net=net: NodeClassifier(net=net), num_shards=1).ensemble
+        assert ensemble.members["0"].net[-1].bias.all()

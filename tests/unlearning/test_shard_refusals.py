@@ -1,15 +1,17 @@
 """Each of these would leave a trace of a forgotten node, or serve the wrong model."""
 
+import numpy as np
 import pytest
 import torch
 from helpers import fit, make_trainer, same_bits
 from lightning.pytorch.callbacks import EarlyStopping
 from plain import Plain, loader, make_graph
 from torch import nn
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, PNAConv
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
-from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.data import GraphDataModule
 
 
 def trained():
@@ -34,6 +36,14 @@ def holding(**attributes):
 class UsesGlobalGraph(Plain):
     def training_step(self, batch, batch_idx):
         return super().training_step(make_graph(), batch_idx)
+
+
+class ManualOnGlobalGraph(UsesGlobalGraph):
+    automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        self.manual_backward(super().training_step(batch, batch_idx))
+        self.optimizers().step()
 
 
 class Plateau(Plain):
@@ -61,8 +71,12 @@ def prebuilt_optimizer():
         (lambda: holding(counts=torch.tensor([5, 3, 9])), "sets `counts`"),
         (lambda: holding(first=GCNConv(8, 8, cached=True)), "cached=True"),
         (lambda: holding(graphs=[make_graph()]), "graph of its own"),
-        (UsesGlobalGraph, "same gradient on different batches"),
-        (Plateau, "fixed schedule"),
+        (UsesGlobalGraph, "same weights on different shards"),
+        (ManualOnGlobalGraph, "same weights on different shards"),
+        (lambda: holding(shares=np.array([0.2, 0.5, 0.3])), "`shares` holds values"),
+        (lambda: holding(first=PNAConv(8, 8, ["mean"], ["identity"], torch.tensor([1, 5, 2]))), "no reset renews"),
+        (lambda: holding(on_after_batch_transfer=lambda batch, _: batch), "into the model's forward"),
+        (Plateau, "without validation metrics"),
         (prebuilt_optimizer, "built beforehand"),
     ],
 )
@@ -99,9 +113,12 @@ def test_lazy_layers_and_module_callbacks():
 @pytest.mark.parametrize("stage", ["validate", "test", "predict"])
 def test_the_template_points_to_the_ensemble(stage):
     module = Plain()
-    trainer = fit(module, make_graph(), ShardedUnlearning(num_shards=2))
+    fit(module, make_graph(), ShardedUnlearning(num_shards=2))
     with pytest.raises(GraphTrustError, match=rf"\.ensemble to trainer\.{stage}"):
-        getattr(trainer, stage)(module, loader(make_graph()))
+        getattr(make_trainer(), stage)(module, loader(make_graph()))
+    with pytest.raises(GraphTrustError, match="untrained template"):
+        SmoothingCertificate().certify(module, make_graph())
+    assert fit(module, make_graph(), validate=True).global_step == 3  # It can still be trained.
 
 
 def test_checkpoints_and_early_stopping():
@@ -116,3 +133,34 @@ def test_there_is_nothing_to_forget_before_a_fit():
     assert ShardedUnlearning().result is None
     with pytest.raises(GraphTrustError, match="no shards yet"):
         ShardedUnlearning().forget([1])
+
+
+@pytest.mark.parametrize("value", [{"100": "a@example.org"}, np.ones(8), torch.eye(60)])
+def test_a_datamodule_does_not_smuggle_an_uncuttable_attribute(value):
+    data = make_graph()
+    data.extra = value
+    with pytest.raises(GraphTrustError, match="`extra`"):
+        make_trainer(ShardedUnlearning()).fit(Plain(), GraphDataModule(data))
+
+
+def test_layers_built_in_setup_and_ordinary_hooks():
+    class Hooked(Plain):
+        def __init__(self):
+            super().__init__()
+            self.second = None
+            self.example_input_array = (make_graph().x, make_graph().edge_index)
+
+        def setup(self, stage):
+            self.second = self.second or GCNConv(8, 3)
+
+        def on_train_epoch_start(self):
+            self.losses = []
+            self.logger.log_metrics({"epoch": self.current_epoch})
+
+        def training_step(self, batch, batch_idx):
+            self.losses.append(super().training_step(batch, batch_idx))
+            return self.losses[-1]
+
+    fit(Hooked(), make_graph(), ShardedUnlearning("store", 2))
+    reopened = ShardedUnlearning.open("store", Hooked())
+    assert len(reopened.forget([101]).shards_retrained) == reopened.verify().receipts == 1

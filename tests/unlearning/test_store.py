@@ -1,16 +1,17 @@
 import json
 import os
+import pickle
 import shutil
 from itertools import count
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from helpers import fit, same_bits
-from plain import Plain, make_graph
+from helpers import fit, make_trainer, same_bits
+from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError
-from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def test_a_crash_at_any_write_is_rolled_forward(fitted, monkeypatch):
 
 def test_nothing_is_served_while_a_request_is_unfinished(fitted, monkeypatch):
     ensemble, data = fitted.ensemble, make_graph()
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(GraphTrustError, match="stays open"):
         patch.setattr(Plain, "training_step", lambda *_: 1 / 0)
         fitted.forget([101])
     with pytest.raises(GraphTrustError, match="interrupted"):
@@ -149,19 +150,52 @@ def test_a_store_is_not_overwritten_or_opened_with_another_module(fitted):
         fit(Plain(), make_graph(), ShardedUnlearning("run/store"))
     with pytest.raises(GraphTrustError, match="holds other files"):
         fit(Plain(), make_graph(), ShardedUnlearning("run"))
-    with pytest.raises(GraphTrustError, match="another module: hyperparameters"):
+    with pytest.raises(GraphTrustError, match=r"`hparams\.lr` was 0\.05"):
         ShardedUnlearning.open("run/store", Plain(lr=0.5))
     assert files("run") == before
 
 
 def test_a_failed_fit_leaves_no_data_and_can_be_repeated():
     class Fails(Plain):
-        def on_train_end(self):
-            raise ZeroDivisionError
+        def training_step(self, batch, batch_idx):
+            return super().training_step(batch, batch_idx) * (1 // (101 not in batch.node_id))
 
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(GraphTrustError, match="ZeroDivisionError"):
         fit(Fails(), make_graph(), ShardedUnlearning("run/store"))
     assert not any(files("run").values())
     callback = ShardedUnlearning("run/store", 2)
     fit(Plain(), make_graph(), callback)
     assert callback.result.active_shards == 2
+
+
+def test_a_shard_that_cannot_be_retrained_can_be_given_up(fitted, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Plain, "training_step", lambda *_: 1 / 0)
+        with pytest.raises(GraphTrustError, match="drop_failed"):
+            fitted.forget([101])
+        reopened = ShardedUnlearning.open("run/store", Plain(), drop_failed=True)
+    assert reopened.result.receipts[0].guarantee == "shard dropped" and "given up" in reopened.result.statement
+    assert 101 not in reopened.graph.node_id and reopened.verify().shards == 1
+
+
+def test_a_certificate_and_a_trainer_see_requests_from_elsewhere(fitted):
+    smoothing, ensemble = SmoothingCertificate(samples=30), fitted.ensemble
+    smoothing.certify(ensemble, make_graph())
+    ShardedUnlearning.open("run/store", Plain()).forget([150])
+    assert smoothing.result.stale and "150" not in smoothing.result.votes.ids
+    ShardedUnlearning.open("run/store", Plain()).forget([151])
+    assert "151" not in make_trainer().predict(ensemble, loader(make_graph()))[0].ids
+
+
+def test_a_pickled_ensemble_does_not_hold_the_key(fitted):
+    fitted.forget([101])
+    assert Path("run/store.key").read_bytes() not in pickle.dumps(fitted.ensemble)
+
+
+def test_a_store_fitted_in_double_precision_reopens():
+    data = make_graph()
+    data.x = data.x.double()
+    fit(Plain(), data, ShardedUnlearning("store", 2), precision="64-true")
+    reopened = ShardedUnlearning.open("store", Plain())
+    reopened.forget([101])
+    assert reopened.verify().replayed and reopened.ensemble(data.x, data.edge_index).dtype == data.x.dtype

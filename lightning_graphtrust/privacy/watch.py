@@ -1,0 +1,65 @@
+"""Noticing what hooks do to a module around its private steps."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.graph.modules import attributes, held_tensors, is_blank, scalar_settings
+
+
+class StateWatch:
+    """Remembers a module as it was constructed. Hooks can see the whole graph, so what they store is suspect."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self._held = _digests(held_tensors(module))
+        # A lazy layer initialises its other parameters again when it first runs.
+        layers = [list(layer.parameters(recurse=False)) for layer in module.modules()]
+        lazy = {parameter for own in layers if any(map(is_lazy, own)) for parameter in own}
+        self._parameters = _digests({name: p for name, p in module.named_parameters() if p not in lazy})
+        self._behaviour: Any = None
+
+    def check_start(self, resumed: bool) -> None:
+        held = _digests(held_tensors(self._module))
+        self._refuse_new(held)
+        if constants := ", ".join(f"`{name}`" for name in held):
+            warn(f"ε holds only if the module's {constants} did not come from the private data.")
+        now = _digests(dict(self._module.named_parameters()))
+        if not resumed and (changed := [name for name, then in self._parameters.items() if now.get(name) != then]):
+            warn(f"A hook has changed `{changed[0]}`. ε holds only if the new values did not come from the data.")
+
+    def check_step(self) -> None:
+        self._refuse_new(_digests(dict(self._module.named_buffers())))
+
+    def behaviour_changed(self) -> bool:
+        """Whether anything that could alter the training step differs from the last call."""
+        module = self._module
+        behaviour = (
+            scalar_settings(module),
+            [(name, parameter.requires_grad) for name, parameter in module.named_parameters()],
+            [(name, id(layer)) for name, layer in module.named_modules()],
+            [(name, id(value)) for name, value in attributes(module) if callable(value) and name[0] != "_"],
+            _digests({name: value for name, value in vars(module).items() if isinstance(value, Tensor)}),
+        )
+        changed, self._behaviour = behaviour != self._behaviour, behaviour
+        return bool(changed)
+
+    def _refuse_new(self, digests: dict[str, str]) -> None:
+        for name, value in digests.items():
+            require(
+                self._held.get(name) == value,
+                f"A hook has set `{name}`. Class weights, feature means and other statistics of the graph would reach "
+                "the model without noise. Remove it or, if it is a public constant, set it in __init__.",
+            )
+
+
+def _digests(tensors: dict[str, Tensor]) -> dict[str, str]:
+    """Without lazy and blank tensors, and those left over from a forward pass."""
+    return {
+        name: digest({"": tensor.cpu().double()})  # The Trainer may convert the module.
+        for name, tensor in tensors.items()
+        if not is_lazy(tensor) and tensor.is_leaf and not is_blank(tensor.to_dense())
+    }
