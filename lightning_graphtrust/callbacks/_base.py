@@ -25,7 +25,10 @@ class Guarantee(Callback):
     """Callbacks find each other by role, and the outermost one drives the others, so that order is irrelevant."""
 
     role: ClassVar[Role]
-    _logits_fn: LogitsFn | None
+
+    def __init__(self, logits_fn: LogitsFn | None) -> None:
+        self._logits_fn = logits_fn
+        self._undo = ExitStack()  # Temporary changes to the batch, the module or the Trainer.
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -37,6 +40,14 @@ class Guarantee(Callback):
             'Use Trainer(devices=1, strategy="auto").',
         )
         self._logits_fn = shared_logits_fn(callbacks_of(trainer))
+
+    @override
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._undo.close()
+
+    @override
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._undo.close()
 
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:

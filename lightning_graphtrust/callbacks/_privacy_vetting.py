@@ -8,6 +8,7 @@ from lightning_graphtrust.callbacks._privacy_monitors import check_monitors
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.modules import refuse_hidden_graph
 from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.privacy.probe import probe
@@ -35,10 +36,10 @@ class Vetting:
         try:
             self._num_classes = count_classes(module, graph, logits_fn)
         except GraphTrustError:
-            if any(map(is_lazy, module.parameters())):
-                raise
             # Privacy can do without logits. This number only shapes the made-up graphs.
             self._num_classes = max([2, *(graph.labels + 1).tolist()])
+            if any(map(is_lazy, module.parameters())):  # A first step gives lazy layers their shapes.
+                StepRunner(self._trainer).training_loss(module, lookalike(graph, [6], self._num_classes))
         self._units = graph.subgraph(graph.labelled("train_mask", self._num_classes))
         self._watch.behaviour_changed()
         self._probe()

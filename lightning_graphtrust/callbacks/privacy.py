@@ -1,6 +1,5 @@
 """The callback for node-level differential privacy."""
 
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
@@ -92,11 +91,10 @@ class DifferentialPrivacy(Guarantee):
             denominator,
         )
         self._gradients = gradients
-        self._logits_fn = logits_fn
+        super().__init__(logits_fn)
         self._ledger = Ledger()
         self._units: Graph | None = None
         self._step: PrivateStep | None = None
-        self._undo = ExitStack()
 
     @property
     def result(self) -> PrivacyResult | None:
@@ -236,11 +234,11 @@ class DifferentialPrivacy(Guarantee):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if trainer.validating or trainer.sanity_checking:
             exception.add_note(f"{_NAME} removes the training nodes from validation, so train_mask is empty there.")
-        self._finish_batch()
+        super().on_exception(trainer, pl_module, exception)
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._finish_batch()
+        super().teardown(trainer, pl_module, stage)
         self._graph = self._units = None
 
     def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:

@@ -1,6 +1,5 @@
 """The callback for the sparse smoothing certificate."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -78,11 +77,10 @@ class SmoothingCertificate(Guarantee):
         self._plain = plain
         self._seed = seed
         self._batch_size = batch_size
-        self._logits_fn = logits_fn
+        super().__init__(logits_fn)
         self._result: SmoothingResult | None = None
         self._certified: tuple[nn.Module, Tombstones | None] | None = None
         self._tested: Graph | None = None
-        self._undo = ExitStack()
 
     @property
     def result(self) -> SmoothingResult | None:
@@ -163,14 +161,6 @@ class SmoothingCertificate(Guarantee):
         # No hook can replace a prediction, so the vote stands in for the module's step until predict ends.
         vars(pl_module)["predict_step"] = lambda batch, *_, **__: self.predict(pl_module, batch, progress)
         self._undo.callback(vars(pl_module).pop, "predict_step")
-
-    @override
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._undo.close()
-
-    @override
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._undo.close()
 
     def _augment(self, graph: Graph) -> Graph:
         """Training noise. It follows torch's generator, which is a shard's own, or secret in a private step."""

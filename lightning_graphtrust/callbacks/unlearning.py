@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -81,9 +80,8 @@ class ShardedUnlearning(Guarantee):
         self._plan = ShardPlan(num_shards, partition, repair, aggregate, seed)
         self._threads = threads
         self._independent_weights = independent_weights
-        self._logits_fn = logits_fn
+        super().__init__(logits_fn)
         self._opened: ServedStore | None = None
-        self._undo = ExitStack()
 
     @classmethod
     def open(
@@ -197,14 +195,6 @@ class ShardedUnlearning(Guarantee):
         for name in ("limit_train_batches", "num_sanity_val_steps"):  # The outer loop has nothing left to do.
             self._undo.callback(setattr, trainer, name, getattr(trainer, name))
             setattr(trainer, name, 0)
-
-    @override
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._undo.close()
-
-    @override
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._undo.close()
 
     @property
     def _served(self) -> ServedStore:
