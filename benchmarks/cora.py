@@ -13,9 +13,14 @@ from tempfile import TemporaryDirectory
 from lightning_graphtrust.data import CitationDataModule
 
 ALL_THREE = "--privacy.epsilon 8 --privacy.max_epsilon 13 --unlearning.num_shards 5 --smoothing.samples 1000"
+GCN_FOR_PRIVACY = (
+    "--model.hidden_channels 32 --model.dropout 0 --model.weight_decay 0 --model.lr 0.03 --trainer.max_epochs 100"
+)
 ROWS = {
     "plain": ("-c configs/cora.yaml", 5),
     "private": ("-c configs/cora_private.yaml --privacy.epsilon 2", 5),
+    "private_gcn": (f"-c configs/cora.yaml --privacy.epsilon 2 {GCN_FOR_PRIVACY}", 5),
+    "untuned_gcn": ("-c configs/cora.yaml --privacy.epsilon 2", 5),
     "sharded": ("-c configs/cora.yaml --unlearning.num_shards 20 --smoothing.samples 1000", 3),
     "all": (f"-c configs/cora_private.yaml {ALL_THREE}", 5),
     "citeseer": ("-c configs/citeseer.yaml", 5),

@@ -1,10 +1,11 @@
 """Finding the YAML files that ship with the package."""
 
+import json
 from pathlib import Path
 
 import yaml
 
-from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.errors import GraphTrustError, require
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent  # A wheel, or else a checkout.
@@ -25,12 +26,7 @@ def resolve_configs(arguments: list[str]) -> list[str]:
 
 def _find(name: str) -> str:
     if Path(name).is_file():
-        try:
-            with Path(name).open("rb") as file:
-                yaml.compose(file, yaml.SafeLoader)  # jsonargparse's own message would not name the file.
-        except yaml.YAMLError as error:
-            raise GraphTrustError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
-        return name
+        return _checked(Path(name))
     if name.lstrip().startswith("{") or Path(name).is_fifo():
         return name
     bundled = {
@@ -41,3 +37,14 @@ def _find(name: str) -> str:
     if Path(name).as_posix() not in bundled:
         raise GraphTrustError(f"There is no config file {name}. These come with the package: {', '.join(bundled)}.")
     return str(bundled[Path(name).as_posix()])
+
+
+def _checked(path: Path) -> str:
+    """The path, or else the content as JSON where jsonargparse would read it in the locale's encoding."""
+    try:
+        with path.open("rb") as file:
+            content = yaml.safe_load(file)  # jsonargparse's own message would not name the file.
+    except yaml.YAMLError as error:
+        raise GraphTrustError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    require(isinstance(content, dict), f"{path} holds no settings. Expected keys such as model, data and trainer.")
+    return str(path) if path.read_bytes().isascii() else json.dumps(content, default=str)

@@ -20,6 +20,7 @@ from lightning_graphtrust.models.loaders import read_sizes
 GUARANTEES = {"privacy": DifferentialPrivacy, "smoothing": SmoothingCertificate, "unlearning": ShardedUnlearning}
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
 _DEFAULT_EPOCHS = 100
+_SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.
 
 
 def _condensed(message: str) -> str:
@@ -39,7 +40,7 @@ def _condensed(message: str) -> str:
 class _Parser(LightningArgumentParser):
     @override
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise GraphTrustError(f"{_condensed(message)} See `graphtrust fit --help`.") from ex
+        raise GraphTrustError(f"{_condensed(message).removesuffix(_SEE_HELP)}{_SEE_HELP}") from ex
 
 
 class GraphTrustCLI(LightningCLI):

@@ -197,6 +197,7 @@ def test_a_mistake_gets_one_message(graphtrust, line, message):
     Path("broken.yaml").write_text("model: [")
     error = graphtrust(line, status=1).err
     assert error.startswith("error: ") and message in error and len(error.splitlines()) == 1
+    assert error.count("--help") < 2
     assert not list(Path().glob("runs/*"))
 
 

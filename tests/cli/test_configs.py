@@ -35,3 +35,10 @@ def test_the_demo(graphtrust):
 @pytest.mark.parametrize("name", ["privacy", "smoothing", "unlearning"])
 def test_an_overlay_sets_only_its_own_callback(name):
     assert list(yaml.safe_load((ROOT / "callbacks" / f"{name}.yaml").read_text())) == [name]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_read_whatever_its_encoding(graphtrust, encoding):
+    Path("c.yaml").write_bytes("# ε\r\nmodel:\r\n  lr: 1e-3\r\ntrainer:\r\n  max_epochs: 1\r\n".encode(encoding))
+    graphtrust("fit -c c.yaml")
+    assert yaml.safe_load(Path("runs/1/config.yaml").read_bytes())["model"]["init_args"]["lr"] == 0.001
