@@ -105,6 +105,7 @@ class ShardedUnlearning(Guarantee):
         opened = ServedStore.open(Store(Path(store)), module, logits_fn, progress, drop_failed)
         callback = cls(store, **opened.refresh()["plan"], logits_fn=logits_fn)
         callback._opened = opened
+        mark_template(module)
         return callback
 
     @property

@@ -164,3 +164,12 @@ def test_layers_built_in_setup_and_ordinary_hooks():
     fit(Hooked(), make_graph(), ShardedUnlearning("store", 2))
     reopened = ShardedUnlearning.open("store", Hooked())
     assert len(reopened.forget([101]).shards_retrained) == reopened.verify().receipts == 1
+
+
+def test_the_module_that_opens_a_store_is_a_template_too():
+    fit(Plain(), make_graph(), ShardedUnlearning("store", 2))
+    module = Plain()
+    callback = ShardedUnlearning.open("store", module)
+    with pytest.raises(GraphTrustError, match="untrained template"):
+        make_trainer(callback).test(module, loader(make_graph()))
+    assert ShardedUnlearning.open("store", module).verify().replayed
