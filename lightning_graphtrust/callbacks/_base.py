@@ -87,6 +87,13 @@ def planned_steps(trainer: Trainer, who: str) -> int:
     return min(limits)
 
 
+def optimizes_only(trainer: Trainer, module: LightningModule) -> bool:
+    """Whether every parameter that the Trainer's optimizers hold is the module's own."""
+    own = set(module.parameters())
+    groups = (group for optimizer in trainer.optimizers for group in optimizer.param_groups)
+    return all(parameter in own for group in groups for parameter in group["params"])
+
+
 def log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         logger.log_metrics(metrics, step=trainer.global_step)

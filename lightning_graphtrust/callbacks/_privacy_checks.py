@@ -6,7 +6,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder, GradientAccumulationSch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
-from lightning_graphtrust.callbacks._base import callbacks_of
+from lightning_graphtrust.callbacks._base import callbacks_of, optimizes_only
 from lightning_graphtrust.errors import require
 
 
@@ -24,9 +24,8 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         type(trainer.optimizers[0]).__name__,
         "it needs more than one dense gradient per step. Use Adam or SGD.",
     )
-    own = set(module.parameters())
     refuse(
-        any(parameter not in own for group in trainer.optimizers[0].param_groups for parameter in group["params"]),
+        not optimizes_only(trainer, module),
         "an optimizer that holds parameters from outside the module",
         "their gradients cannot be checked. Register them on the module.",
     )

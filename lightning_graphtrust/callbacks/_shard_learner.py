@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lightning_graphtrust.callbacks._base import find, planned_steps, quiet_lightning
+from lightning_graphtrust.callbacks._base import find, optimizes_only, planned_steps, quiet_lightning
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -169,14 +169,8 @@ class ShardLearner:
 
 class _OwnOptimizers(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        own = set(pl_module.parameters())
         require(
-            all(
-                p in own
-                for optimizer in trainer.optimizers
-                for group in optimizer.param_groups
-                for p in group["params"]
-            ),
+            optimizes_only(trainer, pl_module),
             "configure_optimizers returns an optimizer that was built beforehand, so it would not train a shard's copy "
             "of the module. Build it there, from self.parameters().",
         )

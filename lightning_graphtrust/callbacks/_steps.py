@@ -34,7 +34,6 @@ class StepRunner:
         return output.get("loss") if isinstance(output, Mapping) else output
 
     def validation_metrics(self, module: LightningModule, graph: Graph) -> dict[str, float]:
-        self.logged = {}
         with self._diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()

@@ -78,6 +78,7 @@ class DifferentialPrivacy(Guarantee):
         gradients: Literal["auto", "loop"] = "auto",
         logits_fn: LogitsFn | None = None,
     ) -> None:
+        super().__init__(logits_fn)
         require_choice("gradients", gradients, ("auto", "loop"))
         self._mechanism = Mechanism(
             epsilon,
@@ -91,7 +92,6 @@ class DifferentialPrivacy(Guarantee):
             denominator,
         )
         self._gradients = gradients
-        super().__init__(logits_fn)
         self._ledger = Ledger()
         self._units: Graph | None = None
         self._step: PrivateStep | None = None

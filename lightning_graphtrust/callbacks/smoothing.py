@@ -66,6 +66,7 @@ class SmoothingCertificate(Guarantee):
         batch_size: int | None = None,
         logits_fn: LogitsFn | None = None,
     ) -> None:
+        super().__init__(logits_fn)
         require_count("samples", samples)
         require_count("pre_samples", pre_samples)
         require_count("seed", seed or 0, minimum=0)
@@ -77,7 +78,6 @@ class SmoothingCertificate(Guarantee):
         self._plain = plain
         self._seed = seed
         self._batch_size = batch_size
-        super().__init__(logits_fn)
         self._result: SmoothingResult | None = None
         self._certified: tuple[nn.Module, Tombstones | None] | None = None
         self._tested: Graph | None = None

@@ -75,12 +75,12 @@ class ShardedUnlearning(Guarantee):
         independent_weights: bool = False,
         logits_fn: LogitsFn | None = None,
     ) -> None:
+        super().__init__(logits_fn)
         require_count("threads", threads)
         self.store = None if store is None else Path(store)
         self._plan = ShardPlan(num_shards, partition, repair, aggregate, seed)
         self._threads = threads
         self._independent_weights = independent_weights
-        super().__init__(logits_fn)
         self._opened: ServedStore | None = None
 
     @classmethod

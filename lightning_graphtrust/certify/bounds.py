@@ -71,6 +71,7 @@ def worst_case_probability(p: np.ndarray, p_plus: float, p_minus: float, additio
     return np.asarray(after[region] + share * attacked[region])
 
 
+@lru_cache
 def reachable_radii(samples: int, alpha: float, p_plus: float, p_minus: float) -> tuple[int, int]:
     """The most additions alone, and deletions alone, that a unanimous vote certifies, up to ``RADIUS_LIMIT``."""
     p = lower_confidence_bound(np.array([samples]), samples, alpha)

@@ -45,7 +45,9 @@ def call_forward(module: nn.Module, graph: Graph) -> Any:
     require(names, f"{type(module).__name__} has no forward(x, edge_index) or forward(data). {_ADVICE}")
     if len(required) < 2 and "edge_index" not in names:
         return module(graph.x if names[0] in ("x", "features", "input") else to_batch(graph))
-    available = {"batch": graph.edge_index.new_zeros(graph.num_nodes)} | graph.constants | graph.nodes | graph.edges
+    available = graph.constants | graph.nodes | graph.edges
+    if "batch" in required:
+        available.setdefault("batch", graph.edge_index.new_zeros(graph.num_nodes))
     for name in required[2:]:
         require(name in available, f"forward needs `{name}`, which the graph does not have. {_ADVICE}")
     extra = {name: available[name] for name in names[2:] if name in available and name in required + _EDGE_ARGUMENTS}

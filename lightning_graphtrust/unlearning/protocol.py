@@ -49,14 +49,15 @@ class ShardedModel:
     def fit(self, graph: Graph, plan: ShardPlan, initial_weights: Mapping[str, Tensor] | None = None) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
         # Fingerprints must be those of the graph as it will be read back.
-        graph, store = codec.decode_graph(codec.encode_graph(graph.with_ids())), self.store
+        content = codec.encode_graph(graph.with_ids())
+        graph, store = codec.decode_graph(content), self.store
         with store.creating():
             manifest: Document = {
                 "plan": vars(plan),
                 "recipe": self.learner.recipe,
                 "environment": self.learner.environment(),
                 "initial_weights": store.put(codec.encode_tensors(initial_weights)) if initial_weights else None,
-                **self._stored(graph),
+                **self._stored(graph, content),
                 "shards": [],
                 "requests": 0,
                 "tombstones": {},
@@ -155,15 +156,15 @@ class ShardedModel:
             note(number, entry)
         request = manifest["requests"] + 1
         changes = {
-            **self._stored(graph),
+            **self._stored(graph, codec.encode_graph(graph)),
             "shards": entries,
             "requests": request,
             "tombstones": manifest["tombstones"] | dict.fromkeys(journal["subjects"], request),
         }
         return store.signed(manifest | changes)
 
-    def _stored(self, graph: Graph) -> Document:
-        name = self.store.put(codec.encode_graph(graph))
+    def _stored(self, graph: Graph, content: bytes) -> Document:
+        name = self.store.put(content)
         return {"graph": name, "num_nodes": graph.num_nodes, "features_digest": features_digest(graph.x)}
 
     def _charged(self, entry: Document) -> Document:
