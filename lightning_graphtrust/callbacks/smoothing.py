@@ -12,8 +12,9 @@ from typing_extensions import override
 from lightning_graphtrust.callbacks._base import Guarantee, find, log_metrics
 from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.noise import Noise, NoiseSampler
-from lightning_graphtrust.certify.result import SmoothingResult, Votes, decide, reach
+from lightning_graphtrust.certify.result import Votes
 from lightning_graphtrust.certify.reuse import reusing_input_layers
+from lightning_graphtrust.certify.smoothed import SmoothingResult, decide, reach
 from lightning_graphtrust.certify.voting import Ballot
 from lightning_graphtrust.errors import require, require_count, warn
 from lightning_graphtrust.graph import Graph, from_data

@@ -1,157 +1,149 @@
-"""What a smoothing certificate claims."""
+"""What every certificate leaves in ``result``."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.bounds import reachable_radii, smoothing_grid
-from lightning_graphtrust.certify.noise import Noise
+from lightning_graphtrust.certify.metrics import share_by_radius
+
+NOT_COVERED = (
+    "that a prediction is correct",
+    "poisoned training data: the weights are taken as they are",
+    "any other graph or weights than those that the digests name",
+)
 
 
-class Votes(NamedTuple):
-    """The smoothed classifier's answer for each node.
+class Rows(NamedTuple):
+    """A certified classifier's answer for each node, or for each graph of a collection.
 
     Attributes:
-        ids: The nodes' ids.
-        label: The class that the vote predicts, or -1 where it abstains.
-        shares: ``[nodes, classes]``: each class's share of the votes.
+        ids: Their ids.
+        label: The predicted class, or -1 for an abstention.
+        shares: ``[rows, classes]``: each class's share of the votes, or its probability.
         radius: For each kind of change, such as ``edge_deletions``, how many of that kind alone the prediction
-            survives. -1 where the vote abstains.
+            survives. -1 for an abstention. The main kind comes first.
+        details: Further columns, each with one number or text per row.
     """
 
     ids: list[str]
     label: Tensor
     shares: Tensor
     radius: dict[str, Tensor]
+    details: Mapping[str, Tensor | list[Any]] = {}
 
-    def select(self, mask: Tensor) -> Votes:
-        ids = [node for node, keep in zip(self.ids, mask.tolist(), strict=True) if keep]
-        return Votes(ids, self.label[mask], self.shares[mask], {kind: r[mask] for kind, r in self.radius.items()})
+    def select(self, mask: Tensor) -> Rows:
+        def take(column: Any) -> Any:
+            return column[mask] if isinstance(column, Tensor) else list(compress(column, mask.tolist()))
 
-
-def reach(noise: Noise, samples: int, alpha: float) -> dict[str, int]:
-    """The largest radius that the sample size allows for each kind of change. The main kind comes first."""
-    radii: dict[str, int] = {}
-    for target, flips in (("edge", noise.edge_noise), ("feature", noise.feature_noise)):
-        if any(flips):
-            additions, deletions = reachable_radii(samples, alpha, *flips)
-            kinds = [(f"{target}_deletions", deletions), (f"{target}_additions", additions)]
-            radii.update(kinds if flips[1] else kinds[::-1])
-    return radii
+        radius, details = ({name: take(each) for name, each in part.items()} for part in (self.radius, self.details))
+        return Rows(take(self.ids), self.label[mask], self.shares[mask], radius, details)
 
 
-def decide(ids: Sequence[str], votes: Tensor, pre_votes: Tensor, noise: Noise, alpha: float) -> Votes:
-    """Certify each kind of change alone. The noise on the other input then counts as part of the base classifier."""
-    samples = int(votes[0].sum())
-    radius = {}
-    for kind, limit in reach(noise, samples, alpha).items():
-        p_plus, p_minus = noise.edge_noise if kind.startswith("edge") else noise.feature_noise
-        additions, deletions = (limit, 0) if kind.endswith("additions") else (0, limit)
-        grid = smoothing_grid(
-            votes,
-            pre_votes,
-            p_plus=p_plus,
-            p_minus=p_minus,
-            alpha=alpha,
-            max_additions=additions,
-            max_deletions=deletions,
-        )
-        radius[kind] = grid.flatten(1).sum(1) - 1
-    abstains = next(iter(radius.values())) < 0
-    return Votes(list(ids), pre_votes.argmax(1).masked_fill(abstains, -1), votes / samples, radius)
+Votes = Rows
 
 
-@dataclass(frozen=True)
-class SmoothingResult:
+@dataclass(frozen=True, kw_only=True)
+class CertificateResult(ABC):
     """The certificate of the labelled test nodes. Abstentions count as wrong and uncertified.
 
     Attributes:
         classifier: What was certified, in words.
+        settings: The callback's arguments, as JSON values.
+        predictions: The per-node results, which :meth:`to_dict` leaves out.
+        labels: The true classes, in the order of ``predictions``.
         stale: Whether the weights have changed since, or data was forgotten. It holds for one graph only.
-        votes: The per-node results, which :meth:`to_dict` leaves out.
-        labels: The true classes, in the order of ``votes``.
+        collective: How many predictions survive one attack on all of them, if that was asked for.
+        attack: The accuracy under a real attack, which bounds the certified accuracy from above.
+        baseline: The accuracy of a model that ignores the edges, and so every attack on them.
     """
 
     classifier: str
-    noise: Noise
-    samples: int
-    pre_samples: int
-    alpha: float
-    seed: int
+    settings: dict[str, Any]
     weights_digest: str
     graph_digest: str
-    votes: Votes = field(repr=False, compare=False)
+    predictions: Rows = field(repr=False, compare=False)
     labels: Tensor = field(repr=False, compare=False)
     stale: bool = False
+    collective: dict[str, Any] | None = None
+    attack: dict[str, Any] | None = None
+    baseline: dict[str, Any] | None = None
+
+    @property
+    @abstractmethod
+    def statement(self) -> str:
+        """One sentence with the guarantee and its conditions."""
+
+    @property
+    def not_covered(self) -> list[str]:
+        return list(NOT_COVERED)
+
+    @property
+    def radius_limits(self) -> dict[str, int]:
+        """For each kind of change that has a curve, the largest radius on it."""
+        return {kind: max([1, *radii.tolist()]) for kind, radii in self.predictions.radius.items()}
 
     @property
     def radius_unit(self) -> str:
-        """The kind of change that ``certified_accuracy`` and ``certified_ratio`` count."""
-        return next(iter(self.votes.radius))
+        """The kind of change that ``certified_accuracy``, ``certified_ratio`` and ``mean_radius`` count."""
+        return next(iter(self.predictions.radius))
 
     @property
     def certified_accuracy(self) -> dict[int, float]:
         """By radius, the share of nodes that are correct and certified."""
-        return self._curve(self.radius_unit, self.votes.label == self.labels)
+        return self._curve(self.radius_unit, self._correct)
 
     @property
     def certified_ratio(self) -> dict[int, float]:
         """By radius, the share of nodes that are certified, right or wrong."""
-        return self._curve(self.radius_unit, self.votes.label >= 0)
+        return self._curve(self.radius_unit, None)
 
     @property
-    def statement(self) -> str:
-        limits = reach(self.noise, self.samples, self.alpha)
-        kinds = [kind.replace("_", " ") for kind, limit in limits.items() if limit]
-        if not kinds:
-            return f"With this noise and {self.samples} samples, {self.classifier} is certified against no change."
-        edges = f" ({'undirected' if self.noise.undirected else 'directed'} edges)" * any(self.noise.edge_noise)
-        separately = ", one kind at a time and each with its own radius" * (len(kinds) > 1)
-        return (
-            f"With confidence {1 - self.alpha:.10g} for each node separately, {self.classifier} (not the plain forward "
-            f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that node's radius{edges}"
-            f"{separately}; all else is held fixed, including anything computed from the edges beforehand."
-        )
+    def mean_radius(self) -> float:
+        """Over all nodes, right or wrong. An abstention counts as 0."""
+        return self._mean(self.predictions.radius[self.radius_unit].clamp(min=0))
 
-    def outdated(self, remaining: Tensor) -> SmoothingResult:
+    def rows(self) -> Rows:
+        """The per-node results, as the CSV has them."""
+        return self.predictions
+
+    def outdated(self, remaining: Tensor) -> Self:
         """Marked as stale, and holding only the nodes of a mask."""
-        return replace(self, stale=True, votes=self.votes.select(remaining), labels=self.labels[remaining])
+        return replace(self, stale=True, predictions=self.predictions.select(remaining), labels=self.labels[remaining])
 
     def to_dict(self) -> dict[str, Any]:
-        correct, answered = self.votes.label == self.labels, self.votes.label >= 0
+        """Everything but the per-node results, as JSON values."""
         curves = {
             kind: {
-                name: {str(radius): share for radius, share in self._curve(kind, nodes).items()}
-                for name, nodes in (("certified_accuracy", correct), ("certified_ratio", answered))
+                name: {str(radius): share for radius, share in self._curve(kind, counted).items()}
+                for name, counted in (("certified_accuracy", self._correct), ("certified_ratio", None))
             }
-            for kind, limit in reach(self.noise, self.samples, self.alpha).items()
-            if limit or kind == self.radius_unit
+            for kind in self.radius_limits
         }
-        noise = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self.noise).items()}
-        sampling = {name: getattr(self, name) for name in ("samples", "pre_samples", "alpha", "seed")}
+        described = ("radius_unit", "mean_radius", "stale", "statement", "not_covered", "classifier", "settings")
+        sections = {name: getattr(self, name) for name in ("collective", "attack", "baseline")}
         return {
             **curves[self.radius_unit],
-            "radius_unit": self.radius_unit,
-            "stale": self.stale,
-            "statement": self.statement,
-            "classifier": self.classifier,
+            **{name: getattr(self, name) for name in (*described, "weights_digest", "graph_digest")},
             "num_nodes": len(self.labels),
-            "abstained": _share(~answered),
+            "abstained": self._mean(self.predictions.label < 0),
             "curves": curves,
-            "settings": noise | sampling,
-            "weights_digest": self.weights_digest,
-            "graph_digest": self.graph_digest,
+            **{name: section for name, section in sections.items() if section is not None},
         }
 
-    def _curve(self, kind: str, nodes: Tensor) -> dict[int, float]:
-        limit = max(1, reach(self.noise, self.samples, self.alpha)[kind])
-        return {radius: _share(nodes & (self.votes.radius[kind] >= radius)) for radius in range(limit + 1)}
+    @property
+    def _correct(self) -> Tensor:
+        return self.predictions.label == self.labels
 
+    def _curve(self, kind: str, counted: Tensor | None) -> dict[int, float]:
+        return share_by_radius(self.predictions.radius[kind], self.radius_limits[kind], counted)
 
-def _share(mask: torch.Tensor) -> float:
-    return int(mask.sum()) / max(1, len(mask))
+    @staticmethod
+    def _mean(values: Tensor) -> float:
+        return int(values.sum(dtype=torch.long)) / max(1, len(values))
