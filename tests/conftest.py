@@ -1,9 +1,14 @@
 import os
 from pathlib import Path
+from urllib.error import URLError
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 import torch
 from hypothesis import settings
+
+from lightning_graphtrust.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -38,14 +43,32 @@ def golden(monkeypatch, request):
 def isolated(tmp_path, monkeypatch):
     """Each test has a working directory and a cache of its own, a seed, and no way to download."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("lightning_graphtrust.data.sources.user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr("lightning_graphtrust.data.citation.SOURCES", unreachable_sources(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("urllib.request.urlopen", open_locally)
     torch.manual_seed(0)
 
 
-def unreachable_sources(folder):
-    from dataclasses import replace
+def open_locally(url, *args, **kwargs):
+    address = urlsplit(getattr(url, "full_url", url))
+    if address.scheme != "file" and address.hostname not in ("127.0.0.1", "localhost"):
+        raise URLError("the tests are offline")
+    return urlopen(url, *args, **kwargs)
 
-    from lightning_graphtrust.data.citation import SOURCES
 
-    return {name: replace(source, url=(folder / "nowhere").as_uri()) for name, source in SOURCES.items()}
+@pytest.fixture
+def graphtrust(capsys):
+    """Runs a command line, checks its exit status, and returns what it printed."""
+
+    def run(line, status=0):
+        capsys.readouterr()
+        code = main(line.split() if isinstance(line, str) else [str(word) for word in line])
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")

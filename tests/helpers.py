@@ -1,7 +1,14 @@
+import os
+from functools import partial
+
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from plain import loader
+
+from lightning_graphtrust.callbacks._spawn import on_ranks
+
+DDP = {"strategy": "ddp", "devices": 2}
 
 
 def make_trainer(*callbacks, epochs=3, **settings):
@@ -45,3 +52,20 @@ class Recorder(Callback):
 
     def on_train_batch_end(self, trainer, module, *args):
         self.weights.append(weights(module))
+
+
+def on_two_ranks(function):
+    """What ``function()`` returns in each of two gloo processes, where ``make_trainer(**DDP)`` joins them.
+
+    They are forked, so the function may be a closure, and sees the test's patches.
+    """
+    environment = dict(os.environ)
+    try:
+        return on_ranks(make_trainer(strategy="ddp_fork", devices=2), partial(_gathered, function))
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+def _gathered(function, ranks):
+    return ranks.gather(function())

@@ -1,7 +1,17 @@
-"""The three guarantees, each as a Lightning callback. Their order in the list never matters."""
+"""The guarantees and their report, each as a Lightning callback. Their order in the list never matters."""
 
+from lightning_graphtrust.callbacks.edge_hash import HashCertificate
+from lightning_graphtrust.callbacks.pagerank import PageRankCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
+from lightning_graphtrust.callbacks.report import TrustReport
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
 from lightning_graphtrust.callbacks.unlearning import ShardedUnlearning
 
-__all__ = ["DifferentialPrivacy", "ShardedUnlearning", "SmoothingCertificate"]
+__all__ = [
+    "DifferentialPrivacy",
+    "HashCertificate",
+    "PageRankCertificate",
+    "ShardedUnlearning",
+    "SmoothingCertificate",
+    "TrustReport",
+]

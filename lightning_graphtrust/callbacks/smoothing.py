@@ -1,5 +1,6 @@
 """The callback for the sparse smoothing certificate."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,10 @@ class SmoothingCertificate(Guarantee):
         # No hook can replace a prediction, so the vote stands in for the module's step until predict ends.
         vars(pl_module)["predict_step"] = lambda batch, *_, **__: self.predict(pl_module, batch, progress)
         self._undo.callback(vars(pl_module).pop, "predict_step")
+
+    @override
+    def _training_settings(self) -> dict[str, Any] | None:
+        return asdict(self._noise) if self._train_noise else None
 
     def _augment(self, graph: Graph) -> Graph:
         """Training noise. It follows torch's generator, which is a shard's own, or secret in a private step."""

@@ -9,7 +9,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.callbacks import (
+    DifferentialPrivacy,
+    HashCertificate,
+    PageRankCertificate,
+    ShardedUnlearning,
+    SmoothingCertificate,
+)
 from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
@@ -17,7 +23,13 @@ from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.models.loaders import read_sizes
 
-GUARANTEES = {"privacy": DifferentialPrivacy, "smoothing": SmoothingCertificate, "unlearning": ShardedUnlearning}
+GUARANTEES = {
+    "privacy": DifferentialPrivacy,
+    "smoothing": SmoothingCertificate,
+    "edge_hash": HashCertificate,
+    "pagerank": PageRankCertificate,
+    "unlearning": ShardedUnlearning,
+}
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
 _DEFAULT_EPOCHS = 100
 _SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.

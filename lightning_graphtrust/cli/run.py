@@ -11,14 +11,16 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.loggers import Logger
 from torch_geometric.data import Data
 
-from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
+from lightning_graphtrust.callbacks._base import CERTIFICATES
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.models.scoring import served_graph
-from lightning_graphtrust.report import document
+from lightning_graphtrust.report import document, summary
+from lightning_graphtrust.report.page import write_page
 
 _FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite")
 
@@ -38,13 +40,13 @@ class Run:
         self._written = deepcopy(self.report)
         self._loggers = loggers
         base = ["--config", str(self.dir.config)]
-        if last := (self.report["certificates"] or {}).get("smoothing"):
-            base += ["--config", json.dumps({"smoothing": last["settings"]})]
+        for key, last in (self.report["certificates"] or {}).items():
+            base += ["--config", json.dumps({key: last["settings"]})]
         self.cli = GraphTrustCLI(base + settings)
         fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
         for key in _FIXED:
             require(self.cli.config[key] == fitted[key], f"--{key} cannot change after fit. Start a new run.")
-        self.smoothing: SmoothingCertificate | None = self.cli.guarantees.get("smoothing")
+        self.certificates = {key: self.cli.guarantees[key] for key in CERTIFICATES if key in self.cli.guarantees}
         self.unlearning = None
         if "unlearning" in self.cli.guarantees:
             self.unlearning = ShardedUnlearning.open(
@@ -75,6 +77,11 @@ class Run:
         return source
 
     @property
+    def voter(self) -> Any:
+        """The certificate whose vote ``predict`` serves, or None."""
+        return self.certificates.get("smoothing") or self.certificates.get("edge_hash")
+
+    @property
     def sharded(self) -> ShardedUnlearning:
         if self.unlearning is None:
             raise GraphTrustError(f"{self.dir.path} has no shards. Fit it with --unlearning.num_shards 20.")
@@ -92,6 +99,28 @@ class Run:
         except RuntimeError as error:
             require("loading state_dict" not in str(error), f"{self.dir.checkpoint} does not fit config.yaml. {error}")
             raise
+
+    def validate(self) -> None:
+        metrics = self.evaluate("validate")
+        self.report["validation"] = document.scores_section(metrics[0] if metrics else {}, "val")
+        self.save()
+
+    def test(self, *certificates: Any) -> None:
+        """Score the test nodes, and replace the report's sections for these certificates."""
+        metrics = self.evaluate("test", *certificates)
+        further = getattr(self.cli.guarantees.get("privacy"), "test_scores", None) or {}
+        self.report["test"] = document.scores_section({**(metrics[0] if metrics else {}), **further}, "test")
+        if results := {each.role: each.result.to_dict() for each in certificates if each.result}:
+            self.report["certificates"] = (self.report["certificates"] or {}) | results
+
+    def close(self) -> None:
+        """End a command: write the report and its page, and print the summary."""
+        self.save()
+        config = self.dir.config.read_text(encoding="utf-8")
+        write_page(self.dir.page, self.report, config)
+        _tracking.publish(self._loggers or [], self.report, config)
+        print(summary.summarise(self.report))
+        print(summary.table([("Report", str(self.dir.page))]))
 
     def save(self) -> None:
         """Write the report if it has changed, after catching up with requests made from anywhere."""

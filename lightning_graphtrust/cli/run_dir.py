@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lightning_graphtrust.errors import require
 
-_RESULTS = ("store", "store.key", "model.ckpt", "config.yaml", "report.json")
+_RESULTS = ("store", "store.key", "model.ckpt", "config.yaml", "report.html", "report.json")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class RunDir:
     @property
     def report(self) -> Path:
         return self.path / "report.json"
+
+    @property
+    def page(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def checkpoint(self) -> Path:

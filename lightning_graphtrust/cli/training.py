@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_graphtrust import __version__
+from lightning_graphtrust.callbacks import _tracking
+from lightning_graphtrust.callbacks._base import CERTIFICATES
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import graph_section, read_checkpoint
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.report import document
@@ -24,7 +27,7 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
         "On the command line the shard store lives in the run directory. Set --run_dir instead of the store.",
     )
     require(
-        unlearning or "smoothing" not in cli.guarantees or is_overridden("test_step", cli.model),
+        unlearning or cli.guarantees.keys().isdisjoint(CERTIFICATES) or is_overridden("test_step", cli.model),
         "Certificates are computed when the model is tested. Give it a test_step.",
     )
     if config.ckpt_path:
@@ -35,6 +38,7 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
         require(trainer.world_size == 1, "The command line runs on one device. Set --trainer.devices 1.")
         if unlearning:
             unlearning.store = staged.store
+        _tracking.start(trainer.loggers, yaml.safe_load(cli.saved_config()), private=bool(privacy))
         trainer.fit(cli.model, cli.datamodule, ckpt_path=config.ckpt_path, weights_only=True)
         if not unlearning:
             trainer.save_checkpoint(staged.checkpoint, weights_only=False)  # With the optimizer and the ledger.
@@ -51,7 +55,7 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
 
 
 def _data_sections(datamodule: Any) -> dict[str, Any]:
-    if not isinstance(datamodule, GraphDataModule):
-        return {"data": {"name": type(datamodule).__name__, "num_features": None, "class_names": None}}
-    schema = {"name": datamodule.name, "num_features": datamodule.num_features, "class_names": datamodule.class_names}
-    return {"data": schema, "graph": graph_section(datamodule.graph)}
+    if not isinstance(datamodule, GraphDataModule | GraphCollectionDataModule):
+        return {"data": {"name": type(datamodule).__name__, "num_features": None, "class_names": None, "schema": None}}
+    data = {name: getattr(datamodule, name) for name in ("name", "num_features", "class_names", "schema")}
+    return {"data": data, "graph": graph_section(datamodule.graph) if isinstance(datamodule, GraphDataModule) else None}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -29,6 +29,15 @@ class GraphDataModule(LightningDataModule):
         val_fraction: The expected share of validation nodes in a hashed split.
         test_fraction: The expected share of test nodes in a hashed split.
         split_seed: The seed of a hashed split.
+        num_neighbors: Train on sampled neighbourhoods, with this many neighbours per node at each hop (-1 for all).
+            Give one number per layer. By default, each step sees the whole graph.
+        batch_size: The number of training nodes in a sampled batch, in each process.
+
+    Attributes:
+        notes: What was dropped or merged while reading.
+        schema: How to read another graph into the same features and classes. It holds only public facts.
+        graph_wide: The preprocessing steps in use that let one node change the data of others.
+        featureless: Whether x is only a column of ones.
     """
 
     def __init__(
@@ -40,6 +49,8 @@ class GraphDataModule(LightningDataModule):
         val_fraction: float = 0.2,
         test_fraction: float = 0.2,
         split_seed: int = 0,
+        num_neighbors: Sequence[int] | None = None,
+        batch_size: int = 1024,
     ) -> None:
         super().__init__()
         require(
@@ -47,7 +58,13 @@ class GraphDataModule(LightningDataModule):
             f"val_fraction and test_fraction must leave nodes to train on, but are {val_fraction} and {test_fraction}.",
         )
         self.name: str = "graph"
+        self.notes: dict[str, int | str] = {}
+        self.schema: dict[str, Any] | None = None
+        self.graph_wide: list[str] = []
+        self.featureless = False
         self.inductive = inductive
+        self.num_neighbors = num_neighbors
+        self.batch_size = batch_size
         self._data = data
         self._class_names = None if class_names is None else [str(name) for name in class_names]
         self._split = (val_fraction, test_fraction, split_seed)
@@ -96,28 +113,36 @@ class GraphDataModule(LightningDataModule):
 
     @override
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader("train_mask")
+        return self._loader("train")
 
     @override
     def val_dataloader(self) -> DataLoader[Any]:
-        return self._loader("train_mask", "val_mask")
+        return self._loader("val")
 
     @override
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._loader()
+        return self._loader("test")
 
     @override
     def predict_dataloader(self) -> DataLoader[Any]:
-        return self._loader()
+        return self._loader("test")
 
     def _whole(self) -> Graph:
         return from_data(self.graph, cuttable=False)
 
-    def _loader(self, *visible: str) -> DataLoader[Any]:
-        graph = self._whole()
-        if self.inductive and visible:
-            graph = graph.subgraph(torch.stack([graph.mask(name) for name in visible]).any(0))
-        items: Any = [graph]
+    def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
+        """The part of the graph that a stage may see. Snapshots after a stage's last node are its future."""
+        if stage == "test":
+            return graph
+        used = graph.mask("train_mask") if stage == "train" else graph.mask("train_mask") | graph.mask("val_mask")
+        if self.inductive:
+            return graph.subgraph(used)
+        if "snapshot" in graph.nodes and used.any():
+            return graph.subgraph(graph.tensor("snapshot") <= graph.tensor("snapshot")[used].max())
+        return graph
+
+    def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
+        items: Any = [self._visible(self._whole(), stage)]
         collate: Any = to_batch
         return DataLoader(items, batch_size=None, collate_fn=collate)
 

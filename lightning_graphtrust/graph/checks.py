@@ -2,6 +2,7 @@
 
 from collections import Counter
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ def check_graph(graph: Graph) -> Graph:
             f"`edge_index` names row {int(graph.edge_index[outside][0])}, but the graph has {graph.num_nodes} nodes. "
             "Edges must hold row numbers of `x`; put your own ids in `node_id`."
         )
+    if "snapshot" in graph.nodes:
+        _check_snapshots(graph)
     if "node_id" in graph.nodes:
         _check_ids(graph)
     for owner, columns in (("node", graph.nodes), ("edge", graph.edges)):
@@ -38,6 +41,21 @@ def _check_ids(graph: Graph) -> None:
     else:
         exact = all(isinstance(value, str | Integral) for value in column)
     require(exact, "`node_id` must be a vector of integers or a list of strings; floats corrupt large ids.")
-    if len(set(graph.ids)) != graph.num_nodes:
-        repeated, count = Counter(graph.ids).most_common(1)[0]
-        raise GraphTrustError(f"`node_id` must be unique, but {repeated!r} appears {count} times.")
+    if isinstance(column, Tensor) and len(column.unique()) == len(column):
+        return
+    keys: list[Any] = graph.ids
+    if "snapshot" in graph.nodes:
+        keys = list(zip(keys, graph.tensor("snapshot").tolist(), strict=True))
+    if len(set(keys)) != graph.num_nodes:
+        repeated, count = Counter(keys).most_common(1)[0]
+        where = (
+            f"{repeated[0]!r} appears {count} times in snapshot {repeated[1]}" if isinstance(repeated, tuple) else ""
+        )
+        raise GraphTrustError(f"`node_id` must be unique, but {where or f'{repeated!r} appears {count} times'}.")
+
+
+def _check_snapshots(graph: Graph) -> None:
+    snapshot = graph.tensor("snapshot")
+    require(snapshot.dtype == torch.long and snapshot.dim() == 1, "`snapshot` must be an int64 vector, one per node.")
+    source, target = snapshot[graph.edge_index]
+    require((source == target).all(), "An edge joins two snapshots. Repeat a node in each snapshot that has its edges.")

@@ -49,6 +49,15 @@ class Graph:
         column = self.nodes.get("node_id", range(self.num_nodes))
         return [str(value) for value in (column.tolist() if isinstance(column, Tensor) else column)]
 
+    @cached_property
+    def units(self) -> Tensor:
+        """``[nodes]`` numbers from 0 up, equal for the rows that hold one id in several snapshots."""
+        if "snapshot" not in self.nodes or "node_id" not in self.nodes:
+            return torch.arange(self.num_nodes, device=self.x.device)
+        numbers: dict[str, int] = {}
+        units = [numbers.setdefault(node, len(numbers)) for node in self.ids]
+        return torch.tensor(units, dtype=torch.long, device=self.x.device)
+
     @property
     def labels(self) -> Tensor:
         """``[nodes]`` class numbers. A negative one means unlabelled."""

@@ -15,7 +15,7 @@ from lightning_graphtrust.graph.container import Graph
 # that we make carry the answer in this private attribute.
 _KINDS = "_graphtrust_kinds"
 _BOOKKEEPING = ("edge_index", "num_nodes", "batch", "ptr")
-_NODE_NAMES = ("x", "y", "pos", "n_id", "node_id")
+_NODE_NAMES = ("x", "y", "pos", "n_id", "node_id", "snapshot")
 
 
 def from_data(data: Any, *, cuttable: bool = True) -> Graph:

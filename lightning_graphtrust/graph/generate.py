@@ -24,6 +24,7 @@ def lookalike(like: Graph, sizes: Sequence[int], num_classes: int, seed: int = 0
     fixed: dict[str, Tensor] = {
         "y": labels,
         "node_id": torch.arange(n),
+        "snapshot": torch.zeros(n),
         "train_mask": torch.ones(n),
         "val_mask": torch.zeros(n),
         "test_mask": torch.zeros(n),

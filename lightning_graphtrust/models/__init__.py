@@ -1,6 +1,7 @@
 """LightningModules and their networks."""
 
 from lightning_graphtrust.models.exported import load_exported
+from lightning_graphtrust.models.graph_classifier import GraphClassifier
 from lightning_graphtrust.models.node_classifier import NodeClassifier
 
-__all__ = ["NodeClassifier", "load_exported"]
+__all__ = ["GraphClassifier", "NodeClassifier", "load_exported"]

@@ -1,15 +1,16 @@
 """Getting at the graph behind a Trainer's loaders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, Literal
 
 from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.loader import LinkLoader, NodeLoader
 
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.graph import Graph, from_data, stack, to_batch
 
 Stage = Literal["fit", "fit_validation", "validate", "test", "predict"]
 
@@ -31,10 +32,14 @@ def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
 
 
 def only_graph(loaders: list[Any]) -> Data | None:
-    """The graph, if there is one loader and it yields one whole graph as its one batch."""
-    if len(loaders) != 1 or isinstance(loaders[0], NodeLoader | LinkLoader):
+    """The graph, if there is one loader and it yields one whole graph as its one batch, or samples from one."""
+    if len(loaders) != 1:
         return None
     loader = loaders[0]
+    if isinstance(getattr(loader, "whole", None), Graph):  # A loader of ours.
+        return to_batch(loader.whole)
+    if isinstance(loader, NodeLoader | LinkLoader):
+        return None
     try:
         if len(loader) != 1 or (isinstance(loader, DataLoader) and len(loader.dataset) != 1):  # type: ignore[arg-type]
             return None
@@ -53,6 +58,36 @@ def whole_graph(loaders: list[Any], who: str) -> Data:
             "GraphDataModule(data)."
         )
     return graph
+
+
+def listed_graphs(loaders: list[Any]) -> list[Data] | None:
+    """The graphs of one plain PyG DataLoader, in the data set's order whatever its batches are."""
+    if len(loaders) != 1 or not isinstance(loaders[0], GraphLoader) or not isinstance(loaders[0].dataset, Sized):
+        return None
+    dataset = loaders[0].dataset
+    graphs = [dataset[number] for number in range(len(dataset))]
+    return graphs if graphs and all(isinstance(graph, Data) for graph in graphs) else None
+
+
+def stacked_graph(loaders: list[Any], who: str) -> Graph:
+    """The loader's graph, or its several graphs side by side and numbered in the node column ``snapshot``."""
+    listed = listed_graphs(loaders) if only_graph(loaders) is None else None
+    if listed is None:
+        return from_data(whole_graph(loaders, who))
+    graphs = [from_data(data) for data in listed]
+    require(
+        all("node_id" in graph.nodes and "snapshot" not in graph.nodes for graph in graphs),
+        f"{who} must know which rows of the loader's graphs are the same node. Give each graph a `node_id` (and no "
+        "`snapshot`), or use a loader that yields one whole PyG Data graph.",
+    )
+    first = graphs[0]
+    require(
+        all((g.nodes.keys(), g.edges.keys()) == (first.nodes.keys(), first.edges.keys()) for g in graphs)
+        and all(graph.constants == first.constants for graph in graphs),
+        f"{who} joins the loader's graphs, so they need the same attributes, and equal values for those of a whole "
+        "graph. Store a value that differs as one per node.",
+    )
+    return stack([g.with_nodes(snapshot=g.edge_index.new_full((g.num_nodes,), t)) for t, g in enumerate(graphs)])
 
 
 def read_sizes(datamodule: Any, loaders: Callable[[], list[Any]]) -> dict[str, int]:

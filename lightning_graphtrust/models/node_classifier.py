@@ -14,6 +14,7 @@ from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.models.adapter import call_forward
 from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
 from lightning_graphtrust.models.networks import ARCHITECTURES, attention_loss, build_network, without_edge_loss
+from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES, build_pagerank_network
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
 
 _OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
@@ -25,7 +26,8 @@ class NodeClassifier(NodeScorer):
     Args:
         in_channels: The number of features. If unset, it is read from the data when a Trainer starts.
         num_classes: The number of classes, likewise.
-        arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear.
+        arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear; or ppnp, label_propagation or
+            feature_propagation, which the PageRank certificate covers.
         hidden_channels: The width of the hidden layers, over all attention heads together.
         lr: The learning rate.
         num_layers: The number of layers. For linear, the number of propagation steps.
@@ -35,6 +37,7 @@ class NodeClassifier(NodeScorer):
         optimizer: adam or sgd.
         attention_loss_weight: The weight of SuperGAT's loss over edges. It is off under differential privacy,
             because its non-edges join different subgraphs.
+        damping: The probability that the PageRank walk goes on, for the three models that use it.
         net: Your own network, in place of arch. Its forward takes (x, edge_index) or a Data.
     """
 
@@ -52,10 +55,11 @@ class NodeClassifier(NodeScorer):
         weight_decay: float = 5e-4,
         optimizer: Literal["adam", "sgd"] = "adam",
         attention_loss_weight: float = 1.0,
+        damping: float = 0.85,
         net: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        require_choice("arch", arch, ARCHITECTURES)
+        require_choice("arch", arch, ARCHITECTURES + PAGERANK_ARCHITECTURES)
         require_choice("optimizer", optimizer, _OPTIMIZERS)
         for name, value in (("hidden_channels", hidden_channels), ("num_layers", num_layers), ("heads", heads)):
             require_count(name, value)
@@ -77,8 +81,12 @@ class NodeClassifier(NodeScorer):
         for name, value, minimum in (("in_channels", in_channels, 1), ("num_classes", num_classes, 2)):
             settings[name] = initial[name] = value if settings[name] is None else settings[name]
             require_count(name, settings[name], minimum)
-        names = ("arch", "in_channels", "hidden_channels", "num_classes", "num_layers", "dropout", "heads")
-        self.net = build_network(**{name: settings[name] for name in names})
+        names = ("arch", "in_channels", "hidden_channels", "num_classes", "num_layers", "dropout")
+        shape = {name: settings[name] for name in names}
+        if settings["arch"] in PAGERANK_ARCHITECTURES:
+            self.net = build_pagerank_network(**shape, damping=settings["damping"])
+        else:
+            self.net = build_network(**shape, heads=settings["heads"])
 
     @override
     def setup(self, stage: str) -> None:

@@ -9,12 +9,12 @@ from lightning.pytorch.loggers import Logger
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.data import Data
-from torchmetrics import MeanMetric
-from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC, MulticlassF1Score, MulticlassStatScores
+from torchmetrics.functional.classification import multiclass_accuracy, multiclass_auroc, multiclass_f1_score
 from typing_extensions import override
 
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, from_data
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 
 
@@ -26,36 +26,24 @@ class Predictions(NamedTuple):
     probabilities: Tensor
 
 
-class Scores:
-    """Loss, accuracy, macro-F1 and one-against-rest AUROC over one epoch."""
-
-    def __init__(self, num_classes: int, device: torch.device) -> None:
-        self._loss = MeanMetric(nan_strategy="disable").to(device)
-        self._metrics = {
-            "accuracy": MulticlassAccuracy(num_classes, average="micro").to(device),
-            "macro_f1": MulticlassF1Score(num_classes, average="macro").to(device),
-            "auroc": MulticlassAUROC(num_classes, average=None).to(device),
-            "counts": MulticlassStatScores(num_classes, average=None).to(device),
-        }
-
-    def update(self, logits: Tensor, labels: Tensor) -> None:
-        self._loss.update(functional.cross_entropy(logits, labels, reduction="none"))
-        for metric in self._metrics.values():
-            metric.update(logits.softmax(1), labels)
-
-    def compute(self) -> dict[str, Tensor]:
+def compute_scores(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """Loss, accuracy, macro-F1 and one-against-rest AUROC."""
+    classes, probabilities = logits.size(1), logits.softmax(1)
+    scores = {
+        "loss": functional.cross_entropy(logits, labels),
+        "accuracy": multiclass_accuracy(probabilities, labels, classes, average="micro"),
+        "macro_f1": multiclass_f1_score(probabilities, labels, classes, average="macro"),
+    }
+    # torchmetrics scores an absent class as 0, which would drag the mean down.
+    if len(present := labels.unique()) > 1:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No (positive|negative) samples")
-            values = {name: metric.compute() for name, metric in self._metrics.items()}
-        # torchmetrics scores an absent class as 0, which would drag the mean down.
-        present, auroc = values.pop("counts")[:, -1] > 0, values.pop("auroc")
-        if present.sum() > 1:
-            values["auroc"] = auroc[present].mean()
-        return {"loss": self._loss.compute(), **values}
+            scores["auroc"] = multiclass_auroc(probabilities, labels, classes, average=None)[present].mean()
+    return scores
 
 
-class NodeScorer(LightningModule):
-    """Logs ``val_`` and ``test_`` ``loss``, ``accuracy``, ``macro_f1`` and ``auroc`` over the labelled nodes of a mask.
+class Scorer(LightningModule):
+    """Logs ``val_`` and ``test_`` ``loss``, ``accuracy``, ``macro_f1`` and ``auroc`` over what the steps ``record``.
 
     Attributes:
         private: Set under differential privacy. Figures that ε does not cover then stay out of the loggers.
@@ -64,8 +52,43 @@ class NodeScorer(LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.private = False
-        self._scores: Scores | None = None
+        self._recorded: list[tuple[Tensor, Tensor]] = []
         self._hidden_loggers: list[Logger] = []
+
+    def record(self, logits: Tensor, labels: Tensor) -> None:
+        """Count these rows in the epoch's scores. With several processes, each row must be recorded by one."""
+        if len(labels):
+            self._recorded.append((logits.detach().float().cpu(), labels.cpu()))
+
+    @override
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    @override
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+        if self.private:
+            # With `logger=False` the scores would also vanish from what `trainer.test` returns.
+            self._hidden_loggers, self.trainer.loggers = self.trainer.loggers, []
+
+    @override
+    def on_test_end(self) -> None:
+        if self._hidden_loggers:
+            self.trainer.loggers, self._hidden_loggers = self._hidden_loggers, []
+
+    def _ranks(self) -> Ranks:
+        return Ranks(self._trainer.global_rank, self._trainer.world_size) if self._trainer else Ranks()
+
+    def _log_scores(self, stage: str) -> None:
+        recorded, self._recorded = self._recorded, []
+        if parts := [part for share in self._ranks().gather(recorded) for part in share]:
+            for name, value in compute_scores(*map(torch.cat, zip(*parts, strict=True))).items():
+                shown = (stage, name) == ("val", "accuracy")
+                self.log(f"{stage}_{name}", value.to(self.device), prog_bar=shown, sync_dist=True, reduce_fx="max")
+
+
+class NodeScorer(Scorer):
+    """Scores the labelled nodes of a mask."""
 
     def graph_logits(self, graph: Graph) -> Tensor:
         raise NotImplementedError
@@ -85,33 +108,9 @@ class NodeScorer(LightningModule):
     def predict_step(self, batch: Data, batch_idx: int = 0, dataloader_idx: int = 0) -> Predictions:
         return predict_plain(self, batch)
 
-    @override
-    def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
-
-    @override
-    def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
-        if self.private:
-            # With `logger=False` the scores would also vanish from what `trainer.test` returns.
-            self._hidden_loggers, self.trainer.loggers = self.trainer.loggers, []
-
-    @override
-    def on_test_end(self) -> None:
-        if self._hidden_loggers:
-            self.trainer.loggers, self._hidden_loggers = self._hidden_loggers, []
-
     def _score(self, batch: Data, mask: str) -> None:
         graph = self.served_graph(batch)
-        logits, labels = labelled_rows(self.graph_logits(graph), graph, mask)
-        if len(labels):
-            self._scores = self._scores or Scores(logits.size(1), logits.device)
-            self._scores.update(logits.float(), labels)
-
-    def _log_scores(self, stage: str) -> None:
-        scores, self._scores = self._scores, None
-        for name, value in (scores.compute() if scores else {}).items():
-            self.log(f"{stage}_{name}", value, prog_bar=(stage, name) == ("val", "accuracy"), sync_dist=True)
+        self.record(*labelled_rows(self.graph_logits(graph), graph, mask))
 
 
 def served_graph(module: nn.Module, data: Data) -> Graph:

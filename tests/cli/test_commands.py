@@ -155,7 +155,7 @@ def test_a_run_is_replaced_only_on_request_and_only_by_a_finished_one(graphtrust
     assert report("a") == first and Path("a/model.ckpt").exists()
     graphtrust(f"{FIT} --run_dir a --overwrite --unlearning.num_shards 2")
     names = {path.name for path in Path("a").iterdir()}
-    assert names == {"config.yaml", "report.json", "store", "store.key", "logs", "notes.txt"}
+    assert names == {"config.yaml", "report.json", "report.html", "store", "store.key", "logs", "notes.txt"}
 
 
 def test_explicit_sizes_stay_and_a_new_data_class_clears_the_old_arguments(graphtrust):

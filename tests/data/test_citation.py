@@ -70,4 +70,4 @@ def test_a_download_is_checked_and_cached(server, monkeypatch, tmp_path):
     source = Source("set", ("a",), server, hashlib.sha256(b"abc").hexdigest())
     assert (locate(source) / "a").read_bytes() == b"abc"
     (tmp_path / "served/a").unlink()
-    assert locate(source) == tmp_path / "cache/set"
+    assert locate(source) == tmp_path / "cache/lightning_graphtrust/set"

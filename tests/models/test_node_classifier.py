@@ -11,7 +11,7 @@ from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.models.adapter import logits_of
 from lightning_graphtrust.models.networks import ARCHITECTURES
-from lightning_graphtrust.models.scoring import Scores
+from lightning_graphtrust.models.scoring import compute_scores
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -34,9 +34,6 @@ def test_the_linear_model_follows_its_formula():
 
 def test_scores_match_their_definitions_when_a_class_is_absent():
     logits, labels = torch.randn(50, 4) - torch.tensor([0, 0, 0, 99]), torch.randint(3, (50,))
-    scores = Scores(4, torch.device("cpu"))
-    scores.update(logits[:20], labels[:20])
-    scores.update(logits[20:], labels[20:])
     predicted, p = logits.argmax(1), logits.softmax(1)
     f1 = [
         2 * ((predicted == c) & (labels == c)).sum() / ((predicted == c).sum() + (labels == c).sum()) for c in range(3)
@@ -48,7 +45,7 @@ def test_scores_match_their_definitions_when_a_class_is_absent():
         "macro_f1": sum(f1) / 3,
         "auroc": sum(auroc) / 3,
     }
-    torch.testing.assert_close(scores.compute(), expected)
+    torch.testing.assert_close(compute_scores(logits, labels), expected)
 
 
 def test_sizes_read_from_a_loader_reach_the_checkpoint():

@@ -1,0 +1,1 @@
+"""The accuracy tables and plots in docs/results/."""
