@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -38,12 +38,26 @@ class Rows(NamedTuple):
     radius: dict[str, Tensor]
     details: Mapping[str, Tensor | list[Any]] = {}
 
-    def select(self, mask: Tensor) -> Rows:
+    @classmethod
+    def join(cls, parts: Sequence[Rows]) -> Rows:
+        """The rows of several batches, one after another."""
+
+        def joined(columns: Sequence[Any]) -> Any:
+            if isinstance(columns[0], Mapping):
+                return {name: joined([each[name] for each in columns]) for name in columns[0]}
+            return torch.cat(list(columns)) if isinstance(columns[0], Tensor) else list(chain(*columns))
+
+        return cls(*map(joined, zip(*parts, strict=True)))
+
+    def select(self, index: Tensor) -> Rows:
+        """The rows of a mask, or those with the given numbers."""
+        index = torch.arange(len(self.ids))[index]
+
         def take(column: Any) -> Any:
-            return column[mask] if isinstance(column, Tensor) else list(compress(column, mask.tolist()))
+            return column[index] if isinstance(column, Tensor) else [column[row] for row in index.tolist()]
 
         radius, details = ({name: take(each) for name, each in part.items()} for part in (self.radius, self.details))
-        return Rows(take(self.ids), self.label[mask], self.shares[mask], radius, details)
+        return Rows(take(self.ids), self.label[index], self.shares[index], radius, details)
 
 
 Votes = Rows
@@ -112,6 +126,12 @@ class CertificateResult(ABC):
     def rows(self) -> Rows:
         """The per-node results, as the CSV has them."""
         return self.predictions
+
+    def metrics(self) -> dict[str, float]:
+        """The figures for a logger."""
+        curves = {"certified_accuracy": self.certified_accuracy, "certified_ratio": self.certified_ratio}
+        points = {f"{name}_{radius}": share for name, curve in curves.items() for radius, share in curve.items()}
+        return points | {"mean_radius": self.mean_radius}
 
     def outdated(self, remaining: Tensor) -> Self:
         """Marked as stale, and holding only the nodes of a mask."""

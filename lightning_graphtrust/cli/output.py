@@ -1,15 +1,14 @@
 """Per-node results, to a file or the terminal."""
 
-import io
 import sys
 from pathlib import Path
 from typing import Any
 
-from lightning_graphtrust.certify.result import Votes
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.report.predictions import write_predictions
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.report.predictions import predictions_csv
 
 
 def check_output(path: Path | None) -> None:
@@ -20,12 +19,12 @@ def check_output(path: Path | None) -> None:
 
 
 def write_csv(run: Run, path: Path | None, rows: Any) -> None:
-    text = io.StringIO()
-    ids, label, probabilities = rows[:3]
-    radius = rows.radius if isinstance(rows, Votes) else None
-    write_predictions(text, ids, label, probabilities, run.report["data"]["class_names"], radius)
+    """``rows`` are a certificate's ``Rows`` or a plain pass's ``Predictions``."""
+    if not Ranks.current().leads:
+        return
+    text = predictions_csv(rows, run.report["data"]["class_names"])
     if path is None:
-        sys.stdout.write(text.getvalue())
+        sys.stdout.write(text)
     else:
-        write_atomically(path, text.getvalue().encode())
+        write_atomically(path, text.encode())
         print(f"Wrote {len(rows.ids):,} rows to {path}.")

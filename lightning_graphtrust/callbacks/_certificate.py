@@ -1,0 +1,177 @@
+"""What the certificate callbacks share: certifying at the end of a test, and noticing when that no longer holds."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from typing_extensions import override
+
+from lightning_graphtrust.callbacks._base import Guarantee, certificates, find, log_metrics, ranks_of
+from lightning_graphtrust.callbacks._template_guard import refuse_template
+from lightning_graphtrust.certify.parts import is_collection
+from lightning_graphtrust.certify.result import CertificateResult, Rows
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph import Graph, to_batch
+from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.graph.transforms import refuse_edge_transforms
+from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.models.ensemble import ShardEnsemble
+from lightning_graphtrust.models.loaders import only_graph, stacked_graph, stage_loaders
+from lightning_graphtrust.models.scoring import served_graph
+from lightning_graphtrust.unlearning.tombstones import Tombstones
+
+Result = TypeVar("Result", bound=CertificateResult)
+
+
+class Certificate(Guarantee, ABC, Generic[Result]):
+    """A subclass computes its result in :meth:`_compute`. The rest is done here."""
+
+    def __init__(self, logits_fn: LogitsFn | None, baseline: bool = True) -> None:
+        super().__init__(logits_fn)
+        self._baseline = baseline
+        self._result: Result | None = None
+        self._certified: tuple[nn.Module, Tombstones | None] | None = None
+        self._tested: Graph | None = None
+        self._tests_one_graph = False
+
+    @property
+    def result(self) -> Result | None:
+        """The last certificate. It turns stale when the model changes, and loses the nodes that are forgotten."""
+        if self._certified:
+            catch_up(self._certified[0])
+        self._expire()
+        return self._result
+
+    def certify(self, module: nn.Module, data: Data, progress: bool = False) -> Result:
+        """Certify the labelled nodes in ``data.test_mask`` without a Trainer, and keep the outcome in ``result``."""
+        catch_up(module)
+        return self._certify(module, self._served(module, data), Ranks(), progress)
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        loaders = stage_loaders(trainer, "test")
+        self._check_loaders(loaders)
+        self._tested = self._behind(pl_module, loaders)
+        self._tests_one_graph = not is_collection(self._tested) and only_graph(loaders) is not None
+
+    @override
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        # The batch has been through the transfer hooks, and the loader's graph has not.
+        if self._tests_one_graph and not is_sampled(batch):
+            self._tested = self._served(pl_module, batch).copy()
+
+    @override
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        graph, self._tested = self._tested, None
+        if graph is None:
+            return
+        result = self._certify(pl_module, graph, ranks_of(trainer), shows_progress(trainer))
+        if not (find(trainer, "privacy") or getattr(pl_module, "private", False)):  # It reads the private graph.
+            prefix = f"{self.role}_" * (len(certificates(trainer)) > 1)
+            log_metrics(trainer, {prefix + name: value for name, value in result.metrics().items()})
+
+    @abstractmethod
+    def _compute(self, module: nn.Module, graph: Graph, targets: Tensor, ranks: Ranks, progress: bool) -> Result:
+        """The result for the rows in the mask ``targets``. Every rank calls this, and gets the same."""
+
+    def _facts(self, module: nn.Module, graph: Graph, targets: Tensor, rows: Rows) -> dict[str, Any]:
+        """The fields of a result that no method has a say in. ``rows`` are those of all nodes."""
+        return {
+            "predictions": with_snapshots(rows, graph).select(targets),
+            "labels": self._labels(graph)[targets],
+            "weights_digest": digest(module.state_dict()),
+            "graph_digest": graph_digest(graph),
+        }
+
+    def _attach(self, **sections: dict[str, Any] | None) -> None:
+        """Add ``attack``, ``baseline`` or ``collective`` to the last result."""
+        assert self._result is not None
+        self._result = replace(self._result, **sections)  # type: ignore[arg-type]
+
+    def _certify(self, module: nn.Module, graph: Graph, ranks: Ranks, progress: bool) -> Result:
+        refuse_template(module, type(self).__name__)
+        require_agreement(module, graph, ranks)
+        self._result = self._compute(module, graph, self._targets(graph), ranks, progress)
+        self._certified = (module, _tombstones(module))
+        return self._result
+
+    @override
+    def _outcome(self) -> Result | None:
+        return self.result
+
+    @override
+    def _adopt(self, outcome: Result, pl_module: nn.Module | None = None) -> None:
+        self._result = outcome
+        if pl_module is not None and not outcome.stale:
+            self._certified = (pl_module, _tombstones(pl_module))
+
+    def _expire(self) -> None:
+        if self._result is None or self._certified is None:
+            return
+        module = self._certified[0]
+        tombstones = _tombstones(module)
+        if tombstones != self._certified[1] or digest(module.state_dict()) != self._result.weights_digest:
+            remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
+            self._result = self._result.outdated(torch.tensor(remaining, dtype=torch.bool))
+
+    def _check_loaders(self, loaders: list[Any]) -> None:
+        for loader in loaders:
+            refuse_edge_transforms(loader)
+
+    def _served(self, module: nn.Module, data: Data) -> Graph:
+        return served_graph(module, data)
+
+    def _behind(self, module: nn.Module, loaders: list[Any]) -> Graph:
+        """All that the loaders draw their batches from."""
+        data = only_graph(loaders)
+        return self._served(module, to_batch(stacked_graph(loaders, type(self).__name__)) if data is None else data)
+
+    def _labels(self, graph: Graph) -> Tensor:
+        return graph.labels.cpu()
+
+    def _targets(self, graph: Graph) -> Tensor:
+        targets = graph.mask("test_mask").cpu() & (self._labels(graph) >= 0)
+        require(targets.any(), "test_mask holds no labelled node, so there is nothing to certify.")
+        return targets
+
+
+def catch_up(module: nn.Module) -> None:
+    if isinstance(module, ShardEnsemble):
+        module.catch_up()
+
+
+def is_sampled(batch: Data) -> bool:
+    """Whether the batch is a neighbourhood of some seed nodes, marked as PyG's loaders mark it."""
+    return "n_id" in batch and "batch_size" in batch
+
+
+def shows_progress(trainer: Trainer) -> bool:
+    return trainer.progress_bar_callback is not None and trainer.is_global_zero
+
+
+def with_snapshots(rows: Rows, graph: Graph) -> Rows:
+    """An id has a row in each of its snapshots, so a further column tells them apart."""
+    if "snapshot" not in graph.nodes:
+        return rows
+    return rows._replace(details={"snapshot": graph.tensor("snapshot").cpu(), **rows.details})
+
+
+def require_agreement(module: nn.Module, graph: Graph, ranks: Ranks) -> None:
+    if ranks.size > 1:
+        own = (digest(module.state_dict()), graph_digest(graph))
+        require(
+            len(set(ranks.gather(own))) == 1,
+            "The processes hold different weights or graphs, so their work does not add up to one certificate. "
+            "Load the same model and data in each, with the same seed.",
+        )
+
+
+def _tombstones(module: nn.Module) -> Tombstones | None:
+    return module.tombstones if isinstance(module, ShardEnsemble) else None
