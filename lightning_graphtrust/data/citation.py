@@ -1,68 +1,104 @@
-"""Citation graphs."""
+"""Citation and co-authorship graphs."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.data.graph import GraphDataModule
-from lightning_graphtrust.data.planetoid import PARTS, read_planetoid
-from lightning_graphtrust.data.sources import Source, locate
+from lightning_graphtrust.data.named import selection
+from lightning_graphtrust.data.named.base import NamedDataModule
+from lightning_graphtrust.data.named.common import Reading, canonical_name
+from lightning_graphtrust.data.named.npz import read_attributed
+from lightning_graphtrust.data.named.planetoid import PARTS, read_planetoid
+from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.data.splits import MASKS
-from lightning_graphtrust.errors import require_choice
+from lightning_graphtrust.errors import require, require_choice, require_count
+from lightning_graphtrust.graph import from_data, to_data
+
+_GRAPH2GAUSS = "https://github.com/abojchevski/graph2gauss/raw/master/data"
 
 
-def _planetoid(name: str, sha256: str) -> Source:
+def _planetoid(name: str, sha256: str | None = None) -> Source:
     files = tuple(f"ind.{name.lower()}.{part}" for part in PARTS)
     return Source(f"planetoid/{name}/raw", files, "https://github.com/kimiyoung/planetoid/raw/master/data", sha256)
 
 
-SOURCES = {
+_PLANETOID = {
     "Cora": _planetoid("Cora", "90e586ac50c217480f796143b94b3b1e97bcd0ea8a8067b407c9049c8352d82e"),
     "CiteSeer": _planetoid("CiteSeer", "508a3d202ae2da2b638d1aa149e253db78246646c05cc792e28710869f81c084"),
+    "PubMed": _planetoid("PubMed"),
+}
+SOURCES = _PLANETOID | {
+    "Cora-ML": Source("citation_full/cora_ml/raw", ("cora_ml.npz",), _GRAPH2GAUSS),
+    "DBLP": Source("citation_full/dblp/raw", ("dblp.npz",), _GRAPH2GAUSS),
+    "Coauthor-CS": Source(
+        "coauthor/CS/raw", ("ms_academic_cs.npz",), "https://github.com/shchur/gnn-benchmark/raw/master/data/npz"
+    ),
 }
 
 
-class CitationDataModule(GraphDataModule):
-    """Papers with binary bags of words, linked by citations and labelled by topic. Ids are the files' row numbers.
+class CitationDataModule(NamedDataModule):
+    """Papers or authors with bags of words, labelled by topic. Ids are the files' row numbers.
 
     Args:
-        name: Cora or CiteSeer.
-        split: public has 20 training nodes per class, 500 validation and 1,000 test nodes. full keeps those
-            validation and test nodes and trains on all others. random splits by a hash of the id.
-        inductive: Hide validation and test nodes during training.
-        root: A folder that holds planetoid/NAME/raw. By default $GRAPHTRUST_DATA, then the cache, then a download.
-        val_fraction: The expected share of validation nodes in the random split.
-        test_fraction: The expected share of test nodes in the random split.
-        split_seed: The seed of the random split.
+        name: Cora, CiteSeer, PubMed, Cora-ML, DBLP or Coauthor-CS.
+        split: public, which only the first three sets have, has 20 training nodes per class, 500 validation and
+            1,000 test nodes. full keeps those validation and test nodes and trains on all others; for the other
+            sets it is the same as random, which splits by a hash of the id. per_class draws nodes_per_class training
+            and as many validation nodes from each class, and tests on the rest; privacy and shards refuse it.
+        largest_component: Keep only the largest connected component, as the certification papers do. Privacy and
+            shards refuse it, since one node can decide whether many others stay.
+        nodes_per_class: The size of the per_class split.
+        root: A folder that holds the set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
     """
 
     def __init__(
         self,
         name: str = "Cora",
-        split: Literal["full", "public", "random"] = "full",
+        split: Literal["full", "public", "random", "per_class"] = "full",
         *,
-        inductive: bool = False,
+        largest_component: bool = False,
+        nodes_per_class: int = 20,
         root: str | None = None,
-        val_fraction: float = 0.2,
-        test_fraction: float = 0.2,
-        split_seed: int = 0,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(
-            inductive=inductive, val_fraction=val_fraction, test_fraction=test_fraction, split_seed=split_seed
+        super().__init__(root=root, **kwargs)
+        self.name = canonical_name(name, SOURCES, {"CS": "Coauthor-CS", "Coauthor": "Coauthor-CS"})
+        require_choice("split", split, ("full", "public", "random", "per_class"))
+        require(
+            split != "public" or self.name in _PLANETOID,
+            f"{self.name} has no public split. Use split=per_class for 20 training nodes per class, or split=random.",
         )
-        self.name = next((known for known in SOURCES if known.lower() == str(name).lower()), name)
-        require_choice("name", self.name, SOURCES)
-        require_choice("split", split, ("full", "public", "random"))
+        require_count("nodes_per_class", nodes_per_class)
         self.split = split
-        self.root = root
+        self.largest_component = largest_component
+        self.nodes_per_class = nodes_per_class
+        if largest_component:
+            self.graph_wide.append("keeping the largest component (largest_component=False keeps all nodes)")
+        if split == "per_class":
+            self.graph_wide.append("drawing a fixed number of nodes per class (split=random places each by itself)")
 
     @override
-    def load(self) -> Data:
-        data = read_planetoid(locate(SOURCES[self.name], self.root), self.name.lower())
+    def _read(self) -> Reading:
+        reading = self._read_files()
+        graph = from_data(reading.data).with_ids()
+        if self.largest_component:
+            kept = selection.largest_component(graph)
+            reading.notes["nodes outside the largest component dropped"] = int((~kept).sum())
+            graph = graph.subgraph(kept)
+        if self.split == "per_class":
+            graph = graph.with_nodes(**selection.per_class_split(graph, self.nodes_per_class, self._split[2]))
+        return Reading(to_data(graph), reading.class_names, reading.notes)
+
+    def _read_files(self) -> Reading:
+        source = SOURCES[self.name]
+        folder = self._locate(source)
+        if self.name not in _PLANETOID:
+            return read_attributed(folder / source.files[0])
+        reading = read_planetoid(folder, self.name.lower())
+        data = reading.data
         if self.split == "full":
             data.train_mask = ~(data.val_mask | data.test_mask)
         elif self.split == "random":
             for mask in MASKS:
                 del data[mask]
-        return data
+        return reading

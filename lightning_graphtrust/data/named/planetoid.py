@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch_geometric.data import Data
-from torch_geometric.utils import coalesce, index_to_mask, remove_self_loops
+from torch_geometric.utils import index_to_mask
 
+from lightning_graphtrust.data.named.common import Reading, parsing, simple_edges, zero_features
 from lightning_graphtrust.errors import GraphTrustError
 
 PARTS = ("allx", "ally", "graph", "test.index", "tx", "ty", "x", "y")
@@ -35,20 +36,19 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[name]
 
 
-def read_planetoid(folder: Path, name: str) -> Data:
+def read_planetoid(folder: Path, name: str) -> Reading:
     """The graph with the public split. Nothing is written."""
 
     def read(part: str) -> Any:
-        path = folder / f"ind.{name}.{part}"
-        try:
+        with parsing(folder / f"ind.{name}.{part}", "a Planetoid file") as path:
             if part == "test.index":
                 return torch.tensor([int(row) for row in path.read_text(encoding="utf-8-sig").split()])
             value = _ArraysOnly(io.BytesIO(path.read_bytes()), encoding="latin1").load()
             if part == "graph":
-                return torch.tensor([(source, target) for source, targets in value.items() for target in targets]).T
+                return np.array([(source, target) for source, targets in value.items() for target in targets]).T
+            if sparse.issparse(value):
+                value.check_format(full_check=True)  # SciPy's compiled code trusts the indices.
             return torch.from_numpy(value.toarray() if sparse.issparse(value) else value).float()
-        except Exception as error:
-            raise GraphTrustError(f"{path} is not a Planetoid file ({error}). Fetch it again.") from None
 
     known_x, known_y, test, test_x, test_y = map(read, ("allx", "ally", "test.index", "tx", "ty"))
     if not (
@@ -56,17 +56,21 @@ def read_planetoid(folder: Path, name: str) -> Data:
     ):
         raise GraphTrustError(f"The files in {folder} do not agree on the number of nodes. Fetch them again.")
     n, num_train = int(test.max()) + 1, len(read("y"))
-    x = torch.zeros(n, known_x.size(1))
+    x = zero_features(n, known_x.size(1))
     x[: len(known_x)], x[test] = known_x, test_x
     # CiteSeer cites 15 papers that have no row in any file. They get no features and no label.
     y = torch.full((n,), -1)
     y[: len(known_y)], y[test] = known_y.argmax(1), test_y.argmax(1)
+    with parsing(folder / f"ind.{name}.graph", "a Planetoid file"):
+        source, target = read("graph")
+        edge_index, notes = simple_edges(source, target, n)
     rows = torch.arange(n)
-    return Data(
+    data = Data(
         x=x,
-        edge_index=coalesce(remove_self_loops(read("graph"))[0], num_nodes=n),
+        edge_index=edge_index,
         y=y,
         train_mask=rows < num_train,
         val_mask=(rows >= num_train) & (rows < num_train + _VALIDATION_NODES),
         test_mask=index_to_mask(test, n),
     )
+    return Reading(data, notes=notes)

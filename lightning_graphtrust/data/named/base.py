@@ -1,0 +1,43 @@
+"""What the DataModules of named sets share."""
+
+from pathlib import Path
+from typing import Any
+
+from torch_geometric.data import Data
+from typing_extensions import override
+
+from lightning_graphtrust.data.graph import GraphDataModule
+from lightning_graphtrust.data.named.common import Reading
+from lightning_graphtrust.data.sources import Source, cache_folder, locate
+
+
+class NamedDataModule(GraphDataModule):
+    """Finds a set's files, and publishes what its reader learnt about them."""
+
+    def __init__(self, *, root: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.root = root
+        self.notes = {}
+        self.graph_wide = []
+
+    @override
+    def load(self) -> Data:
+        reading = self._read()
+        self.notes.update(reading.notes)
+        self._class_names = self._class_names or reading.class_names
+        return reading.data
+
+    @property
+    @override
+    def class_names(self) -> list[str]:
+        _ = self.graph  # The files hold the names.
+        return super().class_names
+
+    def _read(self) -> Reading:
+        raise NotImplementedError
+
+    def _locate(self, source: Source) -> Path:
+        folder = locate(source, self.root)
+        if folder.is_relative_to(cache_folder()):
+            self.notes["downloaded files"] = f"kept in the cache under {source.folder}; no deletion request edits them"
+        return folder

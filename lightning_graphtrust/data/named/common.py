@@ -1,0 +1,108 @@
+"""What the readers of named sets share."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch_geometric.data import Data
+
+from lightning_graphtrust.errors import GraphTrustError, require_choice
+
+Notes = dict[str, int | str]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A graph as read, with the names of its classes where known, and what was dropped or merged."""
+
+    data: Data
+    class_names: list[str] | None = None
+    notes: Notes = field(default_factory=dict)
+
+
+def canonical_name(name: object, known: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
+    """The known name that ``name`` spells, whatever its case and punctuation."""
+
+    def letters(text: object) -> str:
+        return re.sub(r"[\W_]", "", str(text)).lower()
+
+    spellings = {letters(key): value for key, value in ({each: each for each in known} | dict(aliases or {})).items()}
+    found = spellings.get(letters(name), str(name))
+    require_choice("name", found, known)
+    return found
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[Path]:
+    """Whatever goes wrong inside is blamed on ``path``: the parsers of these formats raise errors of every type."""
+    try:
+        yield path
+    except (GraphTrustError, MemoryError):
+        raise
+    except PermissionError:
+        raise GraphTrustError(f"{path} may not be read. Check its permissions.") from None
+    except Exception as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) and " " not in str(error) else str(error).strip()
+        raise GraphTrustError(f"{path} is not {kind} ({cause}). Delete it and fetch it again.") from None
+
+
+def expect(condition: object, problem: str) -> None:
+    """Inside ``parsing``, state what the file must satisfy."""
+    if not condition:
+        raise ValueError(problem)
+
+
+def zero_features(num_nodes: int, width: int) -> Tensor:
+    return torch.zeros(num_nodes, width)
+
+
+def bag_of_words(counts: Any) -> Tensor:
+    """1 where a sparse matrix is positive, without a dense copy in between."""
+    entries = sparse.coo_array(counts)
+    rows, columns = (torch.from_numpy(index[entries.data > 0].astype(np.int64)) for index in entries.coords)
+    x = zero_features(*entries.shape)
+    x[rows, columns] = 1.0
+    return x
+
+
+def rows_of(wanted: Any, ids: Any) -> np.ndarray:
+    """The position in ``ids`` of each wanted id, inside ``parsing``."""
+    import pandas as pd
+
+    wanted = np.asarray(wanted)
+    rows = pd.Index(ids).get_indexer(wanted.ravel())
+    if (rows < 0).any():
+        raise ValueError(f"it names the node {wanted.ravel()[rows.argmin()]}, which the node file does not list")
+    return np.asarray(rows).reshape(wanted.shape)
+
+
+def unique_ids(column: Any) -> np.ndarray:
+    """A pandas column of ids, inside ``parsing``."""
+    expect(not column.isna().any(), "a row has no id")
+    if not column.is_unique:
+        raise ValueError(f"it lists the node {column[column.duplicated()].iloc[0]} twice")
+    return np.asarray(column)
+
+
+def simple_edges(source: Any, target: Any, num_nodes: int, *, directed: bool = False) -> tuple[Tensor, Notes]:
+    """Sorted entries without self-loops or repeats, mirrored unless ``directed``, and a count of each change."""
+    proper = source != target
+    entries = (np.ones(int(proper.sum()), dtype=bool), (source[proper], target[proper]))
+    listed = sparse.csr_array(entries, shape=(num_nodes, num_nodes))
+    kept = listed if directed else listed + listed.T
+    kept.sort_indices()
+    counts = {
+        "self-loops dropped": len(proper) - len(entries[0]),
+        "duplicate edges merged": len(entries[0]) - listed.nnz,
+        "one-way edges mirrored": kept.nnz - listed.nnz,
+    }
+    edge_index = np.empty((2, kept.nnz), dtype=np.int64)
+    edge_index[0], edge_index[1] = kept.tocoo(copy=False).coords
+    return torch.from_numpy(edge_index), {name: int(count) for name, count in counts.items() if count}

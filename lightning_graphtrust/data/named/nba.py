@@ -1,0 +1,33 @@
+"""The basketball players of Dai and Wang (2021)."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from lightning_graphtrust.data.named.common import Reading, parsing, rows_of, simple_edges, unique_ids
+from lightning_graphtrust.data.sources import Source
+
+SOURCE = Source(
+    "nba",
+    ("nba.csv", "nba_relationship.txt"),
+    "https://github.com/EnyanDai/FairGNN/raw/main/dataset/NBA",
+    "320ed0789f583e8a15efb6f6b8e293d88f8cac453cc5aa31dd0d7c9ab3070e76",
+)
+
+
+def read_nba(folder: Path) -> Reading:
+    """Ids are read as text, since some exceed 2^53."""
+    import pandas as pd
+
+    with parsing(folder / "nba.csv", "the NBA player table") as path:
+        players = pd.read_csv(path, dtype={"user_id": str, "SALARY": np.int64})
+        ids, y = unique_ids(players.pop("user_id")), torch.tensor(players.pop("SALARY").to_numpy())
+        x = torch.tensor(players.to_numpy(np.float32)).contiguous()
+    with parsing(folder / "nba_relationship.txt", "the NBA edge list") as path:
+        source, target = rows_of(pd.read_csv(path, sep="\t", header=None, dtype=str), ids).T
+        edge_index, notes = simple_edges(source, target, len(ids))
+    # The statistics run from fractions to hundreds. Unlike standardising, this needs no other player's values.
+    data = Data(x=x.asinh(), edge_index=edge_index, y=y, node_id=ids.tolist())
+    return Reading(data, ["low_salary", "high_salary"], notes)
