@@ -17,8 +17,6 @@ class NamedDataModule(GraphDataModule):
     def __init__(self, *, root: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.root = root
-        self.notes = {}
-        self.graph_wide = []
 
     @override
     def load(self) -> Data:

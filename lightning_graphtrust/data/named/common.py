@@ -14,8 +14,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.errors import GraphTrustError, require_choice
+from lightning_graphtrust.memory import require_memory
 
 Notes = dict[str, int | str]
+
+_BYTES_PER_ENTRY = 32  # At the peak of simple_edges.
+_ADVICE = "Use a smaller set, or a machine with more memory."
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def expect(condition: object, problem: str) -> None:
 
 
 def zero_features(num_nodes: int, width: int) -> Tensor:
+    require_memory(4 * num_nodes * width, f"A matrix of {num_nodes:,} x {width:,} features", _ADVICE)
     return torch.zeros(num_nodes, width)
 
 
@@ -93,6 +98,7 @@ def unique_ids(column: Any) -> np.ndarray:
 
 def simple_edges(source: Any, target: Any, num_nodes: int, *, directed: bool = False) -> tuple[Tensor, Notes]:
     """Sorted entries without self-loops or repeats, mirrored unless ``directed``, and a count of each change."""
+    require_memory(_BYTES_PER_ENTRY * len(source), f"Sorting {len(source):,} edges", _ADVICE)
     proper = source != target
     entries = (np.ones(int(proper.sum()), dtype=bool), (source[proper], target[proper]))
     listed = sparse.csr_array(entries, shape=(num_nodes, num_nodes))

@@ -1,0 +1,14 @@
+# A two-layer GCN on Coauthor CS.
+data:
+  class_path: lightning_graphtrust.data.CitationDataModule
+  init_args:
+    name: Coauthor-CS
+    split: random
+model:
+  arch: gcn
+  hidden_channels: 64
+  lr: 0.01
+  weight_decay: 0.0005
+trainer:
+  max_epochs: 50
+  check_val_every_n_epoch: 10
