@@ -1,9 +1,142 @@
-"""SocialDataModule."""
+"""Social graphs."""
 
-from lightning_graphtrust.data.graph import GraphDataModule
-from lightning_graphtrust.errors import GraphTrustError
+from typing import Any, Literal
+
+from typing_extensions import override
+
+from lightning_graphtrust.data.named import facebook100, musae, nba, pokec, reddit
+from lightning_graphtrust.data.named.base import NamedDataModule
+from lightning_graphtrust.data.named.common import Reading, canonical_name
+from lightning_graphtrust.data.named.npz import TOLOKERS_SPLITS, read_tolokers
+from lightning_graphtrust.data.named.text import TextEncoder
+from lightning_graphtrust.data.sources import Source, cache_folder
+from lightning_graphtrust.data.splits import MASKS
+from lightning_graphtrust.errors import require, require_choice, require_count
+
+SOURCES = {
+    **musae.TWITCH,
+    "Facebook-pages": musae.FACEBOOK_PAGES,
+    **facebook100.SOURCES,
+    "NBA": nba.SOURCE,
+    "Tolokers": Source(
+        "heterophilous/tolokers/raw",
+        ("tolokers.npz",),
+        "https://github.com/yandex-research/heterophilous-graphs/raw/main/data",
+        "dacf3ac94cec53d03cd2adb5255c08b33dee1656c33ca8164a464bd9450a1667",
+    ),
+    "Reddit": reddit.SOURCE,
+    "Reddit-tenth": reddit.SOURCE,
+    "Pokec": pokec.SOURCE,
+}
+_GRAPH_WIDE = {
+    **dict.fromkeys(facebook100.SOURCES, "one column for each category that some node has"),
+    "Reddit-tenth": "drawing exactly a tenth of each class",
+    "Pokec": "keeping a fixed number of the fullest profiles",
+}
+_FEATURE_CACHE = "pokec/features.safetensors"
+_ALIASES = {
+    "Twitch": "Twitch-ENGB",
+    "Twitch-EN": "Twitch-ENGB",
+    "Twitch-PT": "Twitch-PTBR",
+    "Reddit-small": "Reddit-tenth",
+    "FacebookPagePage": "Facebook-pages",
+    **{f"Facebook100-{name}": name for name in facebook100.SOURCES},
+}
 
 
-class SocialDataModule(GraphDataModule):
-    def __init__(self) -> None:
-        raise GraphTrustError("SocialDataModule is not available yet.")
+class SocialDataModule(NamedDataModule):
+    """People, pages or posts, and the ties between them.
+
+    Args:
+        name: Twitch-ENGB (or DE, ES, FR, PTBR, RU), Facebook-pages, a Facebook100 university (Reed98, Amherst41,
+            JohnsHopkins55, Cornell5, Penn94), NBA, Tolokers, Reddit, Reddit-tenth or Pokec.
+        split: standard is the set's own split where it has one. random, like standard for the other sets, splits by
+            a hash of the id.
+        split_index: Which of the ten standard splits of Tolokers to use.
+        record_local: Replace each published preprocessing step that looks at several nodes, and that privacy and
+            shards therefore refuse, by one that does not. It hashes Facebook100's categories to 1,024 columns,
+            draws Reddit's tenth by a hash of each id, and keeps every Pokec profile within max_missing_fields.
+        sample_seed: The seed of Reddit's tenth.
+        encoder: For Pokec's text, a model on the Hugging Face hub or a folder. It needs the extra "text".
+        encoder_device: Where the encoder runs, such as cuda.
+        profiles_per_class: How many cat owners, and how many dog owners, Pokec keeps, unless record_local is set.
+        max_missing_fields: Leave out Pokec profiles with more empty fields than this, of 59.
+        cache_features: Keep Pokec's encoded text in the user's cache. No deletion request edits that copy.
+        root: A folder that holds the set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
+    """
+
+    def __init__(
+        self,
+        name: str = "Twitch-ENGB",
+        split: Literal["standard", "random"] = "standard",
+        *,
+        split_index: int = 0,
+        record_local: bool = False,
+        sample_seed: int = 0,
+        encoder: str = "google-bert/bert-base-multilingual-cased",
+        encoder_device: str = "cpu",
+        profiles_per_class: int = 10_000,
+        max_missing_fields: int | None = None,
+        cache_features: bool = False,
+        root: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(root=root, **kwargs)
+        self.name = canonical_name(name, SOURCES, _ALIASES)
+        require_choice("split", split, ("standard", "random"))
+        require_count("split_index", split_index, minimum=0)
+        require(
+            split_index < (TOLOKERS_SPLITS if self.name == "Tolokers" and split == "standard" else 1),
+            f"split_index picks one of the standard splits of Tolokers, 0 to {TOLOKERS_SPLITS - 1}, and cannot be "
+            f"{split_index} here. split_seed varies a hashed split.",
+        )
+        require_count("sample_seed", sample_seed, minimum=0)
+        require_count("profiles_per_class", profiles_per_class)
+        require_count("max_missing_fields", max_missing_fields or 0, minimum=0)
+        self.split = split
+        self.split_index = split_index
+        self.record_local = record_local
+        self.sample_seed = sample_seed
+        self.encoder = encoder
+        self.encoder_device = encoder_device
+        self.profiles_per_class = profiles_per_class
+        self.max_missing_fields = max_missing_fields
+        self.cache_features = cache_features
+        if self.name in _GRAPH_WIDE and not record_local:
+            self.graph_wide.append(f"{_GRAPH_WIDE[self.name]} (record_local=True avoids it)")
+
+    @override
+    def _read(self) -> Reading:
+        reading = self._read_files()
+        if self.split == "random":
+            for mask in MASKS:
+                del reading.data[mask]
+        return reading
+
+    def _read_files(self) -> Reading:
+        if self.name == "Pokec":
+            return self._read_pokec()
+        source = SOURCES[self.name]
+        folder = self._locate(source)
+        if self.name in musae.TWITCH:
+            return musae.read_twitch(folder, self.name)[0]
+        if self.name in facebook100.SOURCES:
+            return facebook100.read_facebook100(folder / source.files[0], hashed=self.record_local)
+        if self.name == "Tolokers":
+            return read_tolokers(folder / source.files[0], self.split_index)
+        if self.name == "Reddit":
+            return reddit.read_reddit(folder, None, self.sample_seed)
+        if self.name == "Reddit-tenth":
+            return reddit.read_reddit(folder, "hashed" if self.record_local else "stratified", self.sample_seed)
+        return nba.read_nba(folder) if self.name == "NBA" else musae.read_facebook_pages(folder)
+
+    def _read_pokec(self) -> Reading:
+        cache = cache_folder() / _FEATURE_CACHE
+        encoder = TextEncoder(
+            self.encoder, self.encoder_device, 1 if self.record_local else 32, cache if self.cache_features else None
+        )
+        if self.cache_features or cache.exists():
+            self.notes["encoded text"] = f"kept in the cache as {_FEATURE_CACHE}; no deletion request edits it"
+        per_class = None if self.record_local else self.profiles_per_class
+        folder = self._locate(SOURCES["Pokec"])
+        return pokec.read_pokec(folder, encoder, per_class, self.max_missing_fields, self._split[2])

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -123,12 +123,8 @@ def _stage(source: Source, staging: Path) -> None:
         raise OSError("it does not have the expected checksum, so it was discarded")
 
 
-def _open(url: str) -> Any:
-    return urllib.request.urlopen(url, timeout=_TIMEOUT)
-
-
 def _download(url: str, path: Path) -> None:
-    with _open(url) as response:
+    with urllib.request.urlopen(url, timeout=_TIMEOUT) as response:
         if response.headers.get_content_type() == "text/html":
             raise OSError(f"{url} answered with a web page")
         announced = response.headers.get("Content-Length", "")

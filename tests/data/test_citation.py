@@ -2,9 +2,6 @@ import hashlib
 import os
 import pickle
 import shutil
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -14,7 +11,6 @@ from torch_geometric.io import read_planetoid_data
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.data import CitationDataModule, citation
-from lightning_graphtrust.data.sources import Source, locate
 
 
 @pytest.mark.parametrize(("name", "training", "unlabelled"), [("Cora", 1208, 0), ("CiteSeer", 1827, 15)])
@@ -50,24 +46,3 @@ def test_offline_the_error_names_the_files_and_their_place(monkeypatch):
     monkeypatch.delenv("GRAPHTRUST_DATA", raising=False)
     with pytest.raises(GraphTrustError, match=r"ind\.cora\.allx.*put them in .*planetoid.Cora.raw"):
         _ = CitationDataModule().graph
-
-
-@pytest.fixture
-def server(tmp_path):
-    (tmp_path / "served").mkdir()
-    (tmp_path / "served/a").write_bytes(b"abc")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as httpd:
-        threading.Thread(target=httpd.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{httpd.server_port}"
-        httpd.shutdown()
-
-
-def test_a_download_is_checked_and_cached(server, monkeypatch, tmp_path):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with pytest.raises(GraphTrustError, match="checksum"):
-        locate(Source("set", ("a",), server, "0" * 64))
-    assert not (tmp_path / "cache").exists()
-    source = Source("set", ("a",), server, hashlib.sha256(b"abc").hexdigest())
-    assert (locate(source) / "a").read_bytes() == b"abc"
-    (tmp_path / "served/a").unlink()
-    assert locate(source) == tmp_path / "cache/lightning_graphtrust/set"

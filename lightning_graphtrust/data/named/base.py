@@ -15,7 +15,7 @@ class NamedDataModule(GraphDataModule):
     """Finds a set's files, and publishes what its reader learnt about them."""
 
     def __init__(self, *, root: str | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(data=None, **kwargs)
         self.root = root
 
     @override
