@@ -1,0 +1,164 @@
+"""A table in memory that remembers where each cell came from, so that every error can name the file, row and value."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_graphtrust.errors import GraphTrustError, require
+
+Key = int | str  # A column's name, or its position from 0.
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-")  # In lower case. Never applied to ids.
+_UNNAMED = re.compile(r"(unnamed: \d+)?")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file is written. Whatever is None is read off the file."""
+
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+def normal(name: str) -> str:
+    """A name without the differences that people do not mean: case, stray spaces, and space against underscore."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def listing(values: Iterable[object], limit: int = 12) -> str:
+    shown = [repr(value) for value in values]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
+
+
+def flags(mask: pa.ChunkedArray | pa.Array) -> np.ndarray:
+    """An Arrow mask as NumPy's, with null as False."""
+    return np.asarray(pc.fill_null(mask, False))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of equal length.
+
+    Attributes:
+        origin: What messages call the table.
+        cells: From a text file, every column is text without surrounding spaces.
+        rows: Each row's number at the origin. In a text file it is the one that a spreadsheet shows.
+        dialect: As found. Without a header, the columns are named by their positions.
+        notes: What the reader skipped.
+        decimal_marks: Whether some cell shows each mark, once that has been looked up.
+    """
+
+    origin: str
+    cells: pa.Table
+    rows: np.ndarray
+    dialect: Dialect = field(default_factory=lambda: Dialect(header=True))
+    notes: dict[str, int | str] = field(default_factory=dict)
+    decimal_marks: dict[str, bool] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(self, position) for position in range(self.cells.num_columns)]
+
+    def find(self, key: Key) -> Column | None:
+        """By exact name, then by name in any case and spacing, then by position."""
+        names = self.cells.column_names
+        if isinstance(key, int) and -len(names) <= key < len(names):
+            return Column(self, key % len(names))
+        key = str(key)
+        found = [i for i, name in enumerate(names) if name == key]
+        found = found or [i for i, name in enumerate(names) if normal(name) == normal(key)]
+        require(
+            len(found) < 2,
+            f"{self.origin} has {len(found)} columns called {key!r}, at positions {listing(found)}. Rename one.",
+        )
+        if not found and re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
+            found = [int(key) % len(names)]
+        return Column(self, found[0]) if found else None
+
+    def column(self, key: Key, option: str) -> Column:
+        """``option`` is the argument that the user must change if there is no such column."""
+        if column := self.find(key):
+            return column
+        if self.dialect.header:
+            raise GraphTrustError(
+                f"{self.origin} has no column {key!r}. Its columns are {listing(self.cells.column_names, 30)}. "
+                f"Set {option} to a name, or to a position from 0."
+            )
+        raise GraphTrustError(
+            f"{self.origin} has no header, so it has no column {key!r}. Set {option} to a position from 0 to "
+            f"{self.cells.num_columns - 1}."
+        )
+
+    def take(self, index: np.ndarray) -> Table:
+        """The rows picked by a mask, or by positions in the order given."""
+        index = np.flatnonzero(index) if index.dtype == bool else index
+        return replace(self, cells=self.cells.take(index), rows=self.rows[index])
+
+
+@dataclass(frozen=True)
+class Column:
+    table: Table
+    position: int
+
+    @property
+    def name(self) -> str:
+        return str(self.table.cells.field(self.position).name)
+
+    @property
+    def cells(self) -> pa.ChunkedArray:
+        return self.table.cells.column(self.position)
+
+    @property
+    def unnamed(self) -> bool:
+        """Such as the row numbers that pandas and R write, or the nothing after a trailing delimiter."""
+        return bool(_UNNAMED.fullmatch(normal(self.name)))
+
+    def __str__(self) -> str:
+        return f"column {self.name!r} of {self.table.origin}"
+
+    def text(self) -> pa.ChunkedArray:
+        """Each cell as text. A missing one is empty."""
+        cells = self.cells
+        if pa.types.is_floating(cells.type):
+            cells = pc.if_else(pc.is_nan(cells), None, cells)
+        if not is_text(cells.type):
+            try:
+                cells = cells.cast(pa.string())
+            except pa.ArrowException:
+                raise GraphTrustError(f"The {self} holds values of type {cells.type}, which are not text.") from None
+        return pc.fill_null(cells, "") if cells.null_count else cells
+
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The distinct texts, trimmed and in order of appearance, and each row's position among them."""
+        text = pc.utf8_trim_whitespace(self.text())
+        values = pc.unique(text)
+        return values.to_pylist(), np.asarray(pc.index_in(text, values))
+
+    def refuse(self, bad: np.ndarray, problem: str) -> None:
+        """Fail at the first row of the mask, if there is one. ``problem`` completes a sentence about the value."""
+        if bad.any():
+            self.fail(int(bad.argmax()), problem, int(bad.sum()) - 1)
+
+    def fail(self, row: int, problem: str, others: int = 0) -> NoReturn:
+        value = self.cells[row].as_py()
+        shown = "an empty cell" if value is None or value == "" else repr(str(value)[:80])
+        more = f" ({others:,} more like it.)" if others else ""
+        raise GraphTrustError(
+            f"{self.table.origin}, row {self.table.rows[row]}, column {self.name!r}: {shown} {problem}{more}"
+        )

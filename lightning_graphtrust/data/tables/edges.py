@@ -1,0 +1,136 @@
+"""An edge table: finding its two id columns, and resolving them to rows of the node table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
+from lightning_graphtrust.data.tables.ids import IdIndex, read_ids
+from lightning_graphtrust.data.tables.numbers import read_numbers
+from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.memory import require_memory
+
+_PAIRS = (
+    ("source", "target"),
+    ("source", "destination"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("from", "to"),
+    ("source_id", "target_id"),
+    ("src_id", "dst_id"),
+    ("from_id", "to_id"),
+    ("FromNodeId", "ToNodeId"),
+    ("id_1", "id_2"),
+    ("id1", "id2"),
+    ("node_1", "node_2"),
+    ("node1", "node2"),
+    ("head", "tail"),
+    ("u", "v"),
+)
+_NOT_ENDS = ("weight", "time", "timestamp", "date", "year", "label", "type")
+
+
+@dataclass(frozen=True)
+class EdgeList:
+    """One entry per row of ``table``, in its order, before any cleaning.
+
+    Attributes:
+        table: Without the rows that were dropped, so that its other columns line up with ``index``.
+        index: ``[2, rows]`` int64 rows of the nodes.
+        ends: The positions of the source and target columns.
+        added: Ids that only the edges name. Their rows follow those of the listed nodes.
+    """
+
+    table: Table
+    index: np.ndarray
+    ends: tuple[int, int]
+    added: list[str]
+    notes: dict[str, int | str]
+
+
+def read_edges(
+    source: Any,
+    nodes: IdIndex,
+    *,
+    source_column: Key | None = None,
+    target_column: Key | None = None,
+    other_columns: Iterable[Key | None] = (),
+    unlisted: str = "error",
+    dialect: Dialect | None = None,
+) -> EdgeList:
+    """Read an edge table. An end that is not in ``nodes`` is an ``error``, or we ``drop`` the edge or ``add`` the node.
+
+    ``other_columns``, such as a weight or a time, are left for the caller to read from the result's table.
+    """
+    others = [key for key in other_columns if key is not None]
+
+    def is_record(row: list[str]) -> bool | None:
+        return bool((nodes.rows(pa.chunked_array([row], pa.string())) >= 0).sum() >= 2) or None
+
+    names = [source_column, target_column, *others, *(name for pair in _PAIRS for name in pair)]
+    table = read_table(source, "edges", dialect, names, is_record)
+    require_memory(len(table) * 48, f"Resolving the {len(table):,} edges of {table.origin}")
+    ends = _find_ends(table, source_column, target_column, others)
+    ids = pa.chunked_array([chunk for column in ends for chunk in read_ids(column).chunks], pa.string())
+    rows = nodes.rows(ids)
+    index, unknown = rows.reshape(2, -1), (rows < 0).reshape(2, -1)
+    added: list[str] = []
+    notes: dict[str, int | str] = {}
+    if unknown.any():
+        broken = unknown.any(0)
+        if unlisted == "error":
+            row = int(broken.argmax())
+            side = int(unknown[:, row].argmax())
+            ends[side].fail(
+                row,
+                f"is not in the node table.{nodes.hint(ids[side * len(table) + row].as_py())} Set unlisted_nodes to "
+                "drop, which drops such edges, or to add, which adds such nodes without features or label.",
+                int(broken.sum()) - 1,
+            )
+        if unlisted == "drop":
+            notes["edges to unlisted nodes dropped"] = int(broken.sum())
+            table, index = table.take(~broken), index[:, ~broken]
+        else:
+            strangers = ids.filter(unknown.reshape(-1))
+            distinct = pc.unique(strangers).sort()
+            index[unknown] = len(nodes) + np.asarray(pc.index_in(strangers, distinct))
+            added = distinct.to_pylist()
+            notes["unlisted nodes added"] = len(added)
+    return EdgeList(table, index, (ends[0].position, ends[1].position), added, notes)
+
+
+def read_weights(column: Column) -> np.ndarray:
+    advice = "Mend it, or unset weight_column."
+    weights = read_numbers(column, advice)
+    column.refuse(~(np.abs(weights) <= np.finfo(np.float32).max), f"is not a finite weight. {advice}")
+    column.refuse(weights < 0, f"is negative, and graph convolutions take roots of summed weights. {advice}")
+    return weights
+
+
+def _find_ends(table: Table, source: Key | None, target: Key | None, others: list[Key]) -> tuple[Column, Column]:
+    if source is None and target is None:
+        for pair in _PAIRS:
+            if all(table.find(name) for name in pair):
+                source, target = pair
+                break
+    given = [
+        None if key is None else table.column(key, option)
+        for key, option in ((source, "source_column"), (target, "target_column"))
+    ]
+    taken = [*given, *(table.find(key) for key in others)]
+    free = [c for c in table.columns if c not in taken and not c.unnamed and normal(c.name) not in _NOT_ENDS]
+    needed = given.count(None)
+    require(
+        not needed or len(free) == needed or (len(free) > needed and not table.dialect.header),
+        f"Which columns of {table.origin} hold the two ends of an edge? It has {listing(table.cells.column_names)}. "
+        "Set source_column and target_column.",
+    )
+    first, second = (column or free.pop(0) for column in given)
+    require(first != second, f"source_column and target_column are both the {first}.")
+    return first, second

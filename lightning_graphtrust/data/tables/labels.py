@@ -1,0 +1,107 @@
+"""The label column and the split column."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.data.splits import MASKS
+from lightning_graphtrust.data.tables.columns import MISSING, Column, listing
+from lightning_graphtrust.data.tables.kinds import too_many
+from lightning_graphtrust.errors import require, warn
+
+_WHOLE = re.compile(r"(-?\d+)([.,]0+)?")
+_FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e[-+]\d+)", re.IGNORECASE)
+_SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+_DECLARE = "If these really are the classes, list them in class_names."
+
+
+class Labels(NamedTuple):
+    """``y`` is -1 for an unlabelled node."""
+
+    y: Tensor
+    class_names: list[str]
+
+
+def read_labels(
+    column: Column, class_names: Sequence[Any] | None = None, unlabelled: Sequence[Any] | None = None
+) -> Labels:
+    """Classes are ``class_names``, or else the distinct labels in order.
+
+    An empty cell is unlabelled, and so are ``unlabelled`` or, by default, -1 and spellings of a missing value.
+    """
+    require(
+        not pa.types.is_nested(column.cells.type),
+        f"The {column} holds lists. Multi-label targets are not supported: give each node one class.",
+    )
+    raw, codes = column.distinct()
+    texts = [_spelling(text) for text in raw]
+    declared = [str(name) for name in class_names or ()]
+    marks = (*MISSING, "-1") if unlabelled is None else ("", *(_spelling(str(mark)).casefold() for mark in unlabelled))
+    absent = {text for text in texts if text.casefold() in marks} - set(map(_spelling, declared))
+    names = declared or _classes(column, texts, codes, absent)
+    spellings = [_spelling(name) for name in names]
+    number = {name.casefold(): i for i, name in enumerate(spellings)} | {name: i for i, name in enumerate(spellings)}
+    y = np.array([-1 if t in absent else number.get(t, number.get(t.casefold(), -2)) for t in texts], np.int64)[codes]
+    column.refuse(y == -2, f"is not one of the classes {listing(names)}. Add it to class_names or to unlabelled.")
+    doubtful = sorted(text for text in absent if text.isalpha() and text.lower() != "nan")
+    if doubtful and unlabelled is None and not declared and not all(map(_WHOLE.fullmatch, names)):
+        warn(f"{listing(doubtful)} in the {column} is read as unlabelled. If it is a class, set unlabelled to [].")
+    return Labels(torch.from_numpy(y), names)
+
+
+def read_split(column: Column) -> dict[str, Tensor]:
+    """The three masks. A node with an empty cell is in none."""
+    texts, codes = column.distinct()
+    parts = np.array([-1 if t.lower() in (*MISSING, "none") else _SPLITS.get(t.lower(), -2) for t in texts])[codes]
+    column.refuse(parts == -2, "is not train, val, test or empty. Mend it, or unset split_column to split by id.")
+    return {name: torch.from_numpy(parts == number) for number, name in enumerate(MASKS)}
+
+
+def _spelling(text: str) -> str:
+    """One spelling for what different programs write differently: 1.0 and 1, True and TRUE."""
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    return text.capitalize() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
+
+
+def _classes(column: Column, texts: list[str], codes: np.ndarray, absent: set[str]) -> list[str]:
+    names = set(texts) - absent
+
+    def refuse(bad: set[str], problem: str) -> None:
+        column.refuse(np.array([text in bad for text in texts], bool)[codes], problem)
+
+    regression = "Regression is not supported: bin the values into classes."
+    refuse(set(filter(_FRACTION.fullmatch, names)), f"is not a class. {regression} {_DECLARE}")
+    refuse(
+        {name for name in names if _is_several(name, names)},
+        f"looks like several labels. Multi-label targets are not supported: give each node one class. {_DECLARE}",
+    )
+    whole = all(map(_WHOLE.fullmatch, names))
+    labelled = int(np.array([text in names for text in texts], bool)[codes].sum())
+    require(
+        not too_many(len(names), labelled),
+        f"The {column} has {len(names):,} different values in {labelled:,} rows, too many for classes. "
+        f"{regression if whole else 'Is label_column the right column?'} {_DECLARE}",
+    )
+    first: dict[str, str] = {}
+    for text in texts:
+        if text in names and (other := first.setdefault(text.casefold(), text)) != text:
+            refuse({text}, f"differs from the label {other!r} in letter case alone. List one or both in class_names.")
+    require(
+        len(names) > 1,
+        f"The {column} needs at least two classes, but has {listing(names) or 'none'}. These values are read as "
+        f"unlabelled: {listing(sorted(absent)) or 'none'}. Check label_column, or set unlabelled or class_names.",
+    )
+    return sorted(names, key=(lambda name: (int(name), name)) if whole else None)
+
+
+def _is_several(name: str, names: set[str]) -> bool:
+    """A list in brackets, or parts of which one is also a label by itself."""
+    parts = [part.strip() for part in re.split(r"[|;,]", name)]
+    return len(parts) > 1 and (bool(re.fullmatch(r"\[.*\]|\{.*\}", name)) or any(part in names for part in parts))

@@ -1,0 +1,152 @@
+"""Finding the delimiter, the header and the first record in the opening rows of a text file."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import islice
+
+from lightning_graphtrust.data.tables.columns import MISSING, Dialect, listing, normal
+from lightning_graphtrust.errors import GraphTrustError, require
+
+Row = list[str]
+Judge = Callable[[Row], bool | None]  # Whether a row is a record and not a header, or None if it cannot tell.
+COMMENTS = ("#", "%")
+_DELIMITERS = ("\t", ";", ",", "|")  # A semicolon beats a comma, which may then be a decimal mark.
+_ROWS = 200
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """``names`` is None without a header. ``start`` counts the rows before the first record, and ``lines`` their lines."""
+
+    names: Row | None
+    width: int
+    start: int
+    lines: int
+    titles: int
+
+
+def find_delimiter(opening: str) -> str:
+    """The one that splits most rows into the same number of cells. A space stands for any run of whitespace."""
+    shares = {delimiter: _shape(_rows(opening, delimiter)[0])[1] for delimiter in _DELIMITERS}
+    best = max(shares, key=shares.__getitem__)
+    spaces = _shape([line.split() for line in opening.splitlines()[:_ROWS]])[1]
+    return " " if spaces >= 0.5 > shares[best] or (best == "\t" and spaces == 1 > shares[best]) else best
+
+
+def find_layout(
+    opening: str, origin: str, dialect: Dialect, names: Collection[str], is_record: Judge | None, option: str
+) -> Layout:
+    """A row that holds some of ``names`` is the header, and what stands above it is a title."""
+    rows, ends = _rows(opening, dialect.delimiter or ",")
+    filled = [number for number, row in enumerate(rows) if any(row)]
+    require(filled, f"{origin} is empty.")
+    width, share = _shape(rows)
+    width = width if share > 1 / 3 else 1
+    wanted = {normal(name) for name in names}
+    hits = {n: len(wanted & set(map(normal, rows[n]))) for n in filled[:20] if _may_be_header(rows[n], width)}
+    full = [n for n in filled if len(rows[n]) == width and not _is_comment(rows[n])] or filled
+    first = next((n for n in full if sum(map(bool, rows[n])) > 1), full[0])  # Spreadsheets pad a title to full width.
+    named = max(hits, key=hits.__getitem__, default=first)
+    if dialect.header is not False and hits.get(named) and _opens_table(rows, named, first, is_record):
+        first, header = named, True
+    elif dialect.header is None:
+        below = [row for row in rows[first + 1 :] if len(row) == width]
+        header = _is_header(rows[first], below, is_record, f"{origin}, row {first + 1}", option)
+    else:
+        header = dialect.header
+    above = [n for n in filled if n < first and not _is_comment(rows[n])]
+    for number in () if header else above:  # Without a header, a title cannot be told from a damaged record.
+        require(
+            sum(map(bool, rows[number])) == 1 and not _NUMBER.fullmatch(rows[number][0]),
+            f"{origin}, row {number + 1}: {listing(rows[number])} does not fit the {width} columns below it. Mend the "
+            "row, or start it with # if it is a comment.",
+        )
+    start = first + header
+    return Layout(
+        _names(rows[first], rows[start:], width, origin) if header else None,
+        width,
+        start,
+        ends[start - 1] if start else 0,
+        sum(number < first for number in filled),
+    )
+
+
+def _rows(opening: str, delimiter: str) -> tuple[list[Row], list[int]]:
+    """The opening rows, and the line on which each ends."""
+    reader = csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter)
+    rows, ends = [], []
+    try:
+        for row in islice(reader, _ROWS):
+            rows.append([cell.strip() for cell in row])
+            ends.append(reader.line_num)
+    except csv.Error:  # An enormous cell. The rows before it must do.
+        pass
+    return rows, ends
+
+
+def _shape(rows: list[Row]) -> tuple[int, float]:
+    """The most usual number of cells above one, and the share of rows that have it."""
+    filled = [row for row in rows if any(row)]
+    widths = [len(row) for row in [row for row in filled if not _is_comment(row)] or filled]
+    counts = Counter(width for width in widths if width > 1)
+    if not counts:
+        return 1, 0.0
+    width, count = counts.most_common(1)[0]
+    return width, count / len(widths)
+
+
+def _is_comment(row: Row) -> bool:
+    """``#python`` may be an id, but ``# python`` is a comment."""
+    return bool(re.match(r"[#%]+(\s|$)", row[0]))
+
+
+def _may_be_header(row: Row, width: int) -> bool:
+    return abs(len(row) - width) <= 1 and sum(map(bool, row)) >= min(width - 1, 2) and row[0] not in COMMENTS
+
+
+def _opens_table(rows: list[Row], number: int, first: int, is_record: Judge | None) -> bool:
+    """Whether the row is a header, and not a record that happens to hold a word such as ``source``."""
+    if is_record and is_record(rows[number]):
+        return False
+    return number <= first or len(rows[first]) != len(rows[number]) or number - first <= 5 and not any(
+        sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > 1 or (is_record and is_record(row))
+        for row in rows[first:number]
+    )
+
+
+def _is_header(row: Row, below: list[Row], is_record: Judge | None, place: str, option: str) -> bool:
+    verdict = is_record(row) if is_record else None
+    if verdict:
+        return False
+    numeric = [
+        cell
+        for cell, *others in zip(row, *below, strict=False)
+        if cell.lower() not in MISSING and sum(bool(_NUMBER.fullmatch(other)) for other in others) > len(others) / 2
+    ]
+    words = sum(not _NUMBER.fullmatch(cell) for cell in numeric)
+    if numeric and words in (0, len(numeric)):
+        return bool(words)
+    if not numeric and any(cell and cell in others for cell, *others in zip(row, *below, strict=False)):
+        return False  # A name does not come back as a value of its own column.
+    if not numeric and all(map(_NUMBER.fullmatch, row)):
+        return False
+    raise GraphTrustError(f"{place}: {listing(row)} could be a header or a record. Set {option} to true or false.")
+
+
+def _names(row: Row, below: list[Row], width: int, origin: str) -> Row:
+    """One name per column, allowing for a trailing delimiter on the header alone or on the records alone."""
+    if len(row) == width + 1 and not row[-1]:
+        return row[:-1]
+    if len(row) == width - 1 and not any(other[-1] for other in below if len(other) == width):
+        return [*row, ""]
+    require(
+        len(row) == width,
+        f"The header of {origin} has {len(row)} names ({listing(row)}), but its rows have {width} cells. Name every "
+        "column, and quote the cells that hold the delimiter.",
+    )
+    return [re.sub(r"^[#%]\s+", "", row[0]), *row[1:]]

@@ -1,0 +1,127 @@
+"""Opening a file or a DataFrame as a ``Table``."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lightning_graphtrust.data.tables.columns import Dialect, Key, Table
+from lightning_graphtrust.data.tables.delimited import read_delimited
+from lightning_graphtrust.data.tables.layout import Judge
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.memory import require_memory
+
+_TEXT_COPIES = 4  # The bytes, their text, its UTF-8 form and the cells.
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive, a workbook or a saved torch object",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x80\x02": "a pickle",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"ARROW1": "an Arrow file",
+}
+
+
+def read_table(
+    source: Any,
+    role: str = "nodes",
+    dialect: Dialect | None = None,
+    names: Iterable[Key | None] = (),
+    is_record: Judge | None = None,
+) -> Table:
+    """Read delimited text (also gzipped), Parquet, a DataFrame or an Arrow table. Content decides, not the suffix.
+
+    Args:
+        source: A path or a table in memory.
+        role: The argument that gave the source, such as nodes or edges. Messages call the header option ROLE_header.
+        dialect: What the user says about a text file.
+        names: Names that the header may hold, which help to find it. Positions and None are passed over.
+        is_record: Judges a first row that holds none of the names.
+    """
+    dialect = dialect or Dialect()
+    require(
+        not isinstance(source, Mapping | list | tuple) and type(source).__name__ != "HeteroData",
+        f"{role} must be one table, not a {type(source).__name__}. Heterogeneous graphs, with a table per kind of node "
+        "or edge, are not supported. If the kinds do not matter, join the tables into one.",
+    )
+    if not isinstance(source, str | os.PathLike):
+        return _typed(_from_memory(source, role), f"the {role} table", dialect, first_row=0)
+    path = Path(source).expanduser()
+    try:
+        if path.is_dir():
+            require(any(path.rglob("*.parquet")), f"{path} is a folder without Parquet files. Set {role} to a file.")
+            return _typed(_read_parquet(path), str(path), dialect, first_row=1)
+        content = _read_bytes(path)
+        if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:1024]):
+            return _typed(_read_parquet(pa.BufferReader(content)), str(path), dialect, first_row=1)
+    except FileNotFoundError:
+        raise GraphTrustError(f"There is no file {path}. Set {role} to a table's path.") from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise GraphTrustError(f"{path} cannot be read, or is damaged or cut short: {error}") from None
+    for magic, kind in _OTHER_FORMATS.items():
+        require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
+    wanted = [name for name in names if isinstance(name, str) and not name.lstrip("-").isdigit()]
+    return read_delimited(content, str(path), dialect, wanted, is_record, f"{role}_header")
+
+
+def _read_bytes(path: Path) -> bytes:
+    require_memory(path.stat().st_size * _TEXT_COPIES, f"Reading {path}")
+    content = path.read_bytes()
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    parts: list[bytes] = []
+    with gzip.open(pa.BufferReader(content)) as file:  # Its own record of the size wraps at 4 GB.
+        while part := file.read(2**26):
+            parts.append(part)
+            require_memory(sum(map(len, parts)) * (_TEXT_COPIES - 1), f"Reading {path}")
+    return b"".join(parts)
+
+
+def _read_parquet(source: Any) -> pa.Table:
+    from pyarrow import parquet
+
+    data = parquet.ParquetDataset(source)
+    require_memory(sum(part.metadata.num_rows for part in data.fragments) * len(data.schema) * 8, "Reading Parquet")
+    cells = data.read()
+    return cells.select([i for i, name in enumerate(cells.column_names) if not name.startswith("__index_level_")])
+
+
+def _from_memory(source: Any, role: str) -> pa.Table:
+    import pandas as pd
+
+    if isinstance(source, pd.DataFrame):
+        columns = [*source.items()]
+        columns += [(name, source.index.get_level_values(name)) for name in source.index.names if name not in {None, *source}]
+        return pa.table([_from_series(values) for _, values in columns], [str(name) for name, _ in columns])
+    require(
+        hasattr(source, "__arrow_c_stream__"),
+        f"{role} must be a path or a DataFrame, not a {type(source).__name__}. A PyG graph goes to GraphDataModule.",
+    )
+    return pa.table(source)
+
+
+def _from_series(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # Mixed types, or integers beyond 64 bits.
+        return pa.array([None if gone else str(value) for value, gone in zip(values, values.isna(), strict=True)])
+
+
+def _typed(cells: pa.Table, origin: str, dialect: Dialect, first_row: int) -> Table:
+    def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_float16(column.type):
+            return column.cast(pa.float32())
+        return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+
+    cells = pa.table([plain(column) for column in cells.columns], cells.column_names)
+    return Table(origin, cells, np.arange(len(cells)) + first_row, Dialect(header=True, decimal=dialect.decimal))
