@@ -34,7 +34,9 @@ def clean_edges(
     so mirroring a file changes nothing. Each step looks at one pair of nodes alone.
     """
     source, target = np.asarray(index, np.int64)
-    require_memory(len(source) * (64 if weights is None else 112), f"Cleaning {len(source):,} edges")
+    require_memory(
+        len(source) * (64 if weights is None else 112), f"Cleaning {len(source):,} edges", "Use fewer edges."
+    )
     shift = max(num_nodes - 1, 1).bit_length()
     keys, kept = source << shift | target, source != target
     dropped = 0 if self_loops else len(kept) - int(kept.sum())

@@ -1,9 +1,169 @@
-"""TableDataModule."""
+"""A graph from the user's own node and edge tables."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from torch_geometric.data import Data
+from typing_extensions import override
+
+from lightning_graphtrust.data.cleaning import MERGES
 from lightning_graphtrust.data.graph import GraphDataModule
-from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.errors import require, require_choice, require_count
+
+_TYPES = ("number", "category", "text", "vector")
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 class TableDataModule(GraphDataModule):
-    def __init__(self) -> None:
-        raise GraphTrustError("TableDataModule is not available yet.")
+    """A node table and an edge table: CSV, TSV or whitespace-separated text (also gzipped), Parquet or DataFrames.
+
+    Columns are given by name, or by position from 0. Ids are text. By default each row is encoded by itself, as the
+    guarantees need, and `graphtrust inspect` shows what was read.
+
+    Args:
+        nodes: One row per node: its id, its label and its features.
+        edges: One row per edge: the ids of its two ends.
+        id_column: The node ids.
+        label_column: The classes. Null, with a schema or class_names, for a graph without labels.
+        split_column: Holds train, val, test or nothing. By default, nodes are split by a hash of their id.
+        source_column: One end of an edge. By default, found by a usual name, or else the first column.
+        target_column: The other end.
+        weight_column: Edge weights, none of them negative. By default, edges have no weights.
+        feature_columns: The features. By default, every column that has no other job.
+        ignore_columns: Columns to leave out.
+        column_types: For each column given, number, category, text (a bag of words) or vector.
+        categories: For each column given, its values, which become one feature each. Other categories are hashed.
+        hash_width: The number of features of a hashed category column.
+        text_width: The number of features of a text column.
+        scaling: log is sign(x) log2(1 + |x|). standard uses all rows, so privacy and shards refuse it.
+        missing_features: For an empty or non-finite number: an error, zero, or zero with a flag beside each number.
+        class_names: The classes, in order. By default, the labels that occur, sorted.
+        unlabelled: The labels, besides an empty cell, that mean no label. By default -1, NA, null and the like.
+        duplicate_ids: For an id in several rows: an error, or keep the first or the last row.
+        unlisted_nodes: For an edge to an id that is not in nodes: an error, drop the edge, or add the node.
+        directed: Keep edges as listed, with messages passing from source to target. By default they are mirrored.
+        self_loops: Keep self-loops.
+        merge_weights: The weight of an edge that is listed several times in one direction.
+        nodes_header: Whether nodes has a header. By default, read off the file, as are the next four.
+        edges_header: Whether edges has a header.
+        delimiter: One character, tab or whitespace.
+        decimal: The decimal mark, a point or a comma.
+        encoding: Needed if it is not UTF-8, UTF-16 or Windows-1252.
+        schema: Read the tables as a trained model's were: another TableDataModule's schema, or a run or export folder.
+            It overrides the arguments on features, classes and the cleaning of edges.
+    """
+
+    def __init__(
+        self,
+        nodes: Any,
+        edges: Any,
+        id_column: str | int = "id",
+        label_column: str | int | list[str | int] | None = "label",
+        split_column: str | int | None = None,
+        *,
+        source_column: str | int | None = None,
+        target_column: str | int | None = None,
+        weight_column: str | int | None = None,
+        feature_columns: Sequence[str | int] | None = None,
+        ignore_columns: Sequence[str | int] | None = None,
+        column_types: dict[Any, str] | None = None,
+        categories: dict[Any, list[Any]] | None = None,
+        hash_width: int = 32,
+        text_width: int = 256,
+        scaling: Literal["log", "none", "standard"] = "log",
+        missing_features: Literal["error", "zero", "flag"] = "error",
+        class_names: Sequence[str | int | float] | None = None,
+        unlabelled: Sequence[str | int] | None = None,
+        duplicate_ids: Literal["error", "first", "last"] = "error",
+        unlisted_nodes: Literal["error", "drop", "add"] = "error",
+        directed: bool = False,
+        self_loops: bool = False,
+        merge_weights: Literal["mean", "sum", "max"] = "mean",
+        nodes_header: bool | None = None,
+        edges_header: bool | None = None,
+        delimiter: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        encoding: str | None = None,
+        schema: str | dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        from lightning_graphtrust.data.tables import Dialect, FeatureOptions  # Here, since pyarrow is slow to import.
+        from lightning_graphtrust.data.tables.assembly import TableOptions, read_schema
+
+        super().__init__(**kwargs)
+        if isinstance(label_column, list | tuple):
+            require(len(label_column) == 1, "Multi-label targets are not supported: give one label_column.")
+            label_column = label_column[0]
+        for name, value, choices in (
+            ("scaling", scaling, ("log", "none", "standard")),
+            ("missing_features", missing_features, ("error", "zero", "flag")),
+            ("duplicate_ids", duplicate_ids, ("error", "first", "last")),
+            ("unlisted_nodes", unlisted_nodes, ("error", "drop", "add")),
+            ("merge_weights", merge_weights, MERGES),
+            ("decimal", decimal or ".", (".", ",")),
+            *((f"The type of {key!r} in column_types", kind, _TYPES) for key, kind in (column_types or {}).items()),
+        ):
+            require_choice(name, value, choices)
+        require_count("hash_width", hash_width, 2)
+        require_count("text_width", text_width)
+        delimiter = _DELIMITERS.get(delimiter or "", delimiter)
+        require(
+            delimiter is None or (len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'),
+            f"delimiter must be one ASCII character, tab or whitespace, not {delimiter!r}.",
+        )
+        self.name = Path(nodes).name if isinstance(nodes, str | Path) else "tables"
+        self._sources = (nodes, edges)
+        self._options = TableOptions(
+            id_column=id_column,
+            label_column=label_column,
+            split_column=split_column,
+            source_column=source_column,
+            target_column=target_column,
+            weight_column=weight_column,
+            features=FeatureOptions(
+                _listed(feature_columns),
+                _listed(ignore_columns) or [],
+                column_types or {},
+                categories or {},
+                hash_width,
+                text_width,
+                scaling,
+                missing_features,
+            ),
+            class_names=_listed(class_names),
+            unlabelled=_listed(unlabelled),
+            duplicate_ids=duplicate_ids,
+            unlisted_nodes=unlisted_nodes,
+            cleaning={"directed": directed, "self_loops": self_loops, "merge": merge_weights},
+            node_dialect=Dialect(nodes_header, delimiter, decimal, encoding),
+            edge_dialect=Dialect(edges_header, delimiter, decimal, encoding),
+            schema=None if schema is None else read_schema(schema),
+        )
+        if (self._options.schema["features"]["scaling"] if self._options.schema else scaling) == "standard":
+            self.graph_wide.append("scaling=standard, which takes each column's mean and deviation over all nodes")
+        if unlisted_nodes == "add":
+            self.graph_wide.append("unlisted_nodes=add, under which a node exists because of other nodes' edges")
+
+    @override
+    def load(self) -> Data:
+        from lightning_graphtrust.data.tables.assembly import assemble
+
+        data, schema, self.notes = assemble(*self._sources, self._options)
+        self.schema, self._class_names = schema, schema["class_names"]
+        self.featureless = not schema["features"]["columns"]
+        return data
+
+    @property
+    @override
+    def class_names(self) -> list[str]:
+        _ = self.graph
+        return super().class_names
+
+
+def _listed(values: Any) -> list[Any] | None:
+    """A lone name is a list of one, not of its letters."""
+    if values is None:
+        return None
+    require(not isinstance(values, Mapping), f"Expected a list, not {values!r}.")
+    return [values] if isinstance(values, str | int) else list(values)

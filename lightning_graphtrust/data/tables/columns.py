@@ -75,10 +75,10 @@ class Table:
     def columns(self) -> list[Column]:
         return [Column(self, position) for position in range(self.cells.num_columns)]
 
-    def find(self, key: Key) -> Column | None:
+    def find(self, key: Key, by_position: bool = True) -> Column | None:
         """By exact name, then by name in any case and spacing, then by position."""
         names = self.cells.column_names
-        if isinstance(key, int) and -len(names) <= key < len(names):
+        if by_position and isinstance(key, int) and -len(names) <= key < len(names):
             return Column(self, key % len(names))
         key = str(key)
         found = [i for i, name in enumerate(names) if name == key]
@@ -87,7 +87,7 @@ class Table:
             len(found) < 2,
             f"{self.origin} has {len(found)} columns called {key!r}, at positions {listing(found)}. Rename one.",
         )
-        if not found and re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
+        if by_position and not found and re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
             found = [int(key) % len(names)]
         return Column(self, found[0]) if found else None
 
@@ -104,6 +104,14 @@ class Table:
             f"{self.origin} has no header, so it has no column {key!r}. Set {option} to a position from 0 to "
             f"{self.cells.num_columns - 1}."
         )
+
+    def describe(self, role: str) -> dict[str, int | str]:
+        """How the table was read, as notes."""
+        dialect, facts = self.dialect, [self.origin]
+        if dialect.delimiter:
+            facts += [str(dialect.encoding).replace("_", "-"), f"delimiter {dialect.delimiter!r}"]
+            facts += [] if dialect.header else ["no header"]
+        return {role: ", ".join(facts), **{f"{role}, {name}": count for name, count in self.notes.items()}}
 
     def take(self, index: np.ndarray) -> Table:
         """The rows picked by a mask, or by positions in the order given."""

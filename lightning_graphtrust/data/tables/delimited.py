@@ -84,7 +84,10 @@ def _parse(content: bytes, origin: str, delimiter: str, layout: Layout) -> tuple
                 pa.BufferReader(pa.py_buffer(content)[start:]),
                 csv.ReadOptions(use_threads=threads, block_size=_BLOCK, column_names=positions),
                 csv.ParseOptions(
-                    delimiter, newlines_in_values=b'"' in content, ignore_empty_lines=False, invalid_row_handler=judge
+                    delimiter=delimiter,
+                    newlines_in_values=b'"' in content,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=judge,
                 ),
                 csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(positions, pa.string())),
             )

@@ -75,7 +75,7 @@ def read_edges(
 
     names = [source_column, target_column, *others, *(name for pair in _PAIRS for name in pair)]
     table = read_table(source, "edges", dialect, names, is_record)
-    require_memory(len(table) * 48, f"Resolving the {len(table):,} edges of {table.origin}")
+    require_memory(len(table) * 48, f"Resolving the {len(table):,} edges of {table.origin}", "Use fewer edges.")
     ends = _find_ends(table, source_column, target_column, others)
     ids = pa.chunked_array([chunk for column in ends for chunk in read_ids(column).chunks], pa.string())
     rows = nodes.rows(ids)

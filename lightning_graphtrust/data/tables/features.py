@@ -19,6 +19,7 @@ from lightning_graphtrust.graph.hashing import hash_ids
 from lightning_graphtrust.memory import require_memory
 
 Plan = dict[str, Any]  # JSON: scaling, missing, and columns, each with a name, a type and a width.
+_NARROWER = "Lower hash_width or text_width, or choose fewer feature_columns."
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -37,30 +38,30 @@ class FeatureOptions:
 
 
 def read_features(
-    table: Table, options: FeatureOptions, taken: Collection[Column], extra_rows: int = 0
+    table: Table, options: FeatureOptions, taken: Collection[Column]
 ) -> tuple[Tensor, Plan, dict[str, int | str]]:
     """The features, their plan and notes. ``taken`` are the columns with another job, such as the id and the label."""
     numbers: dict[int, np.ndarray] = {}
     plan = _plan(table, options, {column.position for column in taken}, numbers)
-    x, notes = encode_features(table, plan, extra_rows, numbers)
+    x, notes = encode_features(table, plan, numbers)
     return x, plan, notes
 
 
 def encode_features(
-    table: Table, plan: Plan, extra_rows: int = 0, numbers: dict[int, np.ndarray] | None = None
+    table: Table, plan: Plan, numbers: dict[int, np.ndarray] | None = None
 ) -> tuple[Tensor, dict[str, int | str]]:
-    """``[rows + extra_rows, width]`` float32, with zeros in the extra rows. Without columns, every node has a 1."""
-    size = len(table) + extra_rows
+    """``[rows, width]`` float32, and notes. Without columns, every node has a 1."""
+    size = len(table)
     if not plan["columns"]:
         return torch.ones(size, 1), {}
     width = sum(entry["width"] for entry in plan["columns"])
-    require_memory(size * width * 8, f"A feature matrix of {size:,} nodes by {width:,} features")
+    require_memory(size * width * 8, f"A feature matrix of {size:,} nodes by {width:,} features", _NARROWER)
     by_feature = np.zeros((width, size), np.float32)  # Filling whole rows and transposing once is quicker.
     notes: dict[str, int | str] = {}
     start = 0
     for entry in plan["columns"]:
         column = table.column(entry["name"], "feature_columns")
-        block = by_feature[start : start + entry["width"], : len(table)]
+        block = by_feature[start : start + entry["width"]]
         if entry["type"] == "number":
             notes |= _encode_number(column, entry, plan, block, (numbers or {}).pop(column.position, None))
         else:

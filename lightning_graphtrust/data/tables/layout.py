@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Layout:
-    """``names`` is None without a header. ``start`` counts the rows before the first record, and ``lines`` their lines."""
+    """``names`` is None without a header. ``start`` and ``lines`` count the rows and lines above the records."""
 
     names: Row | None
     width: int
@@ -113,9 +113,16 @@ def _opens_table(rows: list[Row], number: int, first: int, is_record: Judge | No
     """Whether the row is a header, and not a record that happens to hold a word such as ``source``."""
     if is_record and is_record(rows[number]):
         return False
-    return number <= first or len(rows[first]) != len(rows[number]) or number - first <= 5 and not any(
-        sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > 1 or (is_record and is_record(row))
-        for row in rows[first:number]
+    return (
+        number <= first
+        or len(rows[first]) != len(rows[number])
+        or (
+            number - first <= 5
+            and not any(
+                sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > 1 or (is_record and is_record(row))
+                for row in rows[first:number]
+            )
+        )
     )
 
 

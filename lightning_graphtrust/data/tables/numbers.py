@@ -16,7 +16,9 @@ _WRITTEN_WITH = {
 }
 _TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 # Also with a currency, a unit, a percent sign or an accountant's brackets: not readable, but no category either.
-_AMOUNT = r"^[-+(]?(\p{Sc}|[a-z]{3} )? ?-?[.,]?\d[\d.,' ]*(e[-+]?\d+)?( ?[%)\p{Sc}-]| [\pL°/²³]{1,5}|[kmc]?[gm]|°[cf])?$"
+_AMOUNT = (
+    r"^[-+(]?(\p{Sc}|[a-z]{3} )? ?-?[.,]?\d[\d.,' ]*(e[-+]?\d+)?( ?[%)\p{Sc}-]| [\pL°/²³]{1,5}|[kmc]?[gm]|°[cf])?$"
+)
 
 
 def read_numbers(column: Column, advice: str = "") -> np.ndarray:
@@ -105,7 +107,7 @@ def _shows(column: Column, mark: str) -> bool:
 
 
 def _decimal_mark(column: Column, text: pa.ChunkedArray, unsure: np.ndarray) -> str:
-    """The table's other cells decide. One more row can turn an answer into a refusal, but never into the other answer."""
+    """The other cells decide. One more row can turn an answer into a refusal, but never into the other answer."""
     seen = _marks_seen(column.table)
     if column.table.dialect.delimiter != ";" and flags(pc.match_substring(text.filter(unsure), ".")).any():
         seen.add(".")  # Outside semicolon files, 1.234 is read as programs write it, or not at all.

@@ -17,6 +17,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.memory import require_memory
 
 _TEXT_COPIES = 4  # The bytes, their text, its UTF-8 form and the cells.
+_SMALLER = "Save the table as Parquet, with only the rows and columns that you need."
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, a workbook or a saved torch object",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -73,7 +74,7 @@ def read_table(
 
 
 def _read_bytes(path: Path) -> bytes:
-    require_memory(path.stat().st_size * _TEXT_COPIES, f"Reading {path}")
+    require_memory(path.stat().st_size * _TEXT_COPIES, f"Reading {path}", _SMALLER)
     content = path.read_bytes()
     if not content.startswith(b"\x1f\x8b"):
         return content
@@ -81,7 +82,7 @@ def _read_bytes(path: Path) -> bytes:
     with gzip.open(pa.BufferReader(content)) as file:  # Its own record of the size wraps at 4 GB.
         while part := file.read(2**26):
             parts.append(part)
-            require_memory(sum(map(len, parts)) * (_TEXT_COPIES - 1), f"Reading {path}")
+            require_memory(sum(map(len, parts)) * (_TEXT_COPIES - 1), f"Reading {path}", _SMALLER)
     return b"".join(parts)
 
 
@@ -89,7 +90,9 @@ def _read_parquet(source: Any) -> pa.Table:
     from pyarrow import parquet
 
     data = parquet.ParquetDataset(source)
-    require_memory(sum(part.metadata.num_rows for part in data.fragments) * len(data.schema) * 8, "Reading Parquet")
+    require_memory(
+        sum(part.metadata.num_rows for part in data.fragments) * len(data.schema) * 8, "The Parquet table", _SMALLER
+    )
     cells = data.read()
     return cells.select([i for i, name in enumerate(cells.column_names) if not name.startswith("__index_level_")])
 
@@ -99,7 +102,9 @@ def _from_memory(source: Any, role: str) -> pa.Table:
 
     if isinstance(source, pd.DataFrame):
         columns = [*source.items()]
-        columns += [(name, source.index.get_level_values(name)) for name in source.index.names if name not in {None, *source}]
+        columns += [
+            (name, source.index.get_level_values(name)) for name in source.index.names if name not in {None, *source}
+        ]
         return pa.table([_from_series(values) for _, values in columns], [str(name) for name, _ in columns])
     require(
         hasattr(source, "__arrow_c_stream__"),

@@ -24,7 +24,7 @@ _DATE = re.compile("|".join(_SPELLINGS), re.IGNORECASE)
 
 
 class Times(NamedTuple):
-    """float64 values with NaN for a missing one. Dates are seconds since 1970 in UTC, the zone of a date without one."""
+    """float64, with NaN for a missing time. Dates are seconds since 1970, and in UTC unless they name a zone."""
 
     values: np.ndarray
     dated: bool

@@ -1,0 +1,44 @@
+"""Tables that ask for a task other than classifying the nodes of one homogeneous graph."""
+
+from collections.abc import Collection
+from typing import Any
+
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
+from lightning_graphtrust.data.tables.features import FeatureOptions
+from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.errors import GraphTrustError, require
+
+_KIND_COLUMNS = {
+    "node": ("node type", "nodetype", "ntype", "entity type"),
+    "edge": (
+        *("edge type", "edgetype", "etype", "type", "relation", "relation type", "rel type"),
+        *("source type", "target type", "src type", "dst type"),
+    ),
+}
+
+
+def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: FeatureOptions) -> None:
+    """Refuse several kinds of node or edge, unless the user has said what to do with the column."""
+    said = [table.find(key) for key in (*options.ignore_columns, *options.column_types, *options.categories)]
+    for column in table.columns:
+        if normal(column.name) in _KIND_COLUMNS[owner] and column not in [*jobs, *said]:
+            kinds = column.distinct()[0]
+            as_feature = ", or give it the type category in column_types" * (owner == "node")
+            require(
+                len(kinds) < 2,
+                f"The {column} names several kinds of {owner} ({listing(kinds, 4)}), and heterogeneous graphs are not "
+                f"supported. To treat all {owner}s alike, list the column in ignore_columns{as_feature}.",
+            )
+
+
+def refuse_link_prediction(edges: Any, dialect: Dialect, label: Key, nodes: Table) -> None:
+    """For a node table that lacks the label column."""
+    try:
+        column = read_table(edges, "edges", dialect, [label]).find(label, by_position=False)
+    except GraphTrustError:  # The missing column is the error to report.
+        return
+    require(
+        column is None or normal(column.name) == "target",
+        f"The labels are in the {column}, not in {nodes.origin}. Link prediction and edge classification are not "
+        "supported: label_column must be a column of the node table.",
+    )
