@@ -12,6 +12,7 @@ import torch
 from charset_normalizer import from_bytes
 from torch_geometric.data import Data
 
+from lightning_graphtrust.data.sources import Source, locate
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.memory import require_memory
 
@@ -94,6 +95,11 @@ class _Files:
         text = from_bytes(content).best()
         require(text is not None, f"{self.label(part)} is not text.")
         return str(text)
+
+
+def locate_tu(name: str, root: str | None = None) -> Path:
+    """A named set's archive. The collection publishes no checksums."""
+    return locate(Source("tu", (f"{name}.zip",), _URL, None), root) / f"{name}.zip"
 
 
 def read_tu(

@@ -1,11 +1,163 @@
-"""GraphClassifier."""
+"""The LightningModule for graph classification."""
 
-from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.models.scoring import Scorer
+from typing import Any, Literal, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import Data
+from typing_extensions import override
+
+from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork
+from lightning_graphtrust.models.loaders import Stage, listed_graphs, stage_loaders
+from lightning_graphtrust.models.scoring import Predictions, Scorer
+
+_OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 
 
 class GraphClassifier(Scorer):
+    """Classifies whole graphs, trained with the mean cross-entropy over a batch's labelled graphs.
+
+    No layer mixes graphs, so a graph's logits do not depend on its batch.
+
+    Args:
+        in_channels: The number of node features. If unset, it is read from the data when a Trainer starts.
+        num_classes: The number of classes, likewise.
+        arch: gin or gcn.
+        hidden_channels: The width of the hidden layers.
+        lr: The learning rate.
+        num_layers: The number of message-passing layers.
+        dropout: The dropout rate in the head.
+        pooling: How the nodes of a graph become one vector: mean, sum or max.
+        degree_features: Add each node's degree to its features, inside the forward pass. By default, if the
+            DataModule is featureless.
+        weight_decay: The optimizer's L2 penalty.
+        optimizer: adam or sgd.
+        net: Your own network, in place of arch. Its forward takes (x, edge_index, batch).
+    """
+
     graph_level = True
 
-    def __init__(self) -> None:
-        raise GraphTrustError("GraphClassifier is not available yet.")
+    def __init__(
+        self,
+        in_channels: int | None = None,
+        num_classes: int | None = None,
+        arch: str = "gin",
+        hidden_channels: int = 64,
+        lr: float = 0.003,
+        *,
+        num_layers: int = 3,
+        dropout: float = 0.2,
+        pooling: str = "sum",
+        degree_features: bool | None = None,
+        weight_decay: float = 0.0,
+        optimizer: Literal["adam", "sgd"] = "adam",
+        net: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        require_choice("arch", arch, MESSAGE_PASSING)
+        require_choice("pooling", pooling, POOLINGS)
+        require_choice("optimizer", optimizer, _OPTIMIZERS)
+        require_count("hidden_channels", hidden_channels)
+        require_count("num_layers", num_layers)
+        require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout!r}.")
+        require(lr > 0, f"lr must be positive, not {lr!r}.")
+        require(weight_decay >= 0, f"weight_decay must not be negative, but is {weight_decay!r}.")
+        self.save_hyperparameters(ignore="net")
+        self.net = net
+        self._stock = net is None
+        if in_channels is not None and num_classes is not None:
+            self.build(in_channels, num_classes)
+
+    def build(self, in_channels: int, num_classes: int, degree_features: bool = False) -> None:
+        """Create the network, unless there is one. Values given to the constructor take precedence."""
+        if self.net is not None:
+            return
+        settings: Any = self.hparams
+        initial: Any = self._hparams_initial  # What checkpoints and loggers record.
+        found = {"in_channels": in_channels, "num_classes": num_classes, "degree_features": degree_features}
+        for name, value in found.items():
+            settings[name] = initial[name] = value if settings[name] is None else settings[name]
+        require_count("in_channels", settings["in_channels"])
+        require_count("num_classes", settings["num_classes"], 2)
+        names = (*found, "arch", "hidden_channels", "num_layers", "dropout", "pooling")
+        self.net = PooledNetwork(**{name: settings[name] for name in names})
+
+    @override
+    def setup(self, stage: str) -> None:
+        if self.net is not None:
+            return
+        data: Any = getattr(self.trainer, "datamodule", None)
+        if hasattr(data, "num_features") and hasattr(data, "num_classes"):
+            self.build(data.num_features, data.num_classes, getattr(data, "featureless", False))
+            return
+        graphs = listed_graphs(stage_loaders(self.trainer, cast(Stage, stage)))
+        if not graphs or graphs[0].x is None or any(graph.y is None for graph in graphs):
+            raise GraphTrustError("The sizes cannot be read from this loader. Set in_channels and num_classes.")
+        self.build(graphs[0].x.size(-1), max(int(torch.as_tensor(graph.y).max()) for graph in graphs) + 1)
+
+    @override
+    def forward(
+        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """``[graphs, classes]`` logits. ``batch`` gives each node's graph; without it, there is one."""
+        if self.net is None:
+            raise GraphTrustError("The network is not built yet. Pass in_channels and num_classes, or fit it first.")
+        require(isinstance(x, Tensor), "The graphs need `x`. GraphCollectionDataModule gives them ones if they lack it.")
+        batch = edge_index.new_zeros(len(x)) if batch is None else batch
+        if not self._stock:
+            return self.net(x, edge_index, batch)
+        require(
+            x.shape[1:] == (self.hparams["in_channels"],),
+            f"The model takes {self.hparams['in_channels']} features per node (in_channels), but `x` has shape "
+            f"{list(x.shape)}.",
+        )
+        return self.net(x, edge_index, batch, edge_weight)
+
+    @override
+    def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
+        logits, labels = self._labelled(batch)
+        loss = functional.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
+        if not self.private:
+            size = max(len(labels), 1)
+            self.log("train_loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=size, sync_dist=True)
+        return loss
+
+    @override
+    def validation_step(self, batch: Data, batch_idx: int = 0) -> None:
+        self.record(*self._labelled(batch))
+
+    @override
+    def test_step(self, batch: Data, batch_idx: int = 0) -> None:
+        self.record(*self._labelled(batch))
+
+    @override
+    def predict_step(self, batch: Data, batch_idx: int = 0, dataloader_idx: int = 0) -> Predictions:
+        """One row per graph. Without ``graph_id``, the ids are the positions in the batch."""
+        logits = self._logits(batch)
+        ids = batch.get("graph_id", range(len(logits)))
+        ids = ids.tolist() if isinstance(ids, Tensor) else [ids] if isinstance(ids, str) else ids
+        return Predictions([str(name) for name in ids], logits.argmax(1), logits.float().softmax(1))
+
+    @override
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.hparams
+        return _OPTIMIZERS[settings["optimizer"]](
+            self.parameters(), settings["lr"], weight_decay=settings["weight_decay"]
+        )
+
+    def _logits(self, batch: Data) -> Tensor:
+        weights = {} if batch.edge_weight is None else {"edge_weight": batch.edge_weight}
+        return self(batch.x, batch.edge_index, batch.batch, **weights)
+
+    def _labelled(self, batch: Data) -> tuple[Tensor, Tensor]:
+        logits, y = self._logits(batch), batch.y
+        require(
+            isinstance(y, Tensor) and not y.is_floating_point() and y.numel() == len(logits),
+            "GraphClassifier needs one integer class number per graph in `y`. Use NodeClassifier for labels of nodes. "
+            "Regression and multi-label targets are not supported.",
+        )
+        labels = y.reshape(-1).long()
+        require((labels < logits.size(1)).all(), f"The graphs have labels beyond the model's {logits.size(1)} classes.")
+        return logits[labels >= 0], labels[labels >= 0]
