@@ -162,7 +162,7 @@ class GraphCollectionDataModule(LightningDataModule):
     @override
     def train_dataloader(self) -> DataLoader:
         require(self.splits["train"], f"No labelled graph of {self.name} is in the training split.")
-        return DataLoader(self.splits["train"], self.batch_size, shuffle=True, num_workers=self.num_workers)
+        return DataLoader(self.splits["train"], batch_size=self.batch_size, shuffle=True, num_workers=self.num_workers)
 
     @override
     def val_dataloader(self) -> DataLoader:
@@ -183,7 +183,7 @@ class GraphCollectionDataModule(LightningDataModule):
             f"A split of {len(graphs)} graph(s) cannot be shared among {ranks.size} processes. Use fewer devices.",
         )
         sampler = EvenShare(len(graphs), ranks) if ranks.size > 1 else None
-        return DataLoader(graphs, self.batch_size, sampler=sampler, num_workers=self.num_workers)
+        return DataLoader(graphs, batch_size=self.batch_size, sampler=sampler, num_workers=self.num_workers)
 
     @cached_property
     def _set(self) -> TUSet:

@@ -76,7 +76,9 @@ def clean_edges(graphs: list[Data], directed: bool, self_loops: bool) -> dict[st
     mirror = keep & (keys[np.searchsorted(keys, reverse).clip(max=len(keys) - 1)] != reverse) & (not directed)
     for number in np.unique(owner[~keep | mirror]):
         start = counts[:number].sum()
-        kept, mirrored = (torch.from_numpy(mask[start : start + counts[number]].nonzero()[0]) for mask in (keep, mirror))
+        kept, mirrored = (
+            torch.from_numpy(mask[start : start + counts[number]].nonzero()[0]) for mask in (keep, mirror)
+        )
         _rewire(graphs[number], kept, mirrored)
     done = {
         "duplicate edges merged": len(owner) - len(keys),

@@ -104,7 +104,9 @@ class GraphClassifier(Scorer):
         """``[graphs, classes]`` logits. ``batch`` gives each node's graph; without it, there is one."""
         if self.net is None:
             raise GraphTrustError("The network is not built yet. Pass in_channels and num_classes, or fit it first.")
-        require(isinstance(x, Tensor), "The graphs need `x`. GraphCollectionDataModule gives them ones if they lack it.")
+        require(
+            isinstance(x, Tensor), "The graphs need `x`. GraphCollectionDataModule gives them ones if they lack it."
+        )
         batch = edge_index.new_zeros(len(x)) if batch is None else batch
         if not self._stock:
             return self.net(x, edge_index, batch)
