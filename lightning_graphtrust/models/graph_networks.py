@@ -1,4 +1,4 @@
-"""Message passing for whole graphs. Each node is normalised by itself, where batch normalisation would mix graphs."""
+"""Message passing for whole graphs. There is no batch normalisation, which would mix graphs."""
 
 from itertools import pairwise
 
@@ -45,9 +45,9 @@ class PooledNetwork(nn.Module):
         weights = None if edge_weight is None else edge_weight.to(x.dtype)
         for layer in self.layers:
             x = layer(x, edge_index, weights) if isinstance(layer, GCNConv) else layer(x, edge_index)
-            x = functional.layer_norm(x, x.shape[1:]).relu()
+            # A sum grows with the degree or the graph. The logarithm keeps what it tells, at a scale that trains.
+            x = x.relu().log1p()
         pooled = scatter(x, batch, reduce=self.pooling)
-        # A sum grows with the graph. The logarithm keeps what it tells, at a scale that the head can learn from.
         return self.head(pooled.log1p() if self.pooling == "sum" else pooled)
 
 
