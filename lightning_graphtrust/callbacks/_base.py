@@ -19,7 +19,7 @@ from lightning_graphtrust.graph.checks import check_graph
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
-from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders
+from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders, stop_sampling
 
 Role = Literal["privacy", "smoothing", "pagerank", "edge_hash", "unlearning"]
 CERTIFICATES: tuple[Role, ...] = ("smoothing", "edge_hash", "pagerank")
@@ -42,6 +42,8 @@ class Guarantee(Callback):
         require(find(trainer, self.role) is self, f"The Trainer has two {name} callbacks. Keep one.")
         check_strategy(trainer, name)
         self._logits_fn = shared_logits_fn(callbacks_of(trainer))
+        if stage == "fit" and self.role in ("privacy", "unlearning"):  # They cut the graph themselves.
+            stop_sampling(trainer)
         if spawns(trainer):
             send_home(trainer, self._token, self._outcome)
             send_results_by_file(trainer)
@@ -66,8 +68,8 @@ class Guarantee(Callback):
         """What the main process must learn from a spawned worker, after ``teardown``. It must pickle."""
         return None
 
-    def _adopt(self, outcome: Any) -> None:
-        """Take in a worker's ``_outcome()``, in the main process."""
+    def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        """Take in a worker's ``_outcome()``, in the main process. A fit's weights reach the module just afterwards."""
         raise NotImplementedError
 
 

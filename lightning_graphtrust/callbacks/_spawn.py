@@ -1,8 +1,10 @@
 """Starting a Trainer's processes, and getting results back from those that ``ddp_spawn`` starts."""
 
+import inspect
 import os
 import pickle
 import tempfile
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -50,7 +52,7 @@ def stay_in_process(trainer: Trainer) -> None:
 
 
 def send_home(trainer: Trainer, token: str, outcome: Callable[[], Any]) -> None:
-    """When this spawned process ends, call ``_adopt(outcome())`` on the original callback in the main process.
+    """When this spawned process ends, hand ``outcome()`` to the original callback's ``_adopt`` in the main process.
 
     Lightning sends back only weights and metrics, and has no hook in the main process.
     """
@@ -103,4 +105,6 @@ def _unpack(name: str, receive: Callable[[Any], Any] | None) -> Any:
 
 def _adopt(token: str, outcome: Any) -> None:
     if outcome is not None and (callback := ORIGINALS.get(token)):
-        callback._adopt(outcome)
+        # This runs while the launcher unpickles the results. Only the launcher's frame knows which Trainer waits.
+        holders = (frame.f_locals.get("trainer") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        callback._adopt(outcome, next(each for each in holders if isinstance(each, Trainer)).lightning_module)

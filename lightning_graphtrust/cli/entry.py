@@ -12,6 +12,7 @@ from lightning_graphtrust.cli.options import Commands
 from lightning_graphtrust.errors import GraphTrustError
 
 _AREAS = ("model", "data", "certify", "unlearning", "audit", "report", "embed")
+_ON_MANY_DEVICES = ("fit", "validate", "test", "predict", "certify", "forget", "repartition")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,7 +49,11 @@ def _run(argv: list[str]) -> None:
         sys.path.append(str(Path.cwd()))
     with import_module("lightning_graphtrust.cli.terminal").tidy_output():
         commands = import_module(f"lightning_graphtrust.cli.commands.{arguments.area}")
-        getattr(commands, arguments.command)(arguments, settings)
+        command = getattr(commands, arguments.command)
+        if arguments.command in _ON_MANY_DEVICES:
+            import_module("lightning_graphtrust.cli.launch").launch(command, arguments, settings)
+        else:
+            command(arguments, settings)
 
 
 def _parser() -> argparse.ArgumentParser:

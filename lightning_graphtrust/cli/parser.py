@@ -17,11 +17,14 @@ from lightning_graphtrust.callbacks import (
     SmoothingCertificate,
 )
 from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
+from lightning_graphtrust.callbacks._spawn import stay_in_process
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.loaders import read_sizes
+from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 
 GUARANTEES = {
     "privacy": DifferentialPrivacy,
@@ -31,6 +34,7 @@ GUARANTEES = {
     "unlearning": ShardedUnlearning,
 }
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
+_FROM_DATA = ("in_channels", "num_classes", "degree_features")
 _DEFAULT_EPOCHS = 100
 _SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.
 
@@ -145,15 +149,18 @@ class GraphTrustCLI(LightningCLI):
         if settings["enable_checkpointing"] is None:  # The run saves its final weights itself.
             settings["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
         try:
-            return Trainer(**settings | {"callbacks": list(callbacks)})
+            trainer = Trainer(**settings | {"callbacks": list(callbacks)})
         except (ValueError, TypeError, RuntimeError) as error:
             raise GraphTrustError(f"The Trainer refused its settings: {error}") from error
+        if Ranks.current().size > 1:
+            stay_in_process(trainer)
+        return trainer
 
     def _fill_sizes(self) -> LightningDataModule | None:
         """Fill the model's unset sizes from the data, in the config, so that they are saved. Returns the data."""
         arguments = self.config.model.get("init_args", Namespace())
-        unset = [name for name in ("in_channels", "num_classes") if name in arguments and arguments[name] is None]
-        if not unset:
+        unset = [name for name in _FROM_DATA if name in arguments and arguments[name] is None]
+        if not {"in_channels", "num_classes"} & set(unset):
             return None
         datamodule = self._instantiate(Namespace(data=self.config.data)).data
         vars(self).pop("config_dump", None)  # LightningCLI has just cached the config, which is about to change.
@@ -161,7 +168,9 @@ class GraphTrustCLI(LightningCLI):
             datamodule.prepare_data()
             datamodule.setup("fit")
         sizes = read_sizes(datamodule, lambda: [datamodule.train_dataloader()])
-        arguments.update(Namespace(**{name: sizes[name] for name in unset}))
+        if arguments.get("arch") in PAGERANK_ARCHITECTURES or arguments.get("net"):
+            sizes.pop("degree_features", None)
+        arguments.update(Namespace(**{name: sizes[name] for name in unset if name in sizes}))
         return datamodule
 
     def _instantiate(self, config: Namespace) -> Any:

@@ -13,11 +13,13 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
 from lightning_graphtrust.callbacks._base import CERTIFICATES
+from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.report import document, summary
 from lightning_graphtrust.report.page import write_page
@@ -28,18 +30,20 @@ _FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite")
 class Run:
     """``settings`` may change how the run is certified and on which device, but not what was trained.
 
-    They apply on top of the last certificate's settings, which apply on top of ``config.yaml``.
+    They apply on top of the last certificate's settings, which apply on top of ``config.yaml``. The number of
+    devices is not kept, since the run may have moved.
     """
 
     def __init__(
         self, path: Path, settings: list[str], loggers: list[Logger] | None = None, drop_failed: bool = False
     ) -> None:
         self.dir = RunDir(path)
-        self.dir.require_run()
+        self.ranks = Ranks.current()
+        self.dir.share(self.ranks)
         self.report = document.read_report(self.dir.report)
         self._written = deepcopy(self.report)
         self._loggers = loggers
-        base = ["--config", str(self.dir.config)]
+        base = ["--config", str(self.dir.config), "--config", json.dumps({"trainer": ONE_DEVICE})]
         for key, last in (self.report["certificates"] or {}).items():
             base += ["--config", json.dumps({key: last["settings"]})]
         self.cli = GraphTrustCLI(base + settings)

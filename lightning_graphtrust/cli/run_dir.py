@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.ranks import Ranks
 
 _RESULTS = ("store", "store.key", "model.ckpt", "config.yaml", "report.html", "report.json")
 
@@ -59,6 +60,19 @@ class RunDir:
             self.config.is_file() and self.report.is_file(),
             f"{self.path} holds no run: it lacks config.yaml or report.json. Give the --run_dir of `graphtrust fit`.",
         )
+
+    def share(self, ranks: Ranks) -> None:
+        """Copy rank 0's run, without its store, into the scratch folder that each other rank has as its own."""
+        files = {}
+        with ranks.together():
+            if ranks.leads:
+                self.require_run()
+                wanted = (self.config, self.report, self.checkpoint) if ranks.size > 1 else ()
+                files = {path.name: path.read_bytes() for path in wanted if path.exists()}
+        for name, content in ranks.broadcast(files).items():
+            if not ranks.leads:
+                self.path.mkdir(exist_ok=True)
+                (self.path / name).write_bytes(content)
 
     @contextmanager
     def staging(self, overwrite: bool) -> Iterator[RunDir]:

@@ -16,6 +16,7 @@ from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report import document
 
 
@@ -35,7 +36,10 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
     run_dir = RunDir(Path(config.run_dir)) if config.run_dir else RunDir.numbered()
     with run_dir.staging(config.overwrite) as staged:
         trainer = cli.fitting_trainer(str(run_dir.path), CSVLogger(run_dir.path, name=run_dir.logs.name))
-        require(trainer.world_size == 1, "The command line runs on one device. Set --trainer.devices 1.")
+        require(
+            trainer.world_size == Ranks.current().size,
+            "Set the devices with --trainer.devices or in a config file; a piped config is read too late for that.",
+        )
         if unlearning:
             unlearning.store = staged.store
         _tracking.start(trainer.loggers, yaml.safe_load(cli.saved_config()), private=bool(privacy))

@@ -11,14 +11,16 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.data.loaders import SampledLoader, whole_loader
 from lightning_graphtrust.data.splits import MASKS, hash_split
-from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.graph import Graph, from_data, to_batch, to_data
-from lightning_graphtrust.graph.checks import check_graph
+from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
+from lightning_graphtrust.graph import Graph, from_data, to_data
+from lightning_graphtrust.graph.checks import check_graph, refuse_other_tasks
+from lightning_graphtrust.graph.ranks import Ranks
 
 
 class GraphDataModule(LightningDataModule):
-    """Serves one graph as one batch.
+    """Serves one graph as one batch or, for training, as sampled neighbourhoods.
 
     Args:
         data: A PyG graph with x, edge_index and y, where a negative label means unlabelled. Without node_id, the
@@ -57,6 +59,13 @@ class GraphDataModule(LightningDataModule):
             val_fraction >= 0 and test_fraction >= 0 and val_fraction + test_fraction < 1,
             f"val_fraction and test_fraction must leave nodes to train on, but are {val_fraction} and {test_fraction}.",
         )
+        require_count("batch_size", batch_size)
+        require(
+            num_neighbors is None or (isinstance(num_neighbors, Sequence) and num_neighbors),
+            f"num_neighbors must list one number per layer, such as [10, 5], not {num_neighbors!r}.",
+        )
+        for limit in num_neighbors or ():
+            require_count("Each of num_neighbors", limit, minimum=-1)
         self.name: str = "graph"
         self.notes: dict[str, int | str] = {}
         self.schema: dict[str, Any] | None = None
@@ -78,7 +87,9 @@ class GraphDataModule(LightningDataModule):
     @cached_property
     def graph(self) -> Data:
         """The whole graph, checked, with ``node_id`` and all three masks."""
-        graph = check_graph(from_data(self.load(), cuttable=False))
+        data = self.load()
+        refuse_other_tasks(data)
+        graph = check_graph(from_data(data, cuttable=False))
         require(graph.x.dim() == 2 and graph.x.numel(), f"`x` must be [nodes, features], not {list(graph.x.shape)}.")
         graph = graph.with_ids().with_nodes(y=graph.labels, **self._masks(graph))
         if self._class_names is not None:
@@ -112,8 +123,12 @@ class GraphDataModule(LightningDataModule):
         return all(getattr(type(self), name) is getattr(GraphDataModule, name) for name in loaders)
 
     @override
-    def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader("train")
+    def train_dataloader(self) -> DataLoader[Any] | SampledLoader:
+        if self.num_neighbors is None:
+            return self._loader("train")
+        ranks = self.trainer and Ranks(self.trainer.global_rank, self.trainer.world_size)
+        graph = self._visible(self._whole(), "train")
+        return SampledLoader(graph, self.graph_wide, self.num_neighbors, self.batch_size, ranks)
 
     @override
     def val_dataloader(self) -> DataLoader[Any]:
@@ -142,9 +157,7 @@ class GraphDataModule(LightningDataModule):
         return graph
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
-        items: Any = [self._visible(self._whole(), stage)]
-        collate: Any = to_batch
-        return DataLoader(items, batch_size=None, collate_fn=collate)
+        return whole_loader(self._visible(self._whole(), stage), self.graph_wide)
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
         if not any(name in graph.nodes for name in MASKS):

@@ -1,10 +1,18 @@
-"""Loaders that Lightning leaves as they are under DDP."""
+"""The loaders of our DataModules, which need nothing from Lightning to be right under DDP."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
-from torch.utils.data import DistributedSampler
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.data.sampling import NeighborSampler
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph import Graph, to_batch, to_data
 from lightning_graphtrust.graph.ranks import Ranks
 
 
@@ -22,3 +30,64 @@ class EvenShare(DistributedSampler[int]):
     @override
     def __len__(self) -> int:
         return len(self._items)
+
+
+def whole_loader(graph: Graph, graph_wide: Sequence[str]) -> DataLoader[Any]:
+    """Yields the graph as its one batch, in every process. ``graph_wide`` names steps that the guarantees refuse."""
+    items: Any = [graph]
+    collate: Any = to_batch
+    loader = DataLoader(items, batch_size=None, sampler=EvenShare(1, Ranks()), collate_fn=collate)
+    vars(loader)["graph_wide"] = graph_wide
+    return loader
+
+
+class SampledLoader:
+    """Yields each labelled training node once per epoch, as a seed with its sampled neighbourhood.
+
+    As in PyG's loaders, the first ``batch.batch_size`` rows are the seeds. They alone are in ``train_mask``.
+    Processes take disjoint seeds, in equally many batches. The draws follow torch's global generator.
+
+    Attributes:
+        whole: The graph that is sampled from.
+    """
+
+    def __init__(
+        self,
+        whole: Graph,
+        graph_wide: Sequence[str],
+        num_neighbors: Sequence[int],
+        batch_size: int,
+        ranks: Ranks | None,
+    ) -> None:
+        self.whole = whole
+        self.graph_wide = graph_wide
+        self._num_neighbors = num_neighbors
+        self._batch_size = batch_size
+        self._ranks = ranks
+        self._seeds = (whole.mask("train_mask") & (whole.labels >= 0)).nonzero().view(-1).cpu().numpy()
+
+    def unsampled(self) -> DataLoader[Any]:
+        return whole_loader(self.whole, self.graph_wide)
+
+    def __len__(self) -> int:
+        size = (self._ranks or Ranks.current()).size
+        # No more batches than the smallest share has seeds, so that none is empty.
+        return max(1, min(-(-len(self._seeds) // (size * self._batch_size)), len(self._seeds) // size))
+
+    def __iter__(self) -> Iterator[Data]:
+        ranks = self._ranks or Ranks.current()
+        require(
+            len(self._seeds) >= ranks.size,
+            f"train_mask holds {len(self._seeds)} labelled nodes, too few for {ranks.size} process(es) to learn from.",
+        )
+        generator = np.random.default_rng([int(torch.randint(2**62, ())), ranks.rank])
+        for seeds in np.array_split(generator.permutation(self._seeds[ranks.rank :: ranks.size]), len(self)):
+            sample = self._sampler(seeds, generator)
+            is_seed = torch.arange(sample.num_nodes, device=sample.x.device) < len(seeds)
+            batch = to_data(sample.with_nodes(train_mask=is_seed))
+            batch.batch_size = len(seeds)
+            yield batch
+
+    @cached_property
+    def _sampler(self) -> NeighborSampler:
+        return NeighborSampler(self.whole, self._num_neighbors)

@@ -1,5 +1,7 @@
 """A generated graph, so that everything runs offline."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch_geometric.data import Data
@@ -24,6 +26,8 @@ class SyntheticDataModule(GraphDataModule):
         homophily: The share of edges drawn within a class. The others are drawn from the whole graph.
         seed: The seed of the graph and of its 60/20/20 split.
         inductive: Hide validation and test nodes during training.
+        num_neighbors: Train on sampled neighbourhoods, with this many neighbours per node at each hop.
+        batch_size: The number of training nodes in a sampled batch.
     """
 
     def __init__(
@@ -35,6 +39,9 @@ class SyntheticDataModule(GraphDataModule):
         homophily: float = 0.75,
         seed: int = 0,
         inductive: bool = False,
+        *,
+        num_neighbors: Sequence[int] | None = None,
+        batch_size: int = 1024,
     ) -> None:
         require_count("num_classes", num_classes, minimum=2)
         require_count("num_nodes", num_nodes, minimum=num_classes)
@@ -43,7 +50,9 @@ class SyntheticDataModule(GraphDataModule):
         require(average_degree >= 0, f"average_degree must not be negative, but is {average_degree!r}.")
         require(0 <= homophily <= 1, f"homophily must lie between 0 and 1, not {homophily!r}.")
         names = [f"topic_{number}" for number in range(num_classes)]
-        super().__init__(inductive=inductive, class_names=names, split_seed=seed)
+        super().__init__(
+            inductive=inductive, class_names=names, split_seed=seed, num_neighbors=num_neighbors, batch_size=batch_size
+        )
         self.name = "synthetic"
         self._shape = (num_nodes, num_features, num_classes)
         self._num_edges = round(num_nodes * average_degree / 2)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph.container import Graph
@@ -32,6 +33,20 @@ def check_graph(graph: Graph) -> Graph:
                     "Replace such values before training."
                 )
     return graph
+
+
+def refuse_other_tasks(data: Any) -> None:
+    """Name the task, if the graph poses another one than node classification."""
+    only = "is not supported: nodes are classified, each into one class."
+    require(
+        not isinstance(data, HeteroData),
+        "Heterogeneous graphs are not supported. Pick one node type, or convert with data.to_homogeneous().",
+    )
+    y = getattr(data, "y", None)
+    require(y is not None or not hasattr(data, "edge_label"), f"Link prediction (`edge_label`) {only} Set `y`.")
+    if isinstance(y, Tensor):
+        require(y.dim() < 2 or y.size(1) == 1, f"A multi-label target {only} `y` must hold one integer per node.")
+        require(not y.is_floating_point(), f"Regression {only} `y` must hold one integer per node, but is {y.dtype}.")
 
 
 def _check_ids(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_graphtrust.errors import require
 
 Column = Tensor | list[Any]
+FULL_DEGREE = "degree_before_sampling"  # A node column of sampled training batches.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,11 @@ class Graph:
         position[index] = torch.arange(len(index), device=index.device)
         renumbered = position[self.edge_index]
         inside = (renumbered >= 0).all(0).nonzero().view(-1)
-        return Graph(renumbered[:, inside], _take(self.nodes, index), _take(self.edges, inside), self.constants)
+        return self.take(index, inside, renumbered[:, inside])
+
+    def take(self, nodes: Tensor, edges: Tensor, edge_index: Tensor) -> Graph:
+        """These rows of the node and edge columns, joined by ``edge_index``, which is renumbered already."""
+        return Graph(edge_index, _take(self.nodes, nodes), _take(self.edges, edges), self.constants)
 
     def keep_edges(self, index: Tensor) -> Graph:
         """All nodes, with the edges picked by a mask, or by positions in the order given."""

@@ -31,6 +31,14 @@ def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
     return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
 
 
+def stop_sampling(trainer: Trainer) -> None:
+    """If this fit would use our neighbour sampler, give it the whole graph as one batch instead."""
+    source: Any = trainer.fit_loop._data_source
+    sampling = getattr(source.instance, "num_neighbors", None) or hasattr(source.instance, "unsampled")
+    if sampling and hasattr(loader := source.dataloader(), "unsampled"):
+        source.instance = loader.unsampled()
+
+
 def only_graph(loaders: list[Any]) -> Data | None:
     """The graph, if there is one loader and it yields one whole graph as its one batch, or samples from one."""
     if len(loaders) != 1:
@@ -90,10 +98,18 @@ def stacked_graph(loaders: list[Any], who: str) -> Graph:
     return stack([g.with_nodes(snapshot=g.edge_index.new_full((g.num_nodes,), t)) for t, g in enumerate(graphs)])
 
 
-def read_sizes(datamodule: Any, loaders: Callable[[], list[Any]]) -> dict[str, int]:
-    """``in_channels`` and ``num_classes``, as the DataModule declares them or else as the loader's graph shows them."""
+def read_sizes(datamodule: Any, loaders: Callable[[], list[Any]]) -> dict[str, Any]:
+    """``in_channels`` and ``num_classes``, as the DataModule declares them or else as the loader's graph shows them.
+
+    A graph without features also gets ``degree_features``.
+    """
     if hasattr(datamodule, "num_features") and hasattr(datamodule, "num_classes"):
-        return {"in_channels": datamodule.num_features, "num_classes": datamodule.num_classes}
+        sizes = {"in_channels": datamodule.num_features, "num_classes": datamodule.num_classes}
+        return sizes | (
+            {"degree_features": True}
+            if hasattr(datamodule, "graph") and getattr(datamodule, "featureless", False)
+            else {}
+        )
     data = only_graph(loaders())
     require(data is not None, "The sizes cannot be read from this loader. Set the model's in_channels and num_classes.")
     graph = from_data(data, cuttable=False)

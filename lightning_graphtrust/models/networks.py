@@ -10,10 +10,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
 
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.graph.modules import evaluating
+from lightning_graphtrust.models.layerwise import LayerwiseGraph, is_large
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
 ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
@@ -28,13 +31,30 @@ class Stack(nn.Module):
         self.dropout = dropout
         self.propagation = propagation
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """Only GCN layers and the propagation use ``edge_weight``."""
         x = x.to(next(self.parameters()).dtype)
+        edge_weight = None if edge_weight is None else edge_weight.to(x.dtype)
+        layerwise = None
+        if not (self.training or torch.is_grad_enabled()) and is_large(edge_index, self._message_width(x)):
+            layerwise = LayerwiseGraph(edge_index, edge_weight, len(x))
+
+        def convolve(layer: nn.Module, x: Tensor) -> Tensor:
+            if layerwise:
+                return layerwise.apply(layer, x)
+            return layer(x, edge_index, edge_weight) if isinstance(layer, GCNConv | APPNP) else layer(x, edge_index)
+
         for depth, layer in enumerate(self.layers):
             if depth:
                 x = functional.dropout(x.relu(), self.dropout, self.training)
-            x = layer(x) if isinstance(layer, nn.Linear) else layer(x, edge_index)
-        return x if self.propagation is None else self.propagation(x, edge_index)
+            x = layer(x) if isinstance(layer, nn.Linear) else convolve(layer, x)
+        return x if self.propagation is None else convolve(self.propagation, x)
+
+    def _message_width(self, x: Tensor) -> int:
+        """About how many values an edge carries. SAGE and GIN aggregate before they transform."""
+        first = self.layers[0]
+        hidden = next(len(weight) for weight in first.parameters() if weight.dim() == 2)
+        return max(hidden, x.size(1)) if isinstance(first, SAGEConv | GINConv) else hidden
 
 
 class PropagatedLinear(nn.Module):
@@ -52,11 +72,33 @@ class PropagatedLinear(nn.Module):
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.linear.weight)
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         x = x.to(self.linear.weight.dtype)
+        edge_weight = None if edge_weight is None else edge_weight.to(x.dtype)
         lengths = x.norm(dim=1, keepdim=True)
         # Dividing the narrow output is the same as normalising the wide input.
-        return self.propagation(self.linear(x) / torch.where(lengths > 0, lengths, 1), edge_index)
+        return self.propagation(self.linear(x) / torch.where(lengths > 0, lengths, 1), edge_index, edge_weight)
+
+
+class WithDegrees(nn.Module):
+    """Appends each node's in-degree to its features, one-hot in steps of √2.
+
+    Degrees are counted here, in the forward pass, so they follow any cut of the graph and any noise on its edges.
+    """
+
+    WIDTH = 20
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, data: Data) -> Tensor:
+        x, edge_index = data.x, data.edge_index
+        degree = data[FULL_DEGREE] if FULL_DEGREE in data else torch.bincount(edge_index[1], minlength=len(x))
+        steps = torch.bucketize((degree + 1) ** 2, 2 ** torch.arange(1, self.WIDTH, device=x.device), right=True)
+        return self.net(
+            torch.cat([x, functional.one_hot(steps, self.WIDTH).to(x.dtype)], 1), edge_index, data.edge_weight
+        )
 
 
 def build_network(
@@ -88,6 +130,10 @@ def without_edge_loss(net: nn.Module) -> AbstractContextManager[None]:
 
 
 def attention_loss(net: nn.Module) -> Tensor | float:
-    """SuperGAT's self-supervised loss from the last training pass: attention should tell edges from non-edges."""
-    layers = [layer for layer in net.modules() if isinstance(layer, SuperGATConv) and layer.att_y is not None]
+    """SuperGAT's self-supervised loss from the last training pass: attention should tell edges from non-edges.
+
+    Unlike the paper, it skips the output layer. There it pulls at the logits themselves, which ruins small shards.
+    """
+    hidden = [layer for layer in net.modules() if isinstance(layer, SuperGATConv)][:-1]
+    layers = [layer for layer in hidden if layer.att_y is not None]
     return sum((layer.get_attention_loss() for layer in layers if layer.att_y.numel()), 0.0)

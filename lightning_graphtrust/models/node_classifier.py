@@ -13,7 +13,13 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.models.adapter import call_forward
 from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
-from lightning_graphtrust.models.networks import ARCHITECTURES, attention_loss, build_network, without_edge_loss
+from lightning_graphtrust.models.networks import (
+    ARCHITECTURES,
+    WithDegrees,
+    attention_loss,
+    build_network,
+    without_edge_loss,
+)
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES, build_pagerank_network
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
 
@@ -37,6 +43,9 @@ class NodeClassifier(NodeScorer):
         optimizer: adam or sgd.
         attention_loss_weight: The weight of SuperGAT's loss over edges. It is off under differential privacy,
             because its non-edges join different subgraphs.
+        degree_features: Add each node's degree to its features. By default, only if the data has no features.
+        class_weights: Each class's weight in the loss. Declare them: counting classes in the data would leak under
+            privacy and survive unlearning.
         damping: The probability that the PageRank walk goes on, for the three models that use it.
         net: Your own network, in place of arch. Its forward takes (x, edge_index) or a Data.
     """
@@ -55,6 +64,8 @@ class NodeClassifier(NodeScorer):
         weight_decay: float = 5e-4,
         optimizer: Literal["adam", "sgd"] = "adam",
         attention_loss_weight: float = 1.0,
+        degree_features: bool | None = None,
+        class_weights: list[float] | None = None,
         damping: float = 0.85,
         net: nn.Module | None = None,
     ) -> None:
@@ -66,14 +77,20 @@ class NodeClassifier(NodeScorer):
         require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout!r}.")
         require(lr > 0, f"lr must be positive, not {lr!r}.")
         require(weight_decay >= 0, f"weight_decay must not be negative, but is {weight_decay!r}.")
+        require(all(weight > 0 for weight in class_weights or ()), f"class_weights must be positive: {class_weights}.")
+        require(
+            not degree_features or (net is None and arch not in PAGERANK_ARCHITECTURES),
+            "degree_features is for the stock message-passing networks. PageRank models must not read the edges "
+            "before they propagate, and your own net can count degrees in its forward.",
+        )
         self.save_hyperparameters(ignore="net")
         self.net = net
         self._stock = net is None
         if in_channels is not None and num_classes is not None:
             self.build(in_channels, num_classes)
 
-    def build(self, in_channels: int, num_classes: int) -> None:
-        """Create the network, unless there is one. Sizes given to the constructor take precedence."""
+    def build(self, in_channels: int, num_classes: int, degree_features: bool = False) -> None:
+        """Create the network, unless there is one. Values given to the constructor take precedence."""
         if self.net is not None:
             return
         settings: Any = self.hparams
@@ -81,10 +98,19 @@ class NodeClassifier(NodeScorer):
         for name, value, minimum in (("in_channels", in_channels, 1), ("num_classes", num_classes, 2)):
             settings[name] = initial[name] = value if settings[name] is None else settings[name]
             require_count(name, settings[name], minimum)
+        weights = settings["class_weights"]
+        require(
+            weights is None or len(weights) == settings["num_classes"],
+            f"class_weights must have one entry for each of the {settings['num_classes']} classes, not {weights}.",
+        )
         names = ("arch", "in_channels", "hidden_channels", "num_classes", "num_layers", "dropout")
         shape = {name: settings[name] for name in names}
         if settings["arch"] in PAGERANK_ARCHITECTURES:
             self.net = build_pagerank_network(**shape, damping=settings["damping"])
+        elif degree_features if settings["degree_features"] is None else settings["degree_features"]:
+            settings["degree_features"] = initial["degree_features"] = True
+            shape["in_channels"] += WithDegrees.WIDTH
+            self.net = WithDegrees(build_network(**shape, heads=settings["heads"]))
         else:
             self.net = build_network(**shape, heads=settings["heads"])
 
@@ -95,9 +121,11 @@ class NodeClassifier(NodeScorer):
             self.build(**read_sizes(datamodule, lambda: stage_loaders(self.trainer, cast(Stage, stage))))
 
     @override
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """``[nodes, classes]`` logits."""
-        return self._net_logits(Graph(edge_index, {"x": x}))
+        return self._net_logits(
+            Graph(edge_index, {"x": x}, {} if edge_weight is None else {"edge_weight": edge_weight})
+        )
 
     @override
     def graph_logits(self, graph: Graph) -> Tensor:
@@ -110,7 +138,9 @@ class NodeClassifier(NodeScorer):
         with without_edge_loss(self) if self.private and self._stock else nullcontext():
             logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
         require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
-        loss = functional.cross_entropy(logits, labels)
+        weights = self.hparams["class_weights"] and logits.new_tensor(self.hparams["class_weights"])
+        # torch's own weighted mean divides by the summed weights, which would tie each node to the others' labels.
+        loss = functional.cross_entropy(logits, labels, weights, reduction="none").mean()
         if self.private:
             return loss
         self.log(

@@ -1,6 +1,7 @@
 """Validation, testing and prediction, shared by the classifier and the shard ensemble."""
 
 import warnings
+from collections import ChainMap
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, from_data
+from lightning_graphtrust.graph.hashing import graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 
@@ -52,13 +54,14 @@ class Scorer(LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.private = False
-        self._recorded: list[tuple[Tensor, Tensor]] = []
+        self._recorded: dict[str, tuple[Tensor, Tensor]] = {}
         self._hidden_loggers: list[Logger] = []
 
-    def record(self, logits: Tensor, labels: Tensor) -> None:
-        """Count these rows in the epoch's scores. With several processes, each row must be recorded by one."""
+    def record(self, logits: Tensor, labels: Tensor, key: str | None = None) -> None:
+        """Count these rows in the epoch's scores. A batch that several processes record under one key counts once."""
         if len(labels):
-            self._recorded.append((logits.detach().float().cpu(), labels.cpu()))
+            key = key or f"{self._ranks().rank}/{len(self._recorded)}"
+            self._recorded[key] = (logits.detach().float().cpu(), labels.cpu())
 
     @override
     def on_validation_epoch_end(self) -> None:
@@ -80,9 +83,9 @@ class Scorer(LightningModule):
         return Ranks(self._trainer.global_rank, self._trainer.world_size) if self._trainer else Ranks()
 
     def _log_scores(self, stage: str) -> None:
-        recorded, self._recorded = self._recorded, []
-        if parts := [part for share in self._ranks().gather(recorded) for part in share]:
-            for name, value in compute_scores(*map(torch.cat, zip(*parts, strict=True))).items():
+        recorded, self._recorded = self._recorded, {}
+        if parts := ChainMap(*self._ranks().gather(recorded)):
+            for name, value in compute_scores(*map(torch.cat, zip(*parts.values(), strict=True))).items():
                 shown = (stage, name) == ("val", "accuracy")
                 self.log(f"{stage}_{name}", value.to(self.device), prog_bar=shown, sync_dist=True, reduce_fx="max")
 
@@ -110,7 +113,9 @@ class NodeScorer(Scorer):
 
     def _score(self, batch: Data, mask: str) -> None:
         graph = self.served_graph(batch)
-        self.record(*labelled_rows(self.graph_logits(graph), graph, mask))
+        logits, labels = labelled_rows(self.graph_logits(graph), graph, mask)
+        # Processes may be handed the same graph: all of them by a one-graph loader, and some by a sampler that pads.
+        self.record(logits, labels, key=graph_digest(graph) if self._ranks().size > 1 else None)
 
 
 def served_graph(module: nn.Module, data: Data) -> Graph:

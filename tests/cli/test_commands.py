@@ -184,7 +184,7 @@ def load_size(folder):
         ("fit --unlearning.store elsewhere", "lives in the run directory"),
         ("fit --trainer.accelerator abacus", "abacus"),
         ("fit --trainer.max_epochs -5", "max_epochs"),
-        ("fit --trainer.devices 2 --trainer.accelerator cpu", "one device"),
+        ("fit --data.num_neighbors [5,-2]", "num_neighbors"),
         ("fit --ckpt_path missing.ckpt", "no checkpoint"),
         ("fit --ckpt_path broken.yaml", "not a checkpoint"),
         ("fit --run_dir broken.yaml", "is a file"),

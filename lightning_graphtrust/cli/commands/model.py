@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_graphtrust.cli.launch import device_flags
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.training import train
@@ -16,7 +17,7 @@ from lightning_graphtrust.report import document
 
 def fit(_: Namespace, settings: list[str]) -> None:
     run_dir, loggers = train(GraphTrustCLI(settings))
-    run = Run(run_dir.path, [], loggers)
+    run = Run(run_dir.path, device_flags(settings), loggers)
     if _can(run, "validation_step", "val_dataloader"):
         run.validate()
     if run.certificates or _can(run, "test_step", "test_dataloader"):
