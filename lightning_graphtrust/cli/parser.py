@@ -34,7 +34,7 @@ GUARANTEES = {
     "unlearning": ShardedUnlearning,
 }
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
-_FROM_DATA = ("in_channels", "num_classes", "degree_features")
+_FROM_DATA = ("in_channels", "num_classes", "degree_features", "label_columns")
 _DEFAULT_EPOCHS = 100
 _SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.
 
@@ -101,6 +101,11 @@ class GraphTrustCLI(LightningCLI):
     @override
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(args)
+        if self.config.data.class_path.endswith(".GraphCollectionDataModule"):
+            require(
+                not self.config.model.class_path.endswith(".NodeClassifier"),
+                "GraphCollectionDataModule labels whole graphs, and NodeClassifier nodes. Add --model GraphClassifier.",
+            )
         seed = self.config.seed_everything
         require(0 <= seed < 2**32, f"--seed_everything must lie between 0 and 2^32 - 1, not {seed}.")
 
@@ -168,6 +173,7 @@ class GraphTrustCLI(LightningCLI):
             datamodule.prepare_data()
             datamodule.setup("fit")
         sizes = read_sizes(datamodule, lambda: [datamodule.train_dataloader()])
+        sizes["label_columns"] = getattr(datamodule, "label_columns", None)
         if arguments.get("arch") in PAGERANK_ARCHITECTURES or arguments.get("net"):
             sizes.pop("degree_features", None)
         arguments.update(Namespace(**{name: sizes[name] for name in unset if name in sizes}))

@@ -11,23 +11,26 @@ from lightning_graphtrust.files import read_json, write_atomically, write_json
 from lightning_graphtrust.graph.modules import clone
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
+from lightning_graphtrust.models.graph_classifier import GraphClassifier
 from lightning_graphtrust.models.node_classifier import NodeClassifier
 from lightning_graphtrust.unlearning.codec import decode_tensors, encode_tensors
 
 FORMAT = 1
 FILES = WEIGHTS, SCHEMA, GUARANTEES = ("model.safetensors", "schema.json", "guarantees.json")
+_STOCK: dict[str, Any] = {kind.__name__: kind for kind in (NodeClassifier, GraphClassifier)}
 
 
 def write_exported(
     folder: Path, served: nn.Module, weights: dict[str, Any], schema: dict[str, Any], guarantees: dict[str, Any]
 ) -> None:
-    ensemble, network = None, served
+    ensemble = None
+    network: Any = served
     if isinstance(served, ShardEnsemble):
         require(served.members, "No shard is left, so there is no model to export.")
         ensemble = {"shards": [int(number) for number in served.members], "repair": served.repair}
         network = next(iter(served.members.values()))
     arguments = None
-    if type(network) is NodeClassifier and network._stock:
+    if type(network) in _STOCK.values() and network._stock:
         arguments = {name: value for name, value in network.hparams.items() if not name.startswith("_")}
     description = {"model": type(network).__name__, "arguments": arguments, "ensemble": ensemble}
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,14 +44,14 @@ def load_exported(folder: str | Path, module: nn.Module | None = None, logits_fn
 
     Args:
         folder: What ``graphtrust export --out`` wrote.
-        module: An untrained instance of your own module. A stock ``NodeClassifier`` needs none.
+        module: An untrained instance of your own module. A stock ``NodeClassifier`` or ``GraphClassifier`` needs none.
         logits_fn: How an ensemble gets the logits of ``module``, if not from its ``forward``.
     """
     folder = Path(folder)
     schema = read_json(folder / SCHEMA, FORMAT)
     if module is None:
         require(schema["arguments"], f"This model is your own {schema['model']}. Pass an untrained one as module=.")
-        module = NodeClassifier(**schema["arguments"])
+        module = _STOCK[schema["model"]](**schema["arguments"])
     weights = decode_tensors((folder / WEIGHTS).read_bytes())
     if schema["ensemble"] is None:
         served = clone(module)

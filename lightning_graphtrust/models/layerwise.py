@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch_geometric.nn import APPNP, GCNConv, GINConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
@@ -13,6 +14,16 @@ MAX_MESSAGE_VALUES = 2**25  # 128 MB in float32.
 
 def is_large(edge_index: Tensor, width: int) -> bool:
     return edge_index.size(1) * width > MAX_MESSAGE_VALUES
+
+
+def incoming_matrix(edge_index: Tensor, like: Tensor, values: Tensor | None = None) -> Tensor:
+    """The CSR matrix whose row i has one entry for each edge into node i, repeated edges included."""
+    n, order = len(like), edge_index[1].argsort(stable=True)
+    starts = functional.pad(torch.bincount(edge_index[1], minlength=n).cumsum(0), (1, 0))
+    values = like.new_ones(len(order)) if values is None else values[order].to(like.dtype)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR")
+        return torch.sparse_csr_tensor(starts, edge_index[0][order], values, (n, n), check_invariants=False)
 
 
 class LayerwiseGraph:
@@ -38,14 +49,12 @@ class LayerwiseGraph:
 
     def _propagate(self, x: Tensor) -> Tensor:
         """GCN's normalisation reads the degrees of the sources too, so it is computed once on the whole graph."""
-        n = self._num_nodes
-        with warnings.catch_warnings(), torch.autocast(x.device.type, enabled=False):
-            warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
-            dtype = torch.promote_types(x.dtype, torch.float32)
-            if self._adjacency is None:
-                entries, values = gcn_norm(self._edge_index, self._edge_weight, n, dtype=dtype)
-                self._adjacency = torch.sparse_coo_tensor(entries.flip(0), values.to(dtype), (n, n)).to_sparse_csr()
-            return (self._adjacency @ x.to(dtype)).to(x.dtype)
+        exact = x.to(torch.promote_types(x.dtype, torch.float32))
+        if self._adjacency is None:
+            entries, values = gcn_norm(self._edge_index, self._edge_weight, self._num_nodes, dtype=exact.dtype)
+            self._adjacency = incoming_matrix(entries, exact, values)
+        with torch.autocast(x.device.type, enabled=False):
+            return (self._adjacency @ exact).to(x.dtype)
 
     def _chunks(self, max_edges: int) -> Iterator[tuple[int, int, Tensor]]:
         """Ranges of target nodes, each with all its incoming edges."""

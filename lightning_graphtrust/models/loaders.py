@@ -104,12 +104,11 @@ def read_sizes(datamodule: Any, loaders: Callable[[], list[Any]]) -> dict[str, A
     A graph without features also gets ``degree_features``.
     """
     if hasattr(datamodule, "num_features") and hasattr(datamodule, "num_classes"):
-        sizes = {"in_channels": datamodule.num_features, "num_classes": datamodule.num_classes}
-        return sizes | (
-            {"degree_features": True}
-            if hasattr(datamodule, "graph") and getattr(datamodule, "featureless", False)
-            else {}
-        )
+        return {
+            "in_channels": datamodule.num_features,
+            "num_classes": datamodule.num_classes,
+            **({"degree_features": True} if getattr(datamodule, "featureless", False) else {}),
+        }
     data = only_graph(loaders())
     require(data is not None, "The sizes cannot be read from this loader. Set the model's in_channels and num_classes.")
     graph = from_data(data, cuttable=False)

@@ -16,10 +16,11 @@ from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGE
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.graph.modules import evaluating
-from lightning_graphtrust.models.layerwise import LayerwiseGraph, is_large
+from lightning_graphtrust.models.layerwise import LayerwiseGraph, incoming_matrix, is_large
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
 ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
+_WIDE = 256
 
 
 class Stack(nn.Module):
@@ -42,6 +43,8 @@ class Stack(nn.Module):
         def convolve(layer: nn.Module, x: Tensor) -> Tensor:
             if layerwise:
                 return layerwise.apply(layer, x)
+            if isinstance(layer, SAGEConv | GINConv) and _is_wide_input(x):
+                return layer(x, incoming_matrix(edge_index, x))  # One sparse product, not a copy of x per edge.
             return layer(x, edge_index, edge_weight) if isinstance(layer, GCNConv | APPNP) else layer(x, edge_index)
 
         for depth, layer in enumerate(self.layers):
@@ -55,6 +58,12 @@ class Stack(nn.Module):
         first = self.layers[0]
         hidden = next(len(weight) for weight in first.parameters() if weight.dim() == 2)
         return max(hidden, x.size(1)) if isinstance(first, SAGEConv | GINConv) else hidden
+
+
+def _is_wide_input(x: Tensor) -> bool:
+    """Only on the CPU, where the sparse product is deterministic, and in the precisions that it supports."""
+    exact = x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and exact and not x.requires_grad and x.size(1) > _WIDE
 
 
 class PropagatedLinear(nn.Module):

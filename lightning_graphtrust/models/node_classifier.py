@@ -1,7 +1,7 @@
 """The LightningModule for node classification."""
 
 from contextlib import nullcontext
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +22,7 @@ from lightning_graphtrust.models.networks import (
 )
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES, build_pagerank_network
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
-
-_OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+from lightning_graphtrust.models.settings import check_settings, fill_settings, make_optimizer
 
 
 class NodeClassifier(NodeScorer):
@@ -71,12 +70,7 @@ class NodeClassifier(NodeScorer):
     ) -> None:
         super().__init__()
         require_choice("arch", arch, ARCHITECTURES + PAGERANK_ARCHITECTURES)
-        require_choice("optimizer", optimizer, _OPTIMIZERS)
-        for name, value in (("hidden_channels", hidden_channels), ("num_layers", num_layers), ("heads", heads)):
-            require_count(name, value)
-        require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout!r}.")
-        require(lr > 0, f"lr must be positive, not {lr!r}.")
-        require(weight_decay >= 0, f"weight_decay must not be negative, but is {weight_decay!r}.")
+        require_count("heads", heads)
         require(all(weight > 0 for weight in class_weights or ()), f"class_weights must be positive: {class_weights}.")
         require(
             not degree_features or (net is None and arch not in PAGERANK_ARCHITECTURES),
@@ -84,6 +78,7 @@ class NodeClassifier(NodeScorer):
             "before they propagate, and your own net can count degrees in its forward.",
         )
         self.save_hyperparameters(ignore="net")
+        check_settings(self.hparams)
         self.net = net
         self._stock = net is None
         if in_channels is not None and num_classes is not None:
@@ -93,11 +88,7 @@ class NodeClassifier(NodeScorer):
         """Create the network, unless there is one. Values given to the constructor take precedence."""
         if self.net is not None:
             return
-        settings: Any = self.hparams
-        initial: Any = self._hparams_initial  # What checkpoints and loggers record.
-        for name, value, minimum in (("in_channels", in_channels, 1), ("num_classes", num_classes, 2)):
-            settings[name] = initial[name] = value if settings[name] is None else settings[name]
-            require_count(name, settings[name], minimum)
+        settings = fill_settings(self, in_channels=in_channels, num_classes=num_classes)
         weights = settings["class_weights"]
         require(
             weights is None or len(weights) == settings["num_classes"],
@@ -108,7 +99,7 @@ class NodeClassifier(NodeScorer):
         if settings["arch"] in PAGERANK_ARCHITECTURES:
             self.net = build_pagerank_network(**shape, damping=settings["damping"])
         elif degree_features if settings["degree_features"] is None else settings["degree_features"]:
-            settings["degree_features"] = initial["degree_features"] = True
+            fill_settings(self, degree_features=True)
             shape["in_channels"] += WithDegrees.WIDTH
             self.net = WithDegrees(build_network(**shape, heads=settings["heads"]))
         else:
@@ -150,10 +141,7 @@ class NodeClassifier(NodeScorer):
 
     @override
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.hparams
-        return _OPTIMIZERS[settings["optimizer"]](
-            self.parameters(), settings["lr"], weight_decay=settings["weight_decay"]
-        )
+        return make_optimizer(self)
 
     def _net_logits(self, graph: Graph) -> Tensor:
         if self.net is None:

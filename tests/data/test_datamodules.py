@@ -49,7 +49,7 @@ def test_bad_masks_and_labels_are_explained():
     with pytest.raises(GraphTrustError, match="pick one column"):
         _ = GraphDataModule(data).graph
     data.y = data.y.float()
-    with pytest.raises(GraphTrustError, match="integer class number"):
+    with pytest.raises(GraphTrustError, match="one integer per node"):
         _ = GraphDataModule(data).graph
 
 

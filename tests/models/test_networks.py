@@ -60,3 +60,15 @@ def test_class_weights_scale_each_node_by_its_own_label_alone():
     torch.testing.assert_close(module.training_step(data), expected)
     with pytest.raises(GraphTrustError, match="one entry for each of the 3"):
         NodeClassifier(8, 3, class_weights=[1, 2])
+
+
+@pytest.mark.parametrize("arch", ["sage", "gin"])
+@pytest.mark.parametrize("edges", [0, 400])
+def test_wide_features_take_a_sparse_product_to_the_same_result(arch, edges):
+    x, edge_index = torch.randn(90, 300).double(), torch.randint(3, 80, (2, edges))
+    model = NodeClassifier(300, 3, arch, 16).double().eval()
+    first, second = model.net.layers
+    ours, stock = model(x, edge_index), second(first(x, edge_index).relu(), edge_index)
+    torch.testing.assert_close(ours, stock)
+    gradients = [torch.autograd.grad(logits.square().sum(), model.parameters()) for logits in (ours, stock)]
+    torch.testing.assert_close(*gradients)
