@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format bench
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -19,6 +19,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Speed and scale, written to docs/performance.md. ONLY="privacy scale" runs some of its sections.
+bench: .venv/.installed
+	$(BIN)/python -m benchmarks $(ONLY)
 
 format: .venv/.installed-dev
 	$(BIN)/ruff format .
