@@ -1,7 +1,7 @@
 """A graph from the user's own node and edge tables."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Literal
 
 from torch_geometric.data import Data
@@ -89,7 +89,7 @@ class TableDataModule(GraphDataModule):
         **kwargs: Any,
     ) -> None:
         from lightning_graphtrust.data.tables import Dialect, FeatureOptions  # Here, since pyarrow is slow to import.
-        from lightning_graphtrust.data.tables.assembly import TableOptions, read_schema
+        from lightning_graphtrust.data.tables.assembly import TableOptions
 
         super().__init__(**kwargs)
         if isinstance(label_column, list | tuple):
@@ -112,7 +112,7 @@ class TableDataModule(GraphDataModule):
             delimiter is None or (len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'),
             f"delimiter must be one ASCII character, tab or whitespace, not {delimiter!r}.",
         )
-        self.name = Path(nodes).name if isinstance(nodes, str | Path) else "tables"
+        self.name = "tables"  # An export names its data, and a file's name may say too much.
         self._sources = (nodes, edges)
         self._options = TableOptions(
             id_column=id_column,
@@ -138,11 +138,21 @@ class TableDataModule(GraphDataModule):
             cleaning={"directed": directed, "self_loops": self_loops, "merge": merge_weights},
             node_dialect=Dialect(nodes_header, delimiter, decimal, encoding),
             edge_dialect=Dialect(edges_header, delimiter, decimal, encoding),
-            schema=None if schema is None else read_schema(schema),
         )
-        if (self._options.schema["features"]["scaling"] if self._options.schema else scaling) == "standard":
+        self.follow(schema)
+
+    def follow(self, schema: str | dict[str, Any] | None) -> None:
+        """Read the tables with this schema from now on, as if it had been given to the constructor."""
+        from lightning_graphtrust.data.tables.schema import read_schema
+
+        stored = None if schema is None else read_schema(schema)
+        self._options = options = replace(self._options, schema=stored)
+        if stored != self.schema:
+            vars(self).pop("graph", None)
+        self.graph_wide = []
+        if (stored["features"]["scaling"] if stored else options.features.scaling) == "standard":
             self.graph_wide.append("scaling=standard, which takes each column's mean and deviation over all nodes")
-        if unlisted_nodes == "add":
+        if options.unlisted_nodes == "add":
             self.graph_wide.append("unlisted_nodes=add, under which a node exists because of other nodes' edges")
 
     @override

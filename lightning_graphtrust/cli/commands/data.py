@@ -1,29 +1,74 @@
 """Looking at data, and predicting on it."""
 
+import json
 from argparse import Namespace
+from typing import Any
 
+import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_graphtrust.certify.result import Rows
+from lightning_graphtrust.cli.inspection import describe, render
 from lightning_graphtrust.cli.output import check_output, write_csv
+from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.models.scoring import predict_plain
+from lightning_graphtrust.cli.unseen import choose_data, split_settings, table_flags
+from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.models.scoring import Predictions, predict_plain, served_graph
 
 
 def predict(options: Namespace, settings: list[str]) -> None:
     check_output(options.out)
-    run = Run(options.run_dir, settings)
-    smoothing, datamodule = run.voter, run.datamodule
+    flags, others = split_settings(settings)
+    run = Run(options.run_dir, others)
+    run.datamodule = datamodule = choose_data(run, options, flags)
     if not is_overridden("predict_dataloader", datamodule):
         datamodule.prepare_data()
         datamodule.setup("test")
         vars(datamodule)["predict_dataloader"] = datamodule.test_dataloader
-    # The module's own predict_step may return anything. The certificate's callback replaces this one in turn.
-    vars(run.module)["predict_step"] = lambda batch, *_, **__: predict_plain(run.module, batch, run.cli.logits_fn)
-    batches = run.evaluate("predict", None if options.plain else smoothing)
-    require(len(batches) == 1, "predict needs a loader that yields one whole graph as its only batch.")
-    write_csv(run, options.out, batches[0])
+    voter = None if options.plain else run.voter
+    graph_level = getattr(run.module, "graph_level", False)
+    write_csv(run, options.out, _predict_graphs(run, voter) if graph_level else _predict_nodes(run, voter))
 
 
 def inspect(options: Namespace, settings: list[str]) -> None:
-    raise GraphTrustError("inspect is not available yet.")
+    if options.run_dir:
+        flags, others = split_settings(settings)
+        datamodule = choose_data(Run(options.run_dir, others), options, flags)
+    else:
+        datamodule = GraphTrustCLI(table_flags(options, {}) + settings).datamodule
+    facts = describe(datamodule)
+    print(json.dumps(facts, indent=2, ensure_ascii=False) if options.json else render(facts))
+
+
+def _predict_nodes(run: Run, voter: Any) -> Rows:
+    # The module's own predict_step may return anything. The certificate's callback replaces this one in turn.
+    vars(run.module)["predict_step"] = lambda batch, *_, **__: predict_plain(run.module, batch, run.cli.logits_fn)
+    batches = run.evaluate("predict", voter)
+    require(len(batches) == 1, "predict needs a loader that yields one whole graph as its only batch.")
+    rows = _as_rows(batches[0])
+    if not isinstance(run.datamodule, GraphDataModule):
+        return rows
+    graph = run.datamodule.graph
+    if run.unlearning and (gone := graph.num_nodes - len(rows.ids)):
+        warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
+    if "snapshot" in graph:  # An id has a row in each of its snapshots.
+        rows = rows._replace(details={"snapshot": served_graph(run.module, graph).tensor("snapshot"), **rows.details})
+    return rows
+
+
+def _predict_graphs(run: Run, voter: Any) -> Rows:
+    """One row per graph of a collection, in its order however many processes shared it."""
+    shares = Ranks.current().gather(run.evaluate("predict", voter) or [])
+    rows = Rows.join([_as_rows(batch) for share in shares for batch in share])
+    if (ids := getattr(run.datamodule, "graph_ids", None)) is None:
+        return rows
+    position = {name: row for row, name in enumerate(rows.ids)}
+    return rows.select(torch.tensor([position[name] for name in ids if name in position]))
+
+
+def _as_rows(batch: Any) -> Rows:
+    require(isinstance(batch, Rows | Predictions), "predict needs a predict_step like that of GraphClassifier.")
+    return batch if isinstance(batch, Rows) else Rows(batch.ids, batch.label, batch.probabilities, {})

@@ -6,9 +6,21 @@ from lightning_graphtrust.cli.options import RUN_SETTINGS, Commands
 
 
 def add(commands: Commands) -> None:
-    commands.add("inspect", "Print what was read from the data.", settings="Takes -c FILE and --data.*.", run_dir=False)
+    inspect = commands.add(
+        "inspect",
+        "Print what was read from the data, and what was dropped or merged.",
+        settings="Also takes -c FILE, --data CLASS and --data.*, as `graphtrust fit --help` lists them.",
+        run_dir=False,
+    )
+    inspect.add_argument("--run_dir", type=Path, help="show this run's data, or new data as its model would read it")
+    inspect.add_argument("--json", action="store_true", help="print JSON")
     predict = commands.add(
-        "predict", "Write each node's prediction as CSV: the vote, if the run is certified.", settings=RUN_SETTINGS
+        "predict",
+        "Write each node's prediction as CSV: the vote, if the run is certified.",
+        settings=f"{RUN_SETTINGS} --data CLASS and --data.* choose a new graph, or say how to read its tables.",
     )
     predict.add_argument("--out", type=Path, help="the CSV file (default: standard output)")
     predict.add_argument("--plain", action="store_true", help="give the uncertified forward pass, not the vote")
+    for command in (inspect, predict):
+        command.add_argument("--nodes", help="the node table of a new graph")
+        command.add_argument("--edges", help="its edge table")

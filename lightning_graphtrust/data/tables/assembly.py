@@ -1,8 +1,6 @@
 """From a node table and an edge table to a graph, its schema, and notes on what was dropped or merged."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,11 +15,10 @@ from lightning_graphtrust.data.tables.features import FeatureOptions, encode_fea
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids, unique_rows
 from lightning_graphtrust.data.tables.labels import Labels, read_labels, read_split
 from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.data.tables.schema import FORMAT, find_again, require_columns
 from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.files import read_json
 
-FORMAT = 1
 Notes = dict[str, int | str]
 
 
@@ -43,33 +40,18 @@ class TableOptions:
     cleaning: dict[str, Any]
     node_dialect: Dialect
     edge_dialect: Dialect
-    schema: dict[str, Any] | None
-
-
-def read_schema(source: Any) -> dict[str, Any]:
-    """A schema itself, or the one in an export's or a run's folder."""
-    schema = source
-    if not isinstance(source, dict):
-        path = Path(source)
-        if path.is_dir():
-            path /= "schema.json" if (path / "schema.json").exists() else "report.json"
-        stored = read_json(path, FORMAT)
-        schema = (stored.get("data") or stored).get("schema", stored)
-    require(
-        isinstance(schema, dict) and {"features", "edges", "class_names"} <= set(schema),
-        "schema must come from a TableDataModule: its .schema, or the folder of a run or an export that used one.",
-    )
-    require(schema.get("format") == FORMAT, f"This release reads schemas of format {FORMAT}. Upgrade it.")
-    return dict(json.loads(json.dumps(schema)))
+    schema: dict[str, Any] | None = None
 
 
 def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[str, Any], Notes]:
     table, notes = _node_table(nodes, options)
-    id_column = table.column(_id_key(table, options), "id_column")
+    id_column = _id_column(table, options)
     ids = IdIndex(read_ids(id_column))
+    if options.schema:
+        require_columns(table, options.schema)
     label = _label_column(table, edges, options)
     labels = _labels(label, len(table), options)
-    split = None if options.split_column is None else table.column(options.split_column, "split_column")
+    split = _split_column(table, options)
     columns = {"y": labels.y, **(read_split(split) if split else {})}
     jobs = [column for column in (id_column, label, split) if column]
     require(len(set(jobs)) == len(jobs), "id_column, label_column and split_column must be different columns.")
@@ -78,6 +60,7 @@ def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[
         "format": FORMAT,
         "id_column": id_column.name,
         "label_column": label and label.name,
+        "split_column": split and split.name,
         "class_names": labels.class_names,
         "features": plan,
         "edges": {"weight_column": options.weight_column, **options.cleaning},
@@ -104,19 +87,18 @@ def _node_table(source: Any, options: TableOptions) -> tuple[Table, Notes]:
         names += [options.schema["id_column"], *(entry["name"] for entry in options.schema["features"]["columns"])]
     table = read_table(source, "nodes", options.node_dialect, names)
     require(len(table), f"{table.origin} has no nodes.")
-    unique = unique_rows(table.column(_id_key(table, options), "id_column"), options.duplicate_ids)
+    unique = unique_rows(_id_column(table, options), options.duplicate_ids)
     notes = table.describe("node table")
     if len(unique) < len(table):
         notes["rows with a repeated id dropped"] = len(table) - len(unique)
     return unique, notes
 
 
-def _id_key(table: Table, options: TableOptions) -> Key:
-    if options.id_column != "id":
-        return options.id_column
-    if options.schema and table.find(options.schema["id_column"]):
-        return str(options.schema["id_column"])
-    return "id" if table.dialect.header else 0
+def _id_column(table: Table, options: TableOptions) -> Column:
+    key = options.id_column
+    if options.schema and (column := find_again(table, key, options.schema["id_column"])):
+        return column
+    return table.column(0 if key == "id" and not table.dialect.header else key, "id_column")
 
 
 def _label_column(table: Table, edges: Any, options: TableOptions) -> Column | None:
@@ -124,9 +106,8 @@ def _label_column(table: Table, edges: Any, options: TableOptions) -> Column | N
     if key is None:
         require(options.schema or options.class_names, "Without a label_column, give a schema or class_names.")
         return None
-    if key == "label" and options.schema:
-        key = options.schema["label_column"]
-        return None if key is None else table.find(key)
+    if options.schema:
+        return find_again(table, key, options.schema["label_column"])
     if key == "label" and not table.dialect.header and len(table.columns) == 2:
         key = 1
     if table.find(key) is None:
@@ -134,17 +115,26 @@ def _label_column(table: Table, edges: Any, options: TableOptions) -> Column | N
     return table.column(key, "label_column")
 
 
+def _split_column(table: Table, options: TableOptions) -> Column | None:
+    if options.split_column is None:
+        return None
+    if options.schema:
+        return find_again(table, options.split_column, options.schema.get("split_column"))
+    return table.column(options.split_column, "split_column")
+
+
 def _labels(column: Column | None, size: int, options: TableOptions) -> Labels:
     names = options.schema["class_names"] if options.schema else options.class_names
     if column is None:
         return Labels(torch.full((size,), -1), [str(name) for name in names or ()])
-    return read_labels(column, names, options.unlabelled)
+    return read_labels(column, names, options.unlabelled, lenient=bool(options.schema))
 
 
 def _features(table: Table, jobs: list[Column], options: TableOptions, notes: Notes) -> tuple[Tensor, dict[str, Any]]:
     if options.schema:
-        plan, expected = options.schema["features"], options.schema["unnamed_columns"]
-        _require_columns(table, plan, expected)
+        plan = options.schema["features"]
+        if options.features.missing_features != "error":  # New rows may have gaps where the old ones had none.
+            plan = plan | {"missing": options.features.missing_features}
         x, found = encode_features(table, plan)
     else:
         if options.features.feature_columns is None:
@@ -158,20 +148,6 @@ def _features(table: Table, jobs: list[Column], options: TableOptions, notes: No
         notes["node columns not used"] = listing(unused)
     notes |= found
     return x, plan
-
-
-def _require_columns(table: Table, plan: dict[str, Any], unnamed: int | None) -> None:
-    absent = [entry["name"] for entry in plan["columns"] if table.find(entry["name"], by_position=False) is None]
-    require(
-        not absent,
-        f"{table.origin} lacks the column(s) {listing(absent)}, on which the model was trained. It has "
-        f"{listing(table.cells.column_names, 30) if table.dialect.header else 'no header'}.",
-    )
-    require(
-        unnamed is None or not plan["columns"] or unnamed == len(table.columns),
-        f"The model was trained on a table of {unnamed} columns without a header, but {table.origin} has "
-        f"{len(table.columns)}. Give it the same columns in the same order; the labels may be empty.",
-    )
 
 
 def _edges(

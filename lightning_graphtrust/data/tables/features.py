@@ -65,7 +65,7 @@ def encode_features(
         if entry["type"] == "number":
             notes |= _encode_number(column, entry, plan, block, (numbers or {}).pop(column.position, None))
         else:
-            notes |= _ENCODERS[entry["type"]](column, entry, block)
+            notes |= _ENCODERS[entry["type"]](column, entry, plan, block)
         start += entry["width"]
     return torch.from_numpy(by_feature).T.contiguous(), notes
 
@@ -132,7 +132,7 @@ def _encode_number(
     return {f"missing values of {column.name} set to 0": int(gaps.sum())} if gaps.any() else {}
 
 
-def _encode_category(column: Column, entry: dict[str, Any], block: np.ndarray) -> dict[str, int | str]:
+def _encode_category(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
     """An empty cell is all zeros. A hashed value sets two features, so that two values seldom share their code."""
     texts, codes = column.distinct()
     folded = [_fold(text) for text in texts]
@@ -141,10 +141,15 @@ def _encode_category(column: Column, entry: dict[str, Any], block: np.ndarray) -
     if "categories" in entry:
         known = {_fold(name): position for position, name in enumerate(entry["categories"])}
         slots = np.array([[known.get(text, -1) for text in folded]], np.int64)
-        column.refuse(
-            np.array([text not in known and text not in MISSING for text in folded], bool)[codes],
-            f"is not one of the declared categories {listing(entry['categories'])}. Mend it, or add it to categories.",
-        )
+        strange = np.array([text not in known and text not in MISSING for text in folded], bool)[codes]
+        if plan["missing"] == "error":
+            column.refuse(
+                strange,
+                f"is not one of the declared categories {listing(entry['categories'])}. Mend it, declare it before "
+                "training, or set missing_features to zero.",
+            )
+        elif strange.any():
+            notes[f"undeclared values of {column.name} set to 0"] = int(strange.sum())
         present = slots[0] >= 0
     else:
         hashes, width = hash_ids(folded, 0, "category"), entry["width"]
@@ -157,7 +162,7 @@ def _encode_category(column: Column, entry: dict[str, Any], block: np.ndarray) -
     return notes
 
 
-def _encode_text(column: Column, entry: dict[str, Any], block: np.ndarray) -> dict[str, int | str]:
+def _encode_text(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
     """A binary bag of hashed words."""
     words = pc.split_pattern_regex(pc.utf8_lower(pc.utf8_normalize(column.text(), "NFKC")), r"[^\pL\pM\pN]+")
     flat = pc.list_flatten(words)
@@ -169,7 +174,7 @@ def _encode_text(column: Column, entry: dict[str, Any], block: np.ndarray) -> di
     return {}
 
 
-def _encode_vector(column: Column, entry: dict[str, Any], block: np.ndarray) -> dict[str, int | str]:
+def _encode_vector(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
     """Lists of numbers, such as embeddings, are taken as they are."""
     require(is_vector(column), f"The {column} does not hold lists of numbers.")
     advice = "Mend it, or list the column in ignore_columns."

@@ -29,11 +29,15 @@ class Labels(NamedTuple):
 
 
 def read_labels(
-    column: Column, class_names: Sequence[Any] | None = None, unlabelled: Sequence[Any] | None = None
+    column: Column,
+    class_names: Sequence[Any] | None = None,
+    unlabelled: Sequence[Any] | None = None,
+    lenient: bool = False,
 ) -> Labels:
     """Classes are ``class_names``, or else the distinct labels in order.
 
-    An empty cell is unlabelled, and so are ``unlabelled`` or, by default, -1 and spellings of a missing value.
+    An empty cell is unlabelled, and so are ``unlabelled`` or, by default, -1 and spellings of a missing value. A label
+    outside ``class_names`` is an error or, if ``lenient``, unlabelled.
     """
     require(
         not pa.types.is_nested(column.cells.type),
@@ -48,6 +52,9 @@ def read_labels(
     spellings = [_spelling(name) for name in names]
     number = {name.casefold(): i for i, name in enumerate(spellings)} | {name: i for i, name in enumerate(spellings)}
     y = np.array([-1 if t in absent else number.get(t, number.get(t.casefold(), -2)) for t in texts], np.int64)[codes]
+    if lenient and (strange := int((y == -2).sum())):
+        warn(f"{strange:,} label(s) in the {column} are not among the model's classes, and are read as unlabelled.")
+        y = y.clip(min=-1)
     column.refuse(y == -2, f"is not one of the classes {listing(names)}. Add it to class_names or to unlabelled.")
     doubtful = sorted(text for text in absent if text.isalpha() and text.lower() != "nan")
     if doubtful and unlabelled is None and not declared and not all(map(_WHOLE.fullmatch, names)):
