@@ -16,7 +16,7 @@ from lightning_graphtrust.callbacks._base import CERTIFICATES
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
@@ -78,6 +78,8 @@ class Run:
         source: LightningDataModule = self.cli.datamodule
         if self.unlearning and isinstance(source, GraphDataModule) and source.serves_own_graph:
             return GraphDataModule(self.unlearning.graph, inductive=source.inductive)
+        if isinstance(source, TableDataModule):  # The files may have changed, but the weights' encoding has not.
+            source.follow(self.report["data"]["schema"])
         return source
 
     @property

@@ -126,7 +126,7 @@ class GraphDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Any] | SampledLoader:
         if self.num_neighbors is None:
             return self._loader("train")
-        ranks = self.trainer and Ranks(self.trainer.global_rank, self.trainer.world_size)
+        ranks = Ranks(self.trainer.global_rank, self.trainer.world_size) if self.trainer else None
         graph = self._visible(self._whole(), "train")
         return SampledLoader(graph, self.graph_wide, self.num_neighbors, self.batch_size, ranks)
 

@@ -72,7 +72,7 @@ def listed_graphs(loaders: list[Any]) -> list[Data] | None:
     """The graphs of one plain PyG DataLoader, in the data set's order whatever its batches are."""
     if len(loaders) != 1 or not isinstance(loaders[0], GraphLoader) or not isinstance(loaders[0].dataset, Sized):
         return None
-    dataset = loaders[0].dataset
+    dataset: Any = loaders[0].dataset
     graphs = [dataset[number] for number in range(len(dataset))]
     return graphs if graphs and all(isinstance(graph, Data) for graph in graphs) else None
 
