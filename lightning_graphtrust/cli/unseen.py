@@ -11,6 +11,7 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.data import TableDataModule
 from lightning_graphtrust.errors import require
 
+_COLLECTION = "lightning_graphtrust.data.GraphCollectionDataModule"
 _TABLES = "lightning_graphtrust.data.TableDataModule"
 
 
@@ -25,46 +26,50 @@ def split_settings(settings: list[str]) -> tuple[list[str], list[str]]:
     return parts
 
 
-def table_flags(options: Options, switch: dict[str, Any] | None) -> list[str]:
-    """``--nodes`` and ``--edges`` as settings. ``switch`` holds the arguments if the data was no TableDataModule."""
-    if options.nodes is None and options.edges is None:
+def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tables: bool = False) -> list[str]:
+    """``--nodes``, ``--edges`` and ``--graphs`` as settings.
+
+    ``stored`` is a run's ``data`` section. With ``own_tables`` the run's DataModule stays, and only its files change.
+    """
+    if not (options.nodes or options.edges or options.graphs):
         return []
-    require(options.nodes and options.edges, "A new graph needs both --nodes and --edges.")
-    arguments = (switch or {}) | {"nodes": options.nodes, "edges": options.edges}
-    data = {"init_args": arguments} if switch is None else {"class_path": _TABLES, "init_args": arguments}
+    data: dict[str, Any]
+    schema = (stored or {}).get("schema") or {}
+    if options.graphs:
+        require(not (options.nodes or options.edges), "Give either --graphs, or --nodes and --edges.")
+        require(not stored or "arguments" in schema, "This model classifies nodes. Give it --nodes and --edges.")
+        arguments = schema.get("arguments", {}) | {"name": None, "class_names": None, "path": options.graphs}
+        data = {"class_path": _COLLECTION, "init_args": arguments}
+    else:
+        require(options.nodes and options.edges, "A new graph needs both --nodes and --edges.")
+        require(schema.get("level") != "graph", "This model classifies whole graphs. Give it --graphs.")
+        data = {"init_args": {"nodes": options.nodes, "edges": options.edges}}
+        if not own_tables:
+            data = {"class_path": _TABLES, "init_args": data["init_args"] | (_as_they_are(stored) if stored else {})}
     return ["--config", json.dumps({"data": data})]
 
 
 def choose_data(run: Run, options: Options, flags: list[str]) -> LightningDataModule:
     """The run's own data, unless flags name other data. Tables are read with the run's stored schema."""
     stored = run.report["data"]
-    from_tables = isinstance(run.cli.datamodule, TableDataModule)
-    flags = table_flags(options, None if from_tables else _as_plain_numbers(stored, options)) + flags
+    own_tables = isinstance(run.cli.datamodule, TableDataModule) and stored["schema"] is not None
+    flags = source_flags(options, stored, own_tables) + flags
     if not flags:
         return run.datamodule
     config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
     datamodule: LightningDataModule = run.cli._instantiate(Namespace(data=config.data)).data
-    if from_tables and isinstance(datamodule, TableDataModule):
+    if own_tables and isinstance(datamodule, TableDataModule):
         datamodule.follow(stored["schema"])
     _require_same_features(datamodule, stored)
     return datamodule
 
 
-def _as_plain_numbers(stored: dict[str, Any], options: Options) -> dict[str, Any]:
-    """For a model that was not trained on tables, the columns must be its features as they are."""
+def _as_they_are(stored: dict[str, Any]) -> dict[str, Any]:
+    """For a model that was not trained on tables, the columns must be its features, in order and already scaled."""
     require(
-        not options.nodes or (stored["schema"] or {}).get("level") != "graph",
-        "This model classifies whole graphs. Give it a new collection with --data.name null --data.path FOLDER.",
-    )
-    require(
-        not options.nodes or stored["class_names"],
+        stored["class_names"],
         "This run stored no schema, since its DataModule is your own. Choose the new graph with --data and --data.*.",
     )
-    features = (stored["schema"] or {}).get("features")
-    if isinstance(features, dict) and "columns" in features:  # Snapshots that were read from tables.
-        edges = {"weight_column": None, "directed": False, "self_loops": False, "merge": "mean"}
-        plain = {"id_column": "id", "label_column": None, "unnamed_columns": None, "edges": edges}
-        return {"schema": plain | stored["schema"] | {"format": 1, "class_names": stored["class_names"]}}
     return {"label_column": None, "class_names": stored["class_names"], "scaling": "none", "ignore_columns": ["label"]}
 
 

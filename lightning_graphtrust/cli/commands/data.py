@@ -12,7 +12,7 @@ from lightning_graphtrust.cli.inspection import describe, render
 from lightning_graphtrust.cli.output import check_output, write_csv
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.cli.unseen import choose_data, split_settings, table_flags
+from lightning_graphtrust.cli.unseen import choose_data, source_flags, split_settings
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph.ranks import Ranks
@@ -38,7 +38,7 @@ def inspect(options: Namespace, settings: list[str]) -> None:
         flags, others = split_settings(settings)
         datamodule = choose_data(Run(options.run_dir, others), options, flags)
     else:
-        datamodule = GraphTrustCLI(table_flags(options, {}) + settings).datamodule
+        datamodule = GraphTrustCLI(source_flags(options) + settings).datamodule
     facts = describe(datamodule)
     print(json.dumps(facts, indent=2, ensure_ascii=False) if options.json else render(facts))
 

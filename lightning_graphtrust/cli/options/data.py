@@ -24,3 +24,4 @@ def add(commands: Commands) -> None:
     for command in (inspect, predict):
         command.add_argument("--nodes", help="the node table of a new graph")
         command.add_argument("--edges", help="its edge table")
+        command.add_argument("--graphs", help="a TU folder or archive of new graphs, for a graph classifier")

@@ -1,22 +1,24 @@
 """From a node table and an edge table to a graph, its schema, and notes on what was dropped or merged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.cleaning import CleanEdges, clean_edges
+from lightning_graphtrust.data.cleaning import clean_edges
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing
-from lightning_graphtrust.data.tables.edges import read_edges, read_weights
+from lightning_graphtrust.data.tables.edges import EdgeList, read_edges, read_weights
 from lightning_graphtrust.data.tables.features import FeatureOptions, encode_features, read_features
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids, unique_rows
 from lightning_graphtrust.data.tables.labels import Labels, read_labels, read_split
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.schema import FORMAT, find_again, require_columns
-from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction
+from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction, refuse_totals
 from lightning_graphtrust.errors import require, warn
 
 Notes = dict[str, int | str]
@@ -44,17 +46,51 @@ class TableOptions:
 
 
 def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[str, Any], Notes]:
-    table, notes = _node_table(nodes, options)
+    notes: Notes = {}
+    ids, x, columns, schema = _read_nodes(nodes, edges, options, notes)
+    pa.default_memory_pool().release_unused()  # The cells took more room than the features do.
+    listed, weights = list_edges(edges, ids, schema["edges"], options, notes)
+    index, added = listed.index, listed.added
+    del listed
+    pa.default_memory_pool().release_unused()
+    rules = {name: schema["edges"][name] for name in options.cleaning}
+    cleaned = clean_edges(index, len(ids) + len(added), weights, **rules)
+    x, columns = with_added(x, columns, schema, len(added))
+    data = Data(x, cleaned.edge_index, node_id=ids.ids.to_pylist() + added, **columns)
+    if cleaned.edge_weight is not None:
+        data.edge_weight = cleaned.edge_weight
+    return data, schema, notes | cleaned.notes
+
+
+def open_nodes(source: Any, options: TableOptions, names: Sequence[Key | None] = ()) -> tuple[Table, Column]:
+    """The node table and its id column, in which ids may still repeat. ``names`` are further columns to expect."""
+    features, schema = options.features, options.schema
+    names = [*names, options.id_column, options.label_column, options.split_column, *(features.feature_columns or ())]
+    if schema:
+        names += [schema["id_column"], *(entry["name"] for entry in schema["features"]["columns"])]
+    table = read_table(source, "nodes", options.node_dialect, names)
+    require(len(table), f"{table.origin} has no nodes.")
     id_column = _id_column(table, options)
-    ids = IdIndex(read_ids(id_column))
+    refuse_totals(id_column)
+    return table, id_column
+
+
+def encode_nodes(
+    table: Table, edges: Any, options: TableOptions, notes: Notes, others: Sequence[Column] = ()
+) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
+    """The features, the labels and masks, and the schema. ``others`` are columns that the caller reads itself."""
     if options.schema:
         require_columns(table, options.schema)
-    label = _label_column(table, edges, options)
+    id_column, label, split = (
+        _id_column(table, options),
+        _label_column(table, edges, options),
+        _split_column(table, options),
+    )
+    jobs = [column for column in (id_column, label, split, *others) if column]
+    for column in jobs:
+        require(jobs.count(column) == 1, f"The {column} is given two jobs. Ids, labels and splits each need their own.")
     labels = _labels(label, len(table), options)
-    split = _split_column(table, options)
     columns = {"y": labels.y, **(read_split(split) if split else {})}
-    jobs = [column for column in (id_column, label, split) if column]
-    require(len(set(jobs)) == len(jobs), "id_column, label_column and split_column must be different columns.")
     x, plan = _features(table, jobs, options, notes)
     schema = options.schema or {
         "format": FORMAT,
@@ -66,32 +102,58 @@ def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[
         "edges": {"weight_column": options.weight_column, **options.cleaning},
         "unnamed_columns": None if table.dialect.header else len(table.columns),
     }
-    del table, id_column, label, split, jobs  # The cells take more room than the features.
-    pa.default_memory_pool().release_unused()
-    cleaned, added = _edges(edges, ids, schema["edges"], options, notes)
-    if added:
-        x = torch.cat([x, x.new_full((len(added), x.size(1)), 0 if plan["columns"] else 1)])
-        columns = {
-            name: torch.cat([column, column.new_full((len(added),), -1 if name == "y" else 0)])
-            for name, column in columns.items()
-        }
-    data = Data(x, cleaned.edge_index, node_id=ids.ids.to_pylist() + added, **columns)
-    if cleaned.edge_weight is not None:
-        data.edge_weight = cleaned.edge_weight
-    return data, schema, notes
+    return x, columns, schema
 
 
-def _node_table(source: Any, options: TableOptions) -> tuple[Table, Notes]:
-    names = [options.id_column, options.label_column, options.split_column, *(options.features.feature_columns or ())]
-    if options.schema:
-        names += [options.schema["id_column"], *(entry["name"] for entry in options.schema["features"]["columns"])]
-    table = read_table(source, "nodes", options.node_dialect, names)
-    require(len(table), f"{table.origin} has no nodes.")
-    unique = unique_rows(_id_column(table, options), options.duplicate_ids)
-    notes = table.describe("node table")
-    if len(unique) < len(table):
-        notes["rows with a repeated id dropped"] = len(table) - len(unique)
-    return unique, notes
+def list_edges(
+    source: Any, ids: IdIndex, rules: dict[str, Any], options: TableOptions, notes: Notes, others: Sequence[Key] = ()
+) -> tuple[EdgeList, np.ndarray | None]:
+    """The edges and their weights, before cleaning. ``rules`` is a schema's ``edges``."""
+    weight_key = rules["weight_column"]
+    if weight_key is not None and options.weight_column is not None:
+        weight_key = options.weight_column  # A new table may call its weights otherwise.
+    edges = read_edges(
+        source,
+        ids,
+        source_column=options.source_column,
+        target_column=options.target_column,
+        other_columns=[weight_key, *others, *(key for key in options.features.ignore_columns if isinstance(key, str))],
+        unlisted=options.unlisted_nodes,
+        dialect=options.edge_dialect,
+    )
+    table = edges.table
+    weight = None if weight_key is None else table.column(weight_key, "weight_column")
+    jobs = [table.columns[end] for end in edges.ends]
+    require(weight not in jobs, f"The {weight} holds an end of each edge, so it cannot be the weight_column.")
+    jobs += [column for column in (weight, *map(table.find, others)) if column]
+    refuse_kinds(table, "edge", jobs, options.features)
+    notes |= table.describe("edge table") | edges.notes
+    if unused := [column.name for column in table.columns if column not in jobs]:
+        notes["edge columns not used"] = listing(unused)
+    return edges, read_weights(weight) if weight else None
+
+
+def with_added(
+    x: Tensor, columns: dict[str, Tensor], schema: dict[str, Any], count: int
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """With rows for nodes that only the edges name: no features, no label, and no part of a given split."""
+    if not count:
+        return x, columns
+    x = torch.cat([x, x.new_full((count, x.size(1)), 0 if schema["features"]["columns"] else 1)])
+    return x, {
+        name: torch.cat([old, old.new_full((count,), -1 if name == "y" else 0)]) for name, old in columns.items()
+    }
+
+
+def _read_nodes(
+    source: Any, edges: Any, options: TableOptions, notes: Notes
+) -> tuple[IdIndex, Tensor, dict[str, Tensor], dict[str, Any]]:
+    listed, id_column = open_nodes(source, options)
+    table = unique_rows(id_column, options.duplicate_ids)
+    notes |= table.describe("node table")
+    if len(table) < len(listed):
+        notes["rows with a repeated id dropped"] = len(listed) - len(table)
+    return IdIndex(read_ids(table.columns[id_column.position])), *encode_nodes(table, edges, options, notes)
 
 
 def _id_column(table: Table, options: TableOptions) -> Column:
@@ -148,35 +210,3 @@ def _features(table: Table, jobs: list[Column], options: TableOptions, notes: No
         notes["node columns not used"] = listing(unused)
     notes |= found
     return x, plan
-
-
-def _edges(
-    source: Any, ids: IdIndex, rules: dict[str, Any], options: TableOptions, notes: Notes
-) -> tuple[CleanEdges, list[str]]:
-    weight_key = rules["weight_column"]
-    if weight_key is not None and options.weight_column is not None:
-        weight_key = options.weight_column  # A new table may call its weights otherwise.
-    edges = read_edges(
-        source,
-        ids,
-        source_column=options.source_column,
-        target_column=options.target_column,
-        other_columns=[weight_key, *(key for key in options.features.ignore_columns if isinstance(key, str))],
-        unlisted=options.unlisted_nodes,
-        dialect=options.edge_dialect,
-    )
-    table, index, added = edges.table, edges.index, edges.added
-    weight = None if weight_key is None else table.column(weight_key, "weight_column")
-    jobs = [*(table.columns[end] for end in edges.ends), *([weight] if weight else [])]
-    require(len(set(jobs)) == len(jobs), f"The {weight} holds an end of each edge, so it cannot be the weight_column.")
-    refuse_kinds(table, "edge", jobs, options.features)
-    notes |= table.describe("edge table") | edges.notes
-    if unused := [column.name for column in table.columns if column not in jobs]:
-        notes["edge columns not used"] = listing(unused)
-    weights = read_weights(weight) if weight else None
-    del edges, table, weight, jobs
-    pa.default_memory_pool().release_unused()
-    cleaning = {name: rules[name] for name in ("directed", "self_loops", "merge")}
-    cleaned = clean_edges(index, len(ids) + len(added), weights, **cleaning)
-    notes |= cleaned.notes
-    return cleaned, added

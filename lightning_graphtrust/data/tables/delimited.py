@@ -41,12 +41,15 @@ def read_delimited(
 
 
 def _as_utf8(content: bytes, origin: str, encoding: str | None) -> tuple[bytes, str]:
-    match = charset_normalizer.from_bytes(
+    """The first of the encodings in which the bytes are valid. Ranking them by how the text looks would garble ids."""
+    matches = charset_normalizer.from_bytes(
         content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=np.inf, preemptive_behaviour=False
-    ).best()
-    require(match is not None, f"{origin} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Set encoding.")
-    assert match is not None
-    return match.output(), match.encoding
+    )
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    if match is None or (text := match.output())[:1024].count(0) > len(text[:1024]) / 4:
+        expected = encoding or "UTF-8, Windows-1252, or UTF-16 with a byte-order mark"
+        raise GraphTrustError(f"{origin} is not text in {expected}. Set encoding, such as utf-16-le or shift_jis.")
+    return text, match.encoding
 
 
 def _opening(content: bytes) -> str:

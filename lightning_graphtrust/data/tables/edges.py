@@ -12,7 +12,7 @@ from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids
 from lightning_graphtrust.data.tables.numbers import read_numbers
 from lightning_graphtrust.data.tables.reader import read_table
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.memory import require_memory
 
 _PAIRS = (
@@ -76,6 +76,8 @@ def read_edges(
     names = [source_column, target_column, *others, *(name for pair in _PAIRS for name in pair)]
     table = read_table(source, "edges", dialect, names, is_record)
     require_memory(len(table) * 48, f"Resolving the {len(table):,} edges of {table.origin}", "Use fewer edges.")
+    if not len(table):
+        warn(f"{table.origin} has no edges.")
     ends = _find_ends(table, source_column, target_column, others)
     ids = pa.chunked_array([chunk for column in ends for chunk in read_ids(column).chunks], pa.string())
     rows = nodes.rows(ids)
@@ -84,15 +86,18 @@ def read_edges(
     notes: dict[str, int | str] = {}
     if unknown.any():
         broken = unknown.any(0)
+        row = int(broken.argmax())
+        side = int(unknown[:, row].argmax())
+        example = ids[side * len(table) + row].as_py()
         if unlisted == "error":
-            row = int(broken.argmax())
-            side = int(unknown[:, row].argmax())
             ends[side].fail(
                 row,
-                f"is not in the node table.{nodes.hint(ids[side * len(table) + row].as_py())} Set unlisted_nodes to "
+                f"is not in the node table.{nodes.hint(example)} Set unlisted_nodes to "
                 "drop, which drops such edges, or to add, which adds such nodes without features or label.",
                 int(broken.sum()) - 1,
             )
+        if len(nodes) and unknown.mean() >= 0.5:
+            warn(f"Most ids in {table.origin} are not in the node table, such as {example!r}.{nodes.hint(example)}")
         if unlisted == "drop":
             notes["edges to unlisted nodes dropped"] = int(broken.sum())
             table, index = table.take(~broken), index[:, ~broken]

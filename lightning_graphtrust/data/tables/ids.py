@@ -1,6 +1,7 @@
 """Ids as exact text, and finding the row of each."""
 
 import re
+import unicodedata
 from functools import cached_property
 
 import numpy as np
@@ -26,7 +27,8 @@ def read_ids(column: Column) -> pa.ChunkedArray:
     text = column.text().cast(pa.string())
     column.refuse(
         flags(pc.equal(pc.binary_length(text), 0)),
-        "is not an id. Fill it in, or delete the row. pandas empties ids such as NA unless keep_default_na=False.",
+        "is not an id. Fill it in, or delete the row."
+        + " pandas empties ids such as NA unless keep_default_na=False." * (not column.table.dialect.delimiter),
     )
     return text
 
@@ -71,6 +73,8 @@ class IdIndex:
         """A sentence on why an id may not match, or nothing."""
         loose = _loose(missing)
         near = next((known for known in self.ids.to_pylist() if _loose(known) == loose), None)
+        if near and unicodedata.normalize("NFC", near) == unicodedata.normalize("NFC", missing):
+            return f" The node {near!r} spells its accents with other Unicode characters: normalise both tables to NFC."
         return f" Ids must match exactly, and there is a node {near!r}." if near else _rounded(missing)
 
     @cached_property

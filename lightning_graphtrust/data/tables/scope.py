@@ -1,13 +1,17 @@
-"""Tables that ask for a task other than classifying the nodes of one homogeneous graph."""
+"""Tables that read well, but are something other than the nodes and edges of one graph to classify."""
 
 from collections.abc import Collection
 from typing import Any
 
-from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
+import numpy as np
+
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_text, listing, normal
 from lightning_graphtrust.data.tables.features import FeatureOptions
+from lightning_graphtrust.data.tables.numbers import try_numbers
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.errors import GraphTrustError, require
 
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _KIND_COLUMNS = {
     "node": ("node type", "nodetype", "ntype", "entity type"),
     "edge": (
@@ -29,6 +33,18 @@ def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: Fe
                 f"The {column} names several kinds of {owner} ({listing(kinds, 4)}), and heterogeneous graphs are not "
                 f"supported. To treat all {owner}s alike, list the column in ignore_columns{as_feature}.",
             )
+
+
+def refuse_totals(ids: Column) -> None:
+    """A spreadsheet's closing row of sums would pass for a node. So would a company called Total, and it should."""
+    table, last = ids.table, len(ids.table) - 1
+    if normal(str(ids.cells[last].as_py())).rstrip(":") not in _TOTALS:
+        return
+    for column in table.columns:
+        if is_text(column.cells.type):
+            *values, total = try_numbers(column)[0]
+            if np.count_nonzero(np.nan_to_num(values)) > 1 and np.isclose(np.nansum(values), total, rtol=1e-3):
+                ids.fail(last, "is a row of totals, not a node. Delete the row.")
 
 
 def refuse_link_prediction(edges: Any, dialect: Dialect, label: Key, nodes: Table) -> None:
