@@ -1,6 +1,7 @@
 """What the certificate callbacks share: certifying at the end of a test, and noticing when that no longer holds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -38,6 +39,7 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         self._certified: tuple[nn.Module, Tombstones | None] | None = None
         self._tested: Graph | None = None
         self._tests_one_graph = False
+        self._is_news = False  # Whether the result is from the Trainer's current call.
 
     @property
     def result(self) -> Result | None:
@@ -47,10 +49,18 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         self._expire()
         return self._result
 
-    def certify(self, module: nn.Module, data: Data, progress: bool = False) -> Result:
-        """Certify the labelled nodes in ``data.test_mask`` without a Trainer, and keep the outcome in ``result``."""
+    def certify(self, module: nn.Module, data: Data | Sequence[Data], progress: bool = False) -> Result:
+        """Certify without a Trainer, and keep the outcome in ``result``.
+
+        It covers the labelled nodes in ``data.test_mask``, or for a vote the labelled graphs of a list or Batch.
+        """
         catch_up(module)
         return self._certify(module, self._served(module, data), Ranks(), progress)
+
+    @override
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._is_news = False
 
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -64,7 +74,7 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
         # The batch has been through the transfer hooks, and the loader's graph has not.
-        if self._tests_one_graph and not is_sampled(batch):
+        if self._tests_one_graph:
             self._tested = self._served(pl_module, batch).copy()
 
     @override
@@ -81,10 +91,16 @@ class Certificate(Guarantee, ABC, Generic[Result]):
     def _compute(self, module: nn.Module, graph: Graph, targets: Tensor, ranks: Ranks, progress: bool) -> Result:
         """The result for the rows in the mask ``targets``. Every rank calls this, and gets the same."""
 
+    @property
+    def _covers_edges(self) -> bool:
+        return True
+
     def _facts(self, module: nn.Module, graph: Graph, targets: Tensor, rows: Rows) -> dict[str, Any]:
         """The fields of a result that no method has a say in. ``rows`` are those of all nodes."""
         return {
             "predictions": with_snapshots(rows, graph).select(targets),
+            "level": "graph" if is_collection(graph) else "node",
+            "aggregation_weights": getattr(module, "frozen_weights", None),
             "labels": self._labels(graph)[targets],
             "weights_digest": digest(module.state_dict()),
             "graph_digest": graph_digest(graph),
@@ -99,30 +115,32 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         refuse_template(module, type(self).__name__)
         require_agreement(module, graph, ranks)
         self._result = self._compute(module, graph, self._targets(graph), ranks, progress)
-        self._certified = (module, _tombstones(module))
+        self._certified, self._is_news = (module, _tombstones(module)), True
         return self._result
 
     @override
     def _outcome(self) -> Result | None:
-        return self.result
+        return self.result if self._is_news else None
 
     @override
-    def _adopt(self, outcome: Result, pl_module: nn.Module | None = None) -> None:
-        self._result = outcome
-        if pl_module is not None and not outcome.stale:
-            self._certified = (pl_module, _tombstones(pl_module))
+    def _adopt(self, outcome: Result, pl_module: LightningModule) -> None:
+        self._result, self._certified = outcome, (pl_module, _tombstones(pl_module))
 
     def _expire(self) -> None:
         if self._result is None or self._certified is None:
             return
         module = self._certified[0]
         tombstones = _tombstones(module)
-        if tombstones != self._certified[1] or digest(module.state_dict()) != self._result.weights_digest:
+        if (
+            tombstones != self._certified[1]
+            or getattr(module, "frozen_weights", None) != self._result.aggregation_weights
+            or digest(module.state_dict()) != self._result.weights_digest
+        ):
             remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
             self._result = self._result.outdated(torch.tensor(remaining, dtype=torch.bool))
 
     def _check_loaders(self, loaders: list[Any]) -> None:
-        for loader in loaders:
+        for loader in loaders if self._covers_edges else ():
             refuse_edge_transforms(loader)
 
     def _served(self, module: nn.Module, data: Data) -> Graph:
@@ -145,11 +163,6 @@ class Certificate(Guarantee, ABC, Generic[Result]):
 def catch_up(module: nn.Module) -> None:
     if isinstance(module, ShardEnsemble):
         module.catch_up()
-
-
-def is_sampled(batch: Data) -> bool:
-    """Whether the batch is a neighbourhood of some seed nodes, marked as PyG's loaders mark it."""
-    return "n_id" in batch and "batch_size" in batch
 
 
 def shows_progress(trainer: Trainer) -> bool:

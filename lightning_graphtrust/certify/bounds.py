@@ -1,30 +1,39 @@
-"""From votes to certified radii, for sparse smoothing (Bojchevski, Gasteiger and Günnemann, ICML 2020).
+"""From votes to certified radii, for sparse smoothing."""
 
-Suppose an attacker adds ``a`` ones and deletes ``d``. Count the attacked positions at which a noisy sample differs
-from the clean input. That count follows P = Bin(a, p₊) ∗ Bin(d, p₋) around the clean input and
-Q = Bin(a, 1−p₋) ∗ Bin(d, 1−p₊) around the attacked one, and it fixes the likelihood ratio. By the Neyman–Pearson
-lemma, the worst classifier casts its votes where P/Q is largest.
-"""
+from __future__ import annotations
 
-from functools import lru_cache
-from itertools import takewhile
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
 
+from lightning_graphtrust.certify.regions import Budget, Channel, Regions
 from lightning_graphtrust.errors import require, require_count
 
 SAFETY_MARGIN = 1e-6  # Far above float64's error in sums of positive terms.
 RADIUS_LIMIT = 100
+SAMPLE_LIMIT = 10**12
+
+Channels = Mapping[str, Channel]
 
 
 def smoothing_grid(
-    votes: Any, pre_votes: Any, *, p_plus: float, p_minus: float, alpha: float, max_additions: int, max_deletions: int
+    votes: Any,
+    pre_votes: Any,
+    *,
+    p_plus: float,
+    p_minus: float,
+    alpha: float,
+    max_additions: int,
+    max_deletions: int,
+    multi_class: bool = False,
+    categories: int = 2,
 ) -> Tensor:
-    """The binary certificate for each node and each budget of additions and deletions.
+    """The certificate for each node and each budget of additions and deletions.
 
     Args:
         votes: ``[nodes, classes]`` counts from the main sample, whose size was fixed beforehand.
@@ -34,6 +43,8 @@ def smoothing_grid(
         alpha: The probability, for each node, that its certificate is wrong.
         max_additions: The largest number of additions to check.
         max_deletions: The largest number of deletions to check.
+        multi_class: Show that the class stays ahead of every other, rather than above one half.
+        categories: The number of values that each position can take.
 
     Returns:
         ``[nodes, max_additions + 1, max_deletions + 1]`` booleans. A cell holds if no attack within both budgets
@@ -45,15 +56,52 @@ def smoothing_grid(
     require(0 < alpha < 1, f"alpha must lie between 0 and 1, not {alpha!r}.")
     require_count("max_additions", max_additions, minimum=0)
     require_count("max_deletions", max_deletions, minimum=0)
+    require_count("categories", categories, minimum=2)
+    bounds = VoteBounds.of(votes, pre_votes.argmax(1), alpha, multi_class)
+    limits = {"input_additions": max_additions, "input_deletions": max_deletions}
+    return torch.from_numpy(bounds.grid({"input": Channel(float(p_plus), float(p_minus), categories)}, limits))
 
-    p = lower_confidence_bound(votes[np.arange(len(votes)), pre_votes.argmax(1)], votes.sum(1), alpha)
-    distinct, inverse = np.unique(p, return_inverse=True)
-    grid = np.empty((len(distinct), max_additions + 1, max_deletions + 1), dtype=bool)
-    for additions, deletions in np.ndindex(grid.shape[1:]):
-        grid[:, additions, deletions] = _holds(distinct, p_plus, p_minus, additions, deletions)
-    # An attacker may spend less than the budget.
-    grid = np.logical_and.accumulate(np.logical_and.accumulate(grid, axis=1), axis=2)
-    return torch.from_numpy(grid[inverse])
+
+class VoteBounds(NamedTuple):
+    """For each row, confidence bounds on the probability of a vote for the chosen class and for any one rival.
+
+    Without the latter, the chosen class has to stay above one half.
+    """
+
+    lower: np.ndarray
+    rival: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, votes: np.ndarray, chosen: np.ndarray, alpha: float, multi_class: bool) -> VoteBounds:
+        """``chosen`` must not depend on ``votes``. Each row's bounds are wrong with probability ``alpha`` at most."""
+        is_chosen, trials = np.arange(votes.shape[1]) == chosen[:, None], votes.sum(1)
+        if not multi_class:
+            return cls(lower_confidence_bound(votes[is_chosen], trials, alpha))
+        # Every class has a bound. The largest is that of the largest count, whatever the pre-sample's runner-up was.
+        level, strongest = alpha / votes.shape[1], np.where(is_chosen, 0, votes).max(1)
+        return cls(
+            lower_confidence_bound(votes[is_chosen], trials, level),
+            1 - lower_confidence_bound(trials - strongest, trials, level),
+        )
+
+    def withstand(self, channels: Channels, budget: Budget) -> np.ndarray:
+        """For each row, whether no attack within the budget changes the vote."""
+        regions = Regions(channels, budget)
+        return regions.least(self.lower) > (0.5 if self.rival is None else regions.most(self.rival)) + SAFETY_MARGIN
+
+    def grid(self, channels: Channels, limits: Budget) -> np.ndarray:
+        """``[rows, *(limit + 1 for each kind)]``: the same for every budget up to the limits."""
+        columns = np.stack([column for column in self if column is not None], axis=1)
+        distinct, inverse = np.unique(columns, axis=0, return_inverse=True)
+        bounds = VoteBounds(*distinct.T)
+        grid = np.zeros((*(limit + 1 for limit in limits.values()), len(distinct)), dtype=bool)
+        for cell in np.ndindex(grid.shape[:-1]):
+            holds = np.ones(len(distinct), dtype=bool)
+            for axis in np.flatnonzero(cell):  # An attacker may spend less than the budget.
+                holds &= grid[(*cell[:axis], cell[axis] - 1, *cell[axis + 1 :])]
+            if holds.any():
+                grid[cell] = holds & bounds.withstand(channels, dict(zip(limits, cell, strict=True)))
+        return np.moveaxis(grid, -1, 0)[inverse.ravel()]
 
 
 def lower_confidence_bound(successes: np.ndarray, trials: np.ndarray | int, alpha: float) -> np.ndarray:
@@ -61,43 +109,21 @@ def lower_confidence_bound(successes: np.ndarray, trials: np.ndarray | int, alph
     return np.where(successes > 0, stats.beta.ppf(alpha, np.maximum(successes, 1), trials - successes + 1), 0.0)
 
 
-def worst_case_probability(p: np.ndarray, p_plus: float, p_minus: float, additions: int, deletions: int) -> np.ndarray:
-    """The least probability after the attack of a vote that has probability ``p`` before it."""
-    clean, attacked = _regions(p_plus, p_minus, additions, deletions)
-    before, after = np.cumsum(np.append(0, clean)), np.cumsum(np.append(0, attacked))
-    # Regions whose mass is lost in rounding share an end point. Taking the first of them errs on the safe side.
-    region = (np.searchsorted(before, p, side="left") - 1).clip(0, len(clean) - 1)
-    share = ((p - before[region]) / clean[region]).clip(0, 1)
-    return np.asarray(after[region] + share * attacked[region])
-
-
-@lru_cache
-def reachable_radii(samples: int, alpha: float, p_plus: float, p_minus: float) -> tuple[int, int]:
-    """The most additions alone, and deletions alone, that a unanimous vote certifies, up to ``RADIUS_LIMIT``."""
-    p = lower_confidence_bound(np.array([samples]), samples, alpha)
+def reachable_radius(channels: Channels, kind: str, samples: int, level: float) -> int:
+    """The most changes of one kind that a unanimous vote certifies, up to ``RADIUS_LIMIT``."""
     radii = range(1, RADIUS_LIMIT + 1)
-    return (
-        len(list(takewhile(lambda radius: _holds(p, p_plus, p_minus, radius, 0)[0], radii))),
-        len(list(takewhile(lambda radius: _holds(p, p_plus, p_minus, 0, radius)[0], radii))),
-    )
+    return bisect_left(radii, True, key=lambda radius: not _unanimous(samples, level, channels, {kind: radius}))
 
 
-def _holds(p: np.ndarray, p_plus: float, p_minus: float, additions: int, deletions: int) -> np.ndarray:
-    return worst_case_probability(p, p_plus, p_minus, additions, deletions) > 0.5 + SAFETY_MARGIN
+def samples_needed(channels: Channels, budget: Budget, level: float) -> int | None:
+    """The fewest samples whose unanimous vote certifies the budget, or None if no practical number does."""
+    sizes = range(1, SAMPLE_LIMIT)
+    first = bisect_left(sizes, True, key=lambda samples: _unanimous(samples, level, channels, budget))
+    return sizes[first] if first < len(sizes) else None
 
 
-def _regions(p_plus: float, p_minus: float, additions: int, deletions: int) -> tuple[np.ndarray, np.ndarray]:
-    """P and Q by falling ratio, without the regions that the clean input never reaches."""
-    clean = np.convolve(_binomial(additions, p_plus), _binomial(deletions, p_minus))
-    attacked = np.convolve(_binomial(additions, 1 - p_minus), _binomial(deletions, 1 - p_plus))
-    if p_plus + p_minus > 1:  # Then the ratio rises with the count.
-        clean, attacked = clean[::-1], attacked[::-1]
-    return clean[clean > 0], attacked[clean > 0]
-
-
-@lru_cache(maxsize=1024)
-def _binomial(trials: int, p: float) -> np.ndarray:
-    return np.asarray(np.exp(stats.binom.logpmf(np.arange(trials + 1), trials, p)))
+def _unanimous(samples: int, level: float, channels: Channels, budget: Budget) -> bool:
+    return bool(VoteBounds(np.array([level ** (1 / samples)])).withstand(channels, budget)[0])
 
 
 def _counts(name: str, values: Any) -> np.ndarray:

@@ -3,30 +3,51 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.certify.parts import parts_of
+from lightning_graphtrust.certify.regions import Channel
+from lightning_graphtrust.errors import GraphTrustError, require, require_count
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.container import FULL_DEGREE
 
 Flips = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Noise:
-    """``(p₊, p₋)`` for edges and for features. With ``undirected``, both directions of an edge flip together."""
+    """``(p₊, p₋)`` for edges and for features. With ``undirected``, both directions of an edge flip together.
+
+    Features take the values 0 to ``categories - 1``. One that changes takes each other value with equal probability.
+    """
 
     edge_noise: Flips
     feature_noise: Flips
     undirected: bool
+    categories: int = 2
 
     def __post_init__(self) -> None:
-        for name in ("edge_noise", "feature_noise"):
-            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        require_count("categories", self.categories, minimum=2)
+        for name, categories in (("edge_noise", 2), ("feature_noise", self.categories)):
+            object.__setattr__(self, name, _checked(name, getattr(self, name), categories))
         require(
-            any(self.edge_noise) or any(self.feature_noise),
-            "edge_noise and feature_noise are both zero, so nothing could be certified. Set one of them.",
+            self.channels, "edge_noise and feature_noise are both zero, so nothing could be certified. Set one of them."
         )
+
+    @property
+    def channels(self) -> dict[str, Channel]:
+        """The inputs that have noise."""
+        both = {"edge": Channel(*self.edge_noise), "feature": Channel(*self.feature_noise, self.categories)}
+        return {name: channel for name, channel in both.items() if channel.p_plus or channel.p_minus}
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of change to those inputs. The main kind comes first."""
+        kinds = []
+        for name, channel in self.channels.items():
+            changes = ["deletions", "additions"] if channel.p_minus else ["additions", "deletions"]
+            kinds += [f"{name}_{change}" for change in changes + ["changes"] * (channel.categories > 2)]
+        return kinds
 
     def check_certifiable(self, graph: Graph) -> None:
         """Refuse a graph that is not a set of bits, which is what the certificate reasons about."""
@@ -43,15 +64,11 @@ class Noise:
                 "Some edges appear in one direction only. Pass undirected=False to certify directed entries, "
                 "or symmetrise the graph with torch_geometric.utils.to_undirected.",
             )
-            for name, value in graph.constants.items():
-                is_matrix = len(getattr(value, "shape", ())) == 2 and (
-                    "index" in name or tuple(value.shape) == (graph.num_nodes, graph.num_nodes)
-                )
-                require(
-                    not is_matrix and not name.startswith("adj"),
-                    f"The graph's `{name}` may be a second copy of its edges, which the noise would not reach. "
-                    "Delete it from the Data.",
-                )
+            require(
+                torch.equal(*parts_of(graph)[graph.edge_index]),
+                "An edge joins two snapshots or two graphs of a batch, where the noise adds none. Delete it.",
+            )
+            refuse_second_adjacency(graph)
         self.check_applicable(graph)
 
     def check_applicable(self, graph: Graph) -> None:
@@ -60,82 +77,43 @@ class Noise:
             f"Edge noise with p+ > 0 adds edges, which have no value for {', '.join(graph.edges)}. "
             "Use p+ = 0, or delete the edge attributes.",
         )
+        if any(self.feature_noise):
+            values, last = graph.x[graph.x != 0].double(), self.categories - 1
+            wanted = "0 or 1. Binarise them" if last == 1 else f"whole numbers from 0 to {last}. Quantise them"
+            require(
+                ((values > 0) & (values <= last) & (values % 1 == 0)).all(),
+                f"Feature noise needs features that are all {wanted} or set categories. Normalise inside the model.",
+            )
+            require(
+                int(torch.tensor(last).to(graph.x.dtype)) == last,
+                f"`x` is {graph.x.dtype}, which cannot hold {self.categories} categories. Use a wider type.",
+            )
+
+
+def refuse_second_adjacency(graph: Graph) -> None:
+    require(
+        FULL_DEGREE not in graph.nodes,
+        "This is a sampled batch, whose degrees were counted beforehand. Certify the whole graph.",
+    )
+    for name, value in graph.constants.items():
+        is_matrix = len(getattr(value, "shape", ())) == 2 and (
+            "index" in name or tuple(value.shape) == (graph.num_nodes, graph.num_nodes)
+        )
         require(
-            not any(self.feature_noise) or ((graph.x == 0) | (graph.x == 1)).all(),
-            "Feature noise needs features that are all 0 or 1. Binarise them, and normalise inside the model.",
+            not is_matrix and not name.startswith("adj"),
+            f"The graph's `{name}` may be a second copy of its edges, which every vote would see in full. "
+            "Delete it from the Data.",
         )
 
 
-class NoiseSampler:
-    """Draws noisy versions of one graph. Self-loops are neither added nor deleted."""
-
-    def __init__(self, graph: Graph, noise: Noise) -> None:
-        self._noise = noise
-        # The classifier must be a function of the noisy graph alone. Edge order must not tell it which are original.
-        self.graph = graph.sort_edges() if any(noise.edge_noise) else graph
-        if any(noise.edge_noise):
-            row, column = self.graph.edge_index.cpu().numpy()
-            self._loops = row == column
-            if noise.undirected:
-                row, column = np.minimum(row, column), np.maximum(row, column)
-            self._pairs, self._pair_of_edge = np.unique(row * graph.num_nodes + column, return_inverse=True)
-        if any(noise.feature_noise):
-            self._ones = np.flatnonzero((graph.x != 0).cpu().numpy())
-
-    def __call__(self, generator: np.random.Generator) -> Graph:
-        graph = self.graph
-        if any(self._noise.edge_noise):
-            graph = self._flip_edges(graph, generator)
-        if any(self._noise.feature_noise):
-            graph = self._flip_features(graph, generator)
-        return graph
-
-    def _flip_edges(self, graph: Graph, generator: np.random.Generator) -> Graph:
-        p_plus, p_minus = self._noise.edge_noise
-        n, device = graph.num_nodes, graph.x.device
-        kept = (generator.random(len(self._pairs)) >= p_minus)[self._pair_of_edge] | self._loops
-        graph = graph.keep_edges(torch.from_numpy(np.flatnonzero(kept)).to(device))
-        if not p_plus or not n:
-            return graph
-        hits = bernoulli_positions(n * n, p_plus, generator)
-        hits = hits[hits // n < hits % n if self._noise.undirected else hits // n != hits % n]
-        added = torch.from_numpy(np.stack(np.divmod(_without(hits, self._pairs), n))).to(device)
-        parts = [graph.edge_index, added, added.flip(0)] if self._noise.undirected else [graph.edge_index, added]
-        return replace(graph, edge_index=torch.cat(parts, dim=1)).sort_edges()
-
-    def _flip_features(self, graph: Graph, generator: np.random.Generator) -> Graph:
-        p_plus, p_minus = self._noise.feature_noise
-        kept = self._ones[generator.random(len(self._ones)) >= p_minus]
-        added = _without(bernoulli_positions(graph.x.numel(), p_plus, generator), self._ones)
-        x = graph.x.new_zeros(graph.x.numel())
-        x[torch.from_numpy(np.concatenate([kept, added])).to(x.device)] = 1
-        return graph.with_nodes(x=x.view(graph.x.shape))
-
-
-def bernoulli_positions(size: int, p: float, generator: np.random.Generator) -> np.ndarray:
-    """Where ``size`` independent coins came up heads, in order. Geometric gaps make the cost that of the heads."""
-    found, last = [np.empty(0, dtype=np.int64)], -1
-    while p and last < size - 1:
-        gaps = generator.geometric(p, int((size - last) * p * 1.05) + 16)
-        found.append(last + np.minimum(gaps, size + 1).cumsum())
-        last = int(found[-1][-1])
-    positions = np.concatenate(found)
-    return positions[positions < size]
-
-
-def _without(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    if not len(ordered):
-        return values
-    return values[ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] != values]
-
-
-def _checked(name: str, flips: Sequence[float]) -> Flips:
+def _checked(name: str, flips: Sequence[float], categories: int) -> Flips:
     try:
         p_plus, p_minus = (float(p) for p in flips)
     except (TypeError, ValueError):
         raise GraphTrustError(f"{name} must be a pair (p+, p-) such as (0, 0.4), not {flips!r}.") from None
+    low, high = sorted((p_plus, p_minus))
+    rule = "add up to less than 1" if categories == 2 else "leave each value likelier to stay than to be taken"
     require(
-        p_plus >= 0 and p_minus >= 0 and p_plus + p_minus < 1,
-        f"{name} must be two probabilities that add up to less than 1, not {flips!r}.",
+        low >= 0 and high + low / (categories - 1) < 1, f"{name} must be two probabilities that {rule}, not {flips!r}."
     )
     return p_plus, p_minus

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -72,6 +72,8 @@ class CertificateResult(ABC):
         settings: The callback's arguments, as JSON values.
         predictions: The per-node results, which :meth:`to_dict` leaves out.
         labels: The true classes, in the order of ``predictions``.
+        level: What a prediction is about.
+        aggregation_weights: Those of a shard ensemble, if they were frozen when it was certified.
         stale: Whether the weights have changed since, or data was forgotten. It holds for one graph only.
         collective: How many predictions survive one attack on all of them, if that was asked for.
         attack: The accuracy under a real attack, which bounds the certified accuracy from above.
@@ -84,6 +86,8 @@ class CertificateResult(ABC):
     graph_digest: str
     predictions: Rows = field(repr=False, compare=False)
     labels: Tensor = field(repr=False, compare=False)
+    level: Literal["node", "graph"] = "node"
+    aggregation_weights: dict[str, float] | None = None
     stale: bool = False
     collective: dict[str, Any] | None = None
     attack: dict[str, Any] | None = None
@@ -147,10 +151,10 @@ class CertificateResult(ABC):
             for kind in self.radius_limits
         }
         described = ("radius_unit", "mean_radius", "stale", "statement", "not_covered", "classifier", "settings")
-        sections = {name: getattr(self, name) for name in ("collective", "attack", "baseline")}
+        sections = {name: getattr(self, name) for name in ("collective", "attack", "baseline", "aggregation_weights")}
         return {
             **curves[self.radius_unit],
-            **{name: getattr(self, name) for name in (*described, "weights_digest", "graph_digest")},
+            **{name: getattr(self, name) for name in (*described, "level", "weights_digest", "graph_digest")},
             "num_nodes": len(self.labels),
             "abstained": self._mean(self.predictions.label < 0),
             "curves": curves,

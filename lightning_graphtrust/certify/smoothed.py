@@ -1,137 +1,171 @@
 """What a smoothing certificate claims."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.bounds import reachable_radii, smoothing_grid
+from lightning_graphtrust.certify.bounds import VoteBounds, reachable_radius, samples_needed
 from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.certify.result import Votes
+from lightning_graphtrust.certify.regions import Budget
+from lightning_graphtrust.certify.result import CertificateResult, Rows
+from lightning_graphtrust.errors import require, require_count
 
-
-def reach(noise: Noise, samples: int, alpha: float) -> dict[str, int]:
-    """The largest radius that the sample size allows for each kind of change. The main kind comes first."""
-    radii: dict[str, int] = {}
-    for target, flips in (("edge", noise.edge_noise), ("feature", noise.feature_noise)):
-        if any(flips):
-            additions, deletions = reachable_radii(samples, alpha, *flips)
-            kinds = [(f"{target}_deletions", deletions), (f"{target}_additions", additions)]
-            radii.update(kinds if flips[1] else kinds[::-1])
-    return radii
-
-
-def decide(ids: Sequence[str], votes: Tensor, pre_votes: Tensor, noise: Noise, alpha: float) -> Votes:
-    """Certify each kind of change alone. The noise on the other input then counts as part of the base classifier."""
-    samples = int(votes[0].sum())
-    radius = {}
-    for kind, limit in reach(noise, samples, alpha).items():
-        p_plus, p_minus = noise.edge_noise if kind.startswith("edge") else noise.feature_noise
-        additions, deletions = (limit, 0) if kind.endswith("additions") else (0, limit)
-        grid = smoothing_grid(
-            votes,
-            pre_votes,
-            p_plus=p_plus,
-            p_minus=p_minus,
-            alpha=alpha,
-            max_additions=additions,
-            max_deletions=deletions,
-        )
-        radius[kind] = grid.flatten(1).sum(1) - 1
-    abstains = next(iter(radius.values())) < 0
-    return Votes(list(ids), pre_votes.argmax(1).masked_fill(abstains, -1), votes / samples, radius)
+HEAT_MAP_LIMIT = 20
+_LOWER, _RIVAL = "vote_lower_bound", "rival_upper_bound"
 
 
 @dataclass(frozen=True)
-class SmoothingResult:
-    """The certificate of the labelled test nodes. Abstentions count as wrong and uncertified.
+class VoteTest:
+    """The statistical test of one prediction.
 
     Attributes:
-        classifier: What was certified, in words.
-        stale: Whether the weights have changed since, or data was forgotten. It holds for one graph only.
-        votes: The per-node results, which :meth:`to_dict` leaves out.
-        labels: The true classes, in the order of ``votes``.
+        alpha: The probability that it errs. For confidence in many predictions together, that is their share of it.
+        classes: The number of classes, among which the multi-class test divides ``alpha``.
     """
 
-    classifier: str
     noise: Noise
     samples: int
-    pre_samples: int
     alpha: float
-    seed: int
-    weights_digest: str
-    graph_digest: str
-    votes: Votes = field(repr=False, compare=False)
-    labels: Tensor = field(repr=False, compare=False)
-    stale: bool = False
+    multi_class: bool
+    classes: int
+
+    @cached_property
+    def reach(self) -> dict[str, int]:
+        """The largest radius that the sample size allows for each kind of change. The main kind comes first."""
+        return {
+            kind: reachable_radius(self.noise.channels, kind, self.samples, self._level) for kind in self.noise.kinds
+        }
+
+    def shortfall(self, budget: Budget) -> str | None:
+        """Why not even a unanimous vote could certify the budget, or None if it could."""
+        needed = samples_needed(self.noise.channels, budget, self._level)
+        if needed is not None and needed <= self.samples:
+            return None
+        advice = f"That takes at least {needed:,} samples, or more noise." if needed else "It takes other noise."
+        return f"{self.samples} samples cannot certify {describe(budget)}, even if every vote agrees. {advice}"
+
+    def bounds(self, votes: Tensor, pre_votes: Tensor) -> VoteBounds:
+        return VoteBounds.of(votes.numpy(), pre_votes.argmax(1).numpy(), self.alpha, self.multi_class)
+
+    def decide(self, ids: Sequence[str], votes: Tensor, pre_votes: Tensor) -> Rows:
+        """Each row's class, and its radius for each kind of change alone."""
+        bounds = self.bounds(votes, pre_votes)
+        radius = {
+            kind: torch.from_numpy(bounds.grid(self.noise.channels, {kind: limit}).sum(1) - 1)
+            for kind, limit in self.reach.items()
+        }
+        label = pre_votes.argmax(1).masked_fill(next(iter(radius.values())) < 0, -1)
+        columns = zip((_LOWER, _RIVAL), bounds, strict=True)
+        details = {name: torch.from_numpy(column) for name, column in columns if column is not None}
+        return Rows(list(ids), label, votes / self.samples, radius, details)
 
     @property
-    def radius_unit(self) -> str:
-        """The kind of change that ``certified_accuracy`` and ``certified_ratio`` count."""
-        return next(iter(self.votes.radius))
+    def _level(self) -> float:
+        return self.alpha / self.classes if self.multi_class else self.alpha
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmoothingResult(CertificateResult):
+    """The certificate of a majority vote under noise.
+
+    Attributes:
+        requested: The budget that was asked for, if any.
+    """
+
+    test: VoteTest = field(repr=False)
+    requested: Budget | None = None
 
     @property
-    def certified_accuracy(self) -> dict[int, float]:
-        """By radius, the share of nodes that are correct and certified."""
-        return self._curve(self.radius_unit, self.votes.label == self.labels)
+    def votes(self) -> Rows:
+        return self.predictions
 
     @property
-    def certified_ratio(self) -> dict[int, float]:
-        """By radius, the share of nodes that are certified, right or wrong."""
-        return self._curve(self.radius_unit, self.votes.label >= 0)
+    def radius_limits(self) -> dict[str, int]:
+        return {kind: max(1, limit) for kind, limit in self.test.reach.items() if limit or kind == self.radius_unit}
 
     @property
     def statement(self) -> str:
-        limits = reach(self.noise, self.samples, self.alpha)
-        kinds = [kind.replace("_", " ") for kind, limit in limits.items() if limit]
+        noise, kinds = self.test.noise, [kind.replace("_", " ") for kind, limit in self.test.reach.items() if limit]
         if not kinds:
-            return f"With this noise and {self.samples} samples, {self.classifier} is certified against no change."
-        edges = f" ({'undirected' if self.noise.undirected else 'directed'} edges)" * any(self.noise.edge_noise)
+            return f"With this noise and {self.test.samples} samples, {self.classifier} is certified against no change."
+        scope = f"all test {self.level}s together" if self.settings["simultaneous"] else f"each {self.level} separately"
+        edges = f" ({'undirected' if noise.undirected else 'directed'} edges)" * any(noise.edge_noise)
         separately = ", one kind at a time and each with its own radius" * (len(kinds) > 1)
         return (
-            f"With confidence {1 - self.alpha:.10g} for each node separately, {self.classifier} (not the plain forward "
-            f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that node's radius{edges}"
-            f"{separately}; all else is held fixed, including anything computed from the edges beforehand."
+            f"With confidence {1 - self.settings['alpha']:.10g} for {scope}, {self.classifier} (not the plain forward "
+            f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that {self.level}'s "
+            f"radius{edges}{separately}; all else is held fixed, including anything computed from the edges beforehand."
         )
 
-    def outdated(self, remaining: Tensor) -> SmoothingResult:
-        """Marked as stale, and holding only the nodes of a mask."""
-        return replace(self, stale=True, votes=self.votes.select(remaining), labels=self.labels[remaining])
+    @property
+    def not_covered(self) -> list[str]:
+        unreached = [
+            f"{name} {change}"
+            for name in ("edge", "feature")
+            for change in ("additions", "deletions")
+            if not self.test.reach.get(f"{name}_{change}")
+        ]
+        return [
+            *super().not_covered,
+            "the plain forward pass",
+            ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
+            "an attacker who knows the seed of the votes",
+        ]
+
+    def withstands(self, **budget: int) -> Tensor:
+        """Which predictions survive these changes together: ``withstands(edge_deletions=2, feature_additions=1)``."""
+        check_budget(budget, self.test.noise)
+        if any(radius > self.test.reach[kind] for kind, radius in budget.items()):
+            return torch.zeros(len(self.labels), dtype=torch.bool)
+        return torch.from_numpy(self._bounds.withstand(self.test.noise.channels, budget))
+
+    def grid(self, **limits: int) -> Tensor:
+        """The same for every budget up to the limits: ``[rows, *(limit + 1 for each kind)]`` booleans."""
+        check_budget(limits, self.test.noise)
+        return torch.from_numpy(self._bounds.grid(self.test.noise.channels, limits))
+
+    @cached_property
+    def heat_map(self) -> dict[str, Any] | None:
+        """Certified accuracy and ratio against two kinds of change together, or None if only one can be certified."""
+        kinds = [kind for kind, limit in self.test.reach.items() if limit]
+        if len(kinds) < 2:
+            return None
+        # With noise on both inputs, one kind of each.
+        rows = next((kind for kind in kinds if kind.partition("_")[0] != kinds[0].partition("_")[0]), kinds[1])
+        grid = self.grid(**{kind: min(self.test.reach[kind], HEAT_MAP_LIMIT) for kind in (rows, kinds[0])})
+        shares = {
+            name: (counted.sum(0).double() / max(1, len(grid))).tolist()
+            for name, counted in (("certified_accuracy", grid[self._correct]), ("certified_ratio", grid))
+        }
+        return {"rows": rows, "columns": kinds[0], **shares}
 
     def to_dict(self) -> dict[str, Any]:
-        correct, answered = self.votes.label == self.labels, self.votes.label >= 0
-        curves = {
-            kind: {
-                name: {str(radius): share for radius, share in self._curve(kind, nodes).items()}
-                for name, nodes in (("certified_accuracy", correct), ("certified_ratio", answered))
+        section = super().to_dict() | ({"heat_map": self.heat_map} if self.heat_map else {})
+        if self.requested is not None:
+            certified = self.withstands(**self.requested)
+            section["requested"] = {
+                "budget": dict(self.requested),
+                "certified_accuracy": self._mean(certified & self._correct),
+                "certified_ratio": self._mean(certified),
             }
-            for kind, limit in reach(self.noise, self.samples, self.alpha).items()
-            if limit or kind == self.radius_unit
-        }
-        noise = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self.noise).items()}
-        sampling = {name: getattr(self, name) for name in ("samples", "pre_samples", "alpha", "seed")}
-        return {
-            **curves[self.radius_unit],
-            "radius_unit": self.radius_unit,
-            "stale": self.stale,
-            "statement": self.statement,
-            "classifier": self.classifier,
-            "num_nodes": len(self.labels),
-            "abstained": _share(~answered),
-            "curves": curves,
-            "settings": noise | sampling,
-            "weights_digest": self.weights_digest,
-            "graph_digest": self.graph_digest,
-        }
+        return section
 
-    def _curve(self, kind: str, nodes: Tensor) -> dict[int, float]:
-        limit = max(1, reach(self.noise, self.samples, self.alpha)[kind])
-        return {radius: _share(nodes & (self.votes.radius[kind] >= radius)) for radius in range(limit + 1)}
+    @property
+    def _bounds(self) -> VoteBounds:
+        details: Any = self.predictions.details
+        return VoteBounds(*(details[name].numpy() for name in (_LOWER, _RIVAL) if name in details))
 
 
-def _share(mask: torch.Tensor) -> float:
-    return int(mask.sum()) / max(1, len(mask))
+def check_budget(budget: Budget, noise: Noise) -> None:
+    for kind, radius in budget.items():
+        require(kind in noise.kinds, f"This noise says nothing of {kind!r}. It covers {', '.join(noise.kinds)}.")
+        require_count(kind, radius, minimum=0)
+
+
+def describe(budget: Budget) -> str:
+    parts = [f"{radius} {kind.replace('_', ' ')}".removesuffix("s" * (radius == 1)) for kind, radius in budget.items()]
+    return " with ".join(parts) or "radius zero"

@@ -1,24 +1,28 @@
-"""Counting a classifier's votes under noise, several samples at a time."""
+"""Counting a classifier's votes under noise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from tqdm.auto import tqdm
 
-from lightning_graphtrust.certify.noise import Flips, Noise, NoiseSampler
-from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.graph import Graph, from_data, stack
+from lightning_graphtrust.certify.coins import Coins
+from lightning_graphtrust.certify.noise import Flips, Noise
+from lightning_graphtrust.certify.parts import is_collection
+from lightning_graphtrust.certify.passes import Logits, Pass, PlainPass, relative_gap
+from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
+from lightning_graphtrust.errors import require, require_count, warn
+from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.graph.checks import check_graph
 from lightning_graphtrust.graph.hashing import graph_digest
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.graph.seeding import generator_states
 from lightning_graphtrust.progress import progress_bar
 
-Logits = Callable[[Graph], Tensor]
-
-# Nodes and feature values per batch. On a CPU, batches help only while they fit the cache.
-_BATCH_LIMITS = {"cpu": (2**13, 2**23), "other": (2**18, 2**27)}
+MAIN, PRE, PROBE = range(3)  # The random streams.
+ROUNDING = 1e-5  # The relative gap between two ways to compute the same scores in float32.
+_CHUNK_LIMITS = {"cpu": (2**15, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.
+_MANY_ENTRIES = 5 * 10**7
 
 
 def smoothing_votes(
@@ -32,14 +36,16 @@ def smoothing_votes(
     samples: int = 10_000,
     pre_samples: int = 100,
     seed: int = 0,
+    categories: int = 2,
 ) -> tuple[Tensor, Tensor]:
     """Sample the votes that :func:`smoothing_grid` takes.
 
     Args:
         logits: Maps ``(x, edge_index)`` to ``[nodes, classes]`` scores. Put a module in eval mode first.
         edge_noise: ``(p₊, p₋)``: the probabilities of adding an absent edge and of deleting a present one.
-        feature_noise: The same for binary features.
+        feature_noise: The same for features that are zero, and for those that are not.
         undirected: Whether both directions of an edge flip together.
+        categories: The number of values, from 0 up, that a feature can take.
 
     Returns:
         ``votes`` and ``pre_votes``: independent ``[nodes, classes]`` counts.
@@ -47,19 +53,33 @@ def smoothing_votes(
     require_count("samples", samples)
     require_count("pre_samples", pre_samples)
     require_count("seed", seed, minimum=0)
-    graph = from_data(Data(x=x, edge_index=edge_index))
-    noise = Noise(edge_noise, feature_noise, undirected)
-    return Ballot(lambda g: logits(g.x, g.edge_index), graph, noise, seed).count(samples, pre_samples)
+
+    def node_logits(graph: Graph) -> Tensor:
+        scores = logits(graph.x, graph.edge_index)
+        require(len(scores) == graph.num_nodes, f"logits gave {len(scores)} rows for {graph.num_nodes} nodes.")
+        return scores
+
+    noise = Noise(edge_noise, feature_noise, undirected, categories)
+    return Ballot(node_logits, from_data(Data(x=x, edge_index=edge_index)), noise, seed).count(samples, pre_samples)
 
 
 class Ballot:
-    """Votes on noisy versions of one graph. Sample ``i`` depends on the seed and ``i`` only, not on the batching.
+    """Votes on noisy versions of one graph.
+
+    Samples are drawn in chunks whose size follows from the graph, and whose noise follows from the seed and the
+    chunk's number. So neither the batches, nor the processes, nor the faster pass change the noise.
 
     Args:
-        batch_size: The most samples per forward pass. None picks by the graph's size.
+        batch_size: The most samples per forward pass. None picks by the graph's size and the device's memory.
         on_features: Told of each feature tensor that will be passed again and again, unchanged.
+        faster: Makes another way to the scores of ``logits``. It is used if the two agree on a sample.
+
+    Attributes:
+        classes: The number of classes.
+        is_random: Whether the model draws random numbers of its own.
     """
 
+    @torch.no_grad()
     def __init__(
         self,
         logits: Logits,
@@ -68,74 +88,92 @@ class Ballot:
         seed: int,
         batch_size: int | None = None,
         on_features: Callable[[Tensor], None] = lambda _: None,
+        faster: Callable[[], Pass | None] | None = None,
     ) -> None:
         require(graph.num_nodes, "The graph has no nodes to certify.")
         noise.check_certifiable(check_graph(graph))
-        self._logits = logits
-        self._noise = noise
-        self._sampler = NoiseSampler(graph, noise)
-        self._graph = self._sampler.graph
-        self._seed = seed
-        self._on_features = on_features
-        nodes, values = _BATCH_LIMITS["cpu" if graph.x.is_cpu else "other"]
-        self._batch_size = batch_size or max(1, min(nodes // graph.num_nodes, values // max(1, graph.x.numel())))
+        self._seed, self._device = seed, graph.x.device
+        plain = PlainPass(logits, NoiseSampler(graph, noise), on_features)
+        if noise.edge_noise[0] and plain.sampler.entries > _MANY_ENTRIES:
+            warn(f"Each sample has about {plain.sampler.entries:,} entries. Lower the edges' p+ if memory runs out.")
+        entries, samples = _CHUNK_LIMITS.get(self._device.type, _CHUNK_LIMITS["cpu"])
+        self._chunk = max(1, min(samples, entries // plain.sampler.entries))
+
+        before, states = graph_digest(plain.sampler.graph), generator_states(self._device)
+        scores = plain(self._probe(plain))
+        self.is_random = generator_states(self._device) != states
+        self._rows, self.classes = scores.shape
+        require(
+            graph_digest(plain.sampler.graph) == before,
+            "The model changed its input in place, so the samples would not be independent. "
+            "Use out-of-place operations.",
+        )
+        fast = faster() if faster else None
+        if fast is not None and relative_gap(scores, fast(self._probe(fast))) <= 10 * ROUNDING:
+            self._pass, self._batch_size = fast, batch_size or fast.batch_size()
+        else:
+            self._pass, self._batch_size = plain, self._safe_batch_size(plain, batch_size or plain.batch_size())
 
     @torch.no_grad()
-    def count(self, samples: int, pre_samples: int, progress: bool = False) -> tuple[Tensor, Tensor]:
-        """The votes of the main sample and of the pre-sample."""
-        before = graph_digest(self._graph)
-        size = self._batch_size if self._batch_size > 1 and self._keeps_blocks_apart() else 1
-        with progress_bar("Voting", "sample", progress, total=samples + pre_samples) as bar:
-            pre_votes = self._tally(range(pre_samples), size, bar)
-            votes = self._tally(range(pre_samples, pre_samples + samples), size, bar)
+    def count(
+        self, samples: int, pre_samples: int, progress: bool = False, ranks: Ranks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The votes of the main sample and of the pre-sample. The ranks take disjoint chunks, and all get the sum."""
+        ranks = ranks or Ranks()
         require(
-            graph_digest(self._graph) == before,
-            "The model changed its input in place, so the samples were not independent. Use out-of-place operations.",
+            ranks.size == 1 or not self.is_random,
+            "The model draws random numbers in eval mode, which would repeat in every process and make the votes "
+            "dependent. Pass training=self.training to its dropout, or certify on one device.",
         )
-        return votes, pre_votes
+        chunks = ranks.share([*self._chunks(PRE, pre_samples), *self._chunks(MAIN, samples)])
+        votes = torch.zeros(2, self._rows, self.classes, dtype=torch.long, device=self._device)
+        total = sum(count for *_, count in chunks)
+        with ranks.together(), progress_bar("Voting", "sample", progress, total=total) as bar:
+            for stream, number, count in chunks:
+                self._tally(self._draw(self._pass, stream, number, count), votes[stream])
+                bar.update(count)
+        votes = ranks.sum(votes).cpu()
+        return votes[MAIN], votes[PRE]
 
-    def _sample(self, number: int) -> Graph:
-        return self._sampler(np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(number,))))
+    def _chunks(self, stream: int, samples: int) -> Iterator[tuple[int, int, int]]:
+        for number, start in enumerate(range(0, samples, self._chunk)):
+            yield stream, number, min(self._chunk, samples - start)
 
-    def _tally(self, numbers: range, size: int, bar: tqdm) -> Tensor:
-        n, votes, shared, shared_size = self._graph.num_nodes, None, {}, 0
-        for start in range(0, len(numbers), size):
-            graphs = [self._sample(number) for number in numbers[start : start + size]]
-            if len(graphs) != shared_size:
-                shared_size = len(graphs)
-                shared = dict((stack([self._graph] * shared_size) if shared_size > 1 else self._graph).nodes)
-                if any(self._noise.feature_noise):
-                    del shared["x"]
-                else:
-                    assert isinstance(shared["x"], Tensor)
-                    self._on_features(shared["x"])
-            batch = stack(graphs, shared) if len(graphs) > 1 else graphs[0]
-            scores = self._logits(batch)
-            require(
-                scores.dim() == 2 and len(scores) == batch.num_nodes and scores.size(1) > 1,
-                f"Voting needs scores of shape [nodes, classes] with at least two classes, not {list(scores.shape)}.",
-            )
-            require(not scores.isnan().any(), "The model returned NaN on a noisy graph. Check its isolated nodes.")
-            if votes is None:
-                votes = torch.zeros(n, scores.size(1), dtype=torch.long, device=scores.device)
-            winners = scores.argmax(1).view(len(graphs), n).T
+    def _draw(self, scorer: Pass, stream: int, number: int, count: int) -> Draw:
+        return scorer.sampler.draw(Coins(self._seed, (stream, number), self._device), count)
+
+    def _probe(self, scorer: Pass) -> Draw:
+        return self._draw(scorer, PROBE, 0, 1)
+
+    def _tally(self, chunk: Draw, votes: Tensor) -> None:
+        for draw in chunk.split(self._batch_size):
+            best = self._best(draw)
+            if best is None:
+                self._batch_size = min(self._batch_size, draw.count // 2)
+                self._tally(draw, votes)
+                continue
+            require(not best[0].isnan().any(), "The model returned NaN on a noisy graph. Check its isolated nodes.")
+            winners = best[1].view(draw.count, self._rows).T
             votes.scatter_add_(1, winners, torch.ones_like(winners))
-            bar.update(len(graphs))
-        assert votes is not None
-        return votes.cpu()
 
-    def _keeps_blocks_apart(self) -> bool:
-        """Whether graphs side by side get the scores that they get alone.
-
-        Global pooling or normalisation would tie the samples of a batch together, and certify another classifier.
-        """
-        sample = self._sample(0)
-        x = sample.x
-        unlike = sample.keep_edges(sample.edge_index.new_empty(0))
-        unlike = unlike.with_nodes(x=3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x))
-        parts = [sample, unlike, sample]
+    def _best(self, draw: Draw) -> tuple[Tensor, Tensor] | None:
+        """Each row's highest score and its class, or None if the device needs a smaller batch."""
         try:
-            alone, together = torch.cat([self._logits(part) for part in parts]), self._logits(stack(parts))
-        except (RuntimeError, IndexError, ValueError, AssertionError):  # The model is tied to the number of nodes.
-            return False
-        return alone.shape == together.shape and torch.allclose(alone, together, rtol=1e-5, atol=1e-6)
+            return self._pass(draw).max(1)
+        except torch.OutOfMemoryError:
+            if draw.count == 1:
+                raise
+            return None
+
+    def _safe_batch_size(self, plain: PlainPass, wanted: int) -> int:
+        wanted = min(wanted, self._chunk)
+        many_graphs = is_collection(plain.sampler.graph) and self._rows > 1
+        if wanted == 1 and not many_graphs:
+            return 1
+        mixing = plain.mixing(self._probe(plain))
+        require(
+            not many_graphs or mixing <= 100 * ROUNDING,
+            "The model's scores for a graph depend on the other graphs in its batch, or on chance, so a certificate "
+            "would not hold in another batch. Pool and normalise within each graph, and switch dropout off in eval.",
+        )
+        return wanted if mixing <= ROUNDING else 1

@@ -8,7 +8,7 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.report.predictions import predictions_csv
+from lightning_graphtrust.report.predictions import predictions_csv, predictions_parquet
 
 
 def check_output(path: Path | None) -> None:
@@ -22,9 +22,10 @@ def write_csv(run: Run, path: Path | None, rows: Any) -> None:
     """``rows`` are a certificate's ``Rows`` or a plain pass's ``Predictions``."""
     if not Ranks.current().leads:
         return
-    text = predictions_csv(rows, run.report["data"]["class_names"])
+    names = run.report["data"]["class_names"]
     if path is None:
-        sys.stdout.write(text)
-    else:
-        write_atomically(path, text.encode())
-        print(f"Wrote {len(rows.ids):,} rows to {path}.")
+        sys.stdout.write(predictions_csv(rows, names))
+        return
+    is_parquet = path.suffix.lower() == ".parquet"
+    write_atomically(path, predictions_parquet(rows, names) if is_parquet else predictions_csv(rows, names).encode())
+    print(f"Wrote {len(rows.ids):,} rows to {path}.")

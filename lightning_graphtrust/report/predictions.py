@@ -1,49 +1,67 @@
-"""Per-node results as CSV."""
+"""Per-node results as CSV or Parquet."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
+from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
+
+from lightning_graphtrust.errors import warn
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
+def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+    """Named columns for a plain pass's ``Predictions`` or a certificate's ``Rows``.
+
+    They are id, label and one probability per class. A certificate adds whether it abstains, one radius per kind of
+    change, and its details. An abstention has no label and no radii.
+    """
+    ids, label, probabilities, radius, details = (*rows, {}, {})[:5]
+    names = list(class_names or ())
+    names += [str(number) for number in range(len(names), probabilities.size(1))]
+    numbers = label.tolist()
+
+    def if_answered(values: list[Any]) -> list[Any]:
+        return [None if number < 0 else value for number, value in zip(numbers, values, strict=True)]
+
+    return [
+        ("id", list(ids)),
+        ("label", if_answered([names[number] for number in numbers])),
+        *((f"p_{name}", column) for name, column in zip(names, probabilities.T.tolist(), strict=False)),
+        *[("abstains", [number < 0 for number in numbers])] * bool(radius),
+        *((f"radius_{kind}", if_answered(values.tolist())) for kind, values in radius.items()),
+        *((name, each.tolist() if isinstance(each, Tensor) else list(each)) for name, each in details.items()),
+    ]
+
+
 def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
-    """The text of the file, for a certificate's ``Rows`` or a plain pass's ``Predictions``."""
+    header, columns = zip(*predictions_table(rows, class_names), strict=True)
+    if escaped := sum(_as_text(name) != name for name in columns[0]):
+        warn(
+            f"{escaped:,} id(s) start with =, +, - or @ and got a leading apostrophe, so that no spreadsheet runs "
+            "them. Use --out FILE.parquet for the exact ids."
+        )
     text = io.StringIO()
-    ids, label, probabilities, *certified = rows
-    write_predictions(text, ids, label, probabilities, class_names, *certified)
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in zip(*columns, strict=True))])
     return text.getvalue()
 
 
-def write_predictions(
-    file: TextIO,
-    ids: Sequence[str],
-    label: Tensor,
-    probabilities: Tensor,
-    class_names: Sequence[str] | None,
-    radius: Mapping[str, Tensor] | None = None,
-    details: Mapping[str, Tensor | list[Any]] | None = None,
-) -> None:
-    """Columns: id, label and one probability per class.
+def write_predictions(file: Any, ids: Any, label: Tensor, probabilities: Tensor, class_names: Any) -> None:
+    file.write(predictions_csv((ids, label, probabilities), class_names))
 
-    A certificate adds whether it abstains, one radius per kind of change, and its details. An abstention has an empty
-    label and empty radii.
-    """
-    names = list(class_names or ())
-    names += [str(number) for number in range(len(names), probabilities.size(1))]
-    radii = {f"radius_{kind}": values.tolist() for kind, values in (radius or {}).items()}
-    more = {name: each.tolist() if isinstance(each, Tensor) else each for name, each in (details or {}).items()}
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["id", "label", *(f"p_{name}" for name in names), *(["abstains", *radii] if radii else []), *more])
-    for row, (node, number, shares) in enumerate(zip(ids, label.tolist(), probabilities.tolist(), strict=True)):
-        cells = [node, names[number] if number >= 0 else None, *shares]
-        if radii:
-            cells += [number < 0, *(None if number < 0 else values[row] for values in radii.values())]
-        writer.writerow(map(_cell, [*cells, *(values[row] for values in more.values())]))
+
+def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:
+    """The same columns, with ids and labels exactly as they are."""
+    import pyarrow  # Slow to import.
+    from pyarrow import parquet
+
+    header, columns = zip(*predictions_table(rows, class_names), strict=True)
+    file = io.BytesIO()
+    parquet.write_table(pyarrow.table(list(columns), names=list(header)), file)
+    return file.getvalue()
 
 
 def _cell(value: object) -> str:

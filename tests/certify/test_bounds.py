@@ -1,106 +1,112 @@
-"""The certificate's mathematics, against reference outputs and exhaustive enumeration."""
-
-from itertools import combinations, product
+"""The smoothing certificate's mathematics, against reference outputs and linear programs."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from noise_oracle import distribution, transitions
 from scipy import optimize, stats
-from torch_geometric.data import Data
-from torch_geometric.nn import GCN
 
 from lightning_graphtrust import GraphTrustError
-from lightning_graphtrust.callbacks import SmoothingCertificate
 from lightning_graphtrust.certify import smoothing_grid
-from lightning_graphtrust.certify.bounds import lower_confidence_bound, reachable_radii, worst_case_probability
+from lightning_graphtrust.certify.bounds import VoteBounds, lower_confidence_bound, reachable_radius, samples_needed
+from lightning_graphtrust.certify.regions import CHANGES, Channel, Regions
+
+DELETIONS = {"p_plus": 0, "p_minus": 0.4, "alpha": 0.01, "max_additions": 0}
+
+
+def regions(channel, *counts):
+    return Regions({"x": channel}, {f"x_{change}": int(n) for change, n in zip(CHANGES, counts, strict=False)})
 
 
 @pytest.mark.parametrize("name", ["attr", "edge"])
 def test_reference_outputs(golden, name):
-    file = np.load(golden / f"cert_smoothing_{name}.npz", allow_pickle=False)
-    p_plus, p_minus, expected = float(file["p_plus"]), float(file["p_minus"]), file["certified_binary"]
-    grid = smoothing_grid(
-        file["votes"],
-        file["pre_votes"],
-        p_plus=p_plus,
-        p_minus=p_minus,
-        alpha=float(file["alpha"]),
-        max_additions=expected.shape[1] - 1,
-        max_deletions=expected.shape[2] - 1,
-    )
-    assert np.array_equal(grid.numpy(), expected)
+    file = dict(np.load(golden / f"cert_smoothing_{name}.npz", allow_pickle=False))
+    settings = {key: float(file[key]) for key in ("p_plus", "p_minus", "alpha")}
+    for multi_class, expected in ((False, file["certified_binary"]), (True, file["certified_multi"])):
+        limits = {"max_additions": expected.shape[1] - 1, "max_deletions": expected.shape[2] - 1}
+        grid = smoothing_grid(file["votes"], file["pre_votes"], **settings, **limits, multi_class=multi_class)
+        assert np.array_equal(grid.numpy(), expected)
+
+    binary, multi = (VoteBounds.of(file["votes"], file["top_class"], settings["alpha"], m) for m in (False, True))
+    np.testing.assert_allclose(binary.lower, file["p_lower"], atol=1e-10, rtol=0)
+    np.testing.assert_allclose(multi, [file["p_lower_multi"], file["p_upper_multi"]], atol=1e-10, rtol=0)
     for a, d in np.ndindex(file["rho_head"].shape[1:]):
-        rho = worst_case_probability(file["p_lower"][:60], p_plus, p_minus, a, d)
-        np.testing.assert_allclose(rho, file["rho_head"][:, a, d], atol=1e-8)
+        cell = regions(Channel(settings["p_plus"], settings["p_minus"]), a, d)
+        found = cell.least(binary.lower[:60]), cell.least(multi.lower[:60]), cell.most(multi.rival[:60])
+        expected = [file[key][:, a, d] for key in ("rho_head", "rho_lower_multi_head", "rho_upper_multi_head")]
+        np.testing.assert_allclose(found, expected, atol=1e-8, rtol=0)
 
 
-def distribution(bits, p_plus, p_minus):
-    """The probability of every noisy bit string, in the order of itertools.product."""
-    outcomes = np.array(list(product([0, 1], repeat=len(bits))))
-    flip = np.where(bits, p_minus, p_plus)
-    return np.where(outcomes != bits, flip, 1 - flip).prod(1)
+def test_reference_outputs_for_joint_noise(golden):
+    file = dict(np.load(golden / "cert_smoothing_joint.npz", allow_pickle=False))
+    channels = {
+        name: Channel(float(file[f"p_plus_{name}"]), float(file[f"p_minus_{name}"])) for name in ("adj", "attr")
+    }
+    kinds = [f"{name}_{change}" for name in channels for change in CHANGES[:2]]
+    for cell in np.ndindex(file["rho"].shape[1:]):
+        rho = Regions(channels, dict(zip(kinds, cell, strict=True))).least(file["p_lower"])
+        np.testing.assert_allclose(rho, file["rho"][:, *cell], atol=1e-8, rtol=0)
 
 
-@given(
-    st.sampled_from([0.0, 0.02, 0.3, 0.8, 1.0]),
-    st.sampled_from([0.0, 0.4, 0.7, 1.0]),
-    st.integers(0, 3),
-    st.integers(1, 3),
-    st.floats(0.05, 0.999),
-)
-def test_the_bound_is_that_of_the_worst_classifier(p_plus, p_minus, additions, deletions, p):
-    bits = np.array([0] * additions + [1] * deletions)
-    clean, attacked = distribution(bits, p_plus, p_minus), distribution(1 - bits, p_plus, p_minus)
-    worst = optimize.linprog(attacked, A_eq=clean[None], b_eq=[p], bounds=(0, 1)).fun
-    assert worst_case_probability(np.array([p]), p_plus, p_minus, additions, deletions)[0] == pytest.approx(
-        worst, abs=1e-6
+def test_reference_outputs_for_categories(golden):
+    file = dict(np.load(golden / "cert_smoothing_discrete.npz", allow_pickle=False))
+    channel = Channel(float(file["p_plus"]), float(file["p_minus"]), int(file["K"]))
+    rho = np.transpose([regions(channel, *radii).least(file["p_lower"]) for radii in file["radii"]])
+    np.testing.assert_allclose(rho, file["rho"], atol=1e-8, rtol=0)
+
+
+def extremes(clean, attacked, p):
+    """The least and the most that any classifier can have after the attack, given p before it."""
+    problem = {"A_eq": clean[None], "b_eq": [p], "bounds": (0, 1)}
+    return optimize.linprog(attacked, **problem).fun, -optimize.linprog(-attacked, **problem).fun
+
+
+PLUS, MINUS = st.sampled_from([0.0, 0.02, 0.3, 0.8, 1.0]), st.sampled_from([0.0, 0.4, 0.7, 1.0])
+
+
+@given(PLUS, MINUS, st.integers(2, 4), st.tuples(*[st.integers(0, 2)] * 2, st.integers(0, 1)), st.floats(0.05, 0.999))
+def test_the_bounds_are_those_of_the_worst_classifier(p_plus, p_minus, categories, counts, p):
+    counts = (*counts[:2], counts[2] * (categories > 2))
+    matrices = [transitions(p_plus, p_minus, categories)] * sum(counts)
+    clean, attacked = (distribution(np.repeat(values, counts), matrices) for values in ([0, 1, 1], [1, 0, 2]))
+    cell = regions(Channel(p_plus, p_minus, categories), *counts)
+    assert (cell.least(np.array(p)), cell.most(np.array(p))) == pytest.approx(extremes(clean, attacked, p), abs=1e-6)
+
+
+@given(st.tuples(*[st.integers(0, 2)] * 4), st.floats(0.5, 0.999))
+def test_joint_regions_are_sorted_again(counts, p):
+    channels = {"edge": Channel(0.1, 0.7), "feature": Channel(0.05, 0.5)}
+    matrices = [
+        transitions(*each) for each in np.repeat([[0.1, 0.7], [0.05, 0.5]], [sum(counts[:2]), sum(counts[2:])], 0)
+    ]
+    bits = np.repeat([0, 1, 0, 1], counts)
+    kinds = [f"{name}_{change}" for name in channels for change in CHANGES[:2]]
+    least = Regions(channels, dict(zip(kinds, counts, strict=True))).least(np.array(p))
+    assert least == pytest.approx(
+        extremes(distribution(bits, matrices), distribution(1 - bits, matrices), p)[0], abs=1e-6
     )
 
 
-@pytest.mark.parametrize(("target", "flips"), [("edge", (0.0, 0.6)), ("edge", (0.15, 0.6)), ("feature", (0.2, 0.55))])
-@pytest.mark.parametrize("seed", [1, 2])
-def test_no_admissible_change_flips_a_certified_vote(target, flips, seed):
-    """Ten bits: all pairs of five nodes, or two features each. Every noisy graph and every attack is enumerated."""
-    torch.manual_seed(seed)
-    pairs, bits = torch.tensor(list(combinations(range(5), 2))).T, np.array([1, 0, 1, 1, 0, 1, 0, 1, 0, 1])
-    features, net = torch.randn(5, 2), GCN(2, 8, 2, 2).eval()
+def test_the_upper_bound_counts_samples_that_the_clean_input_cannot_give():
+    # An added edge survives the noise with probability 0.6, and a rival can take all those samples.
+    assert regions(Channel(0, 0.4), 1, 0).most(np.array(0.25)) == pytest.approx(0.6 + 0.4 * 0.25)
 
-    def graph(values):
-        chosen = pairs[:, torch.tensor(values if target == "edge" else bits).bool()]
-        x = features if target == "edge" else torch.tensor(values).view(5, 2).float()
-        return Data(x=x, edge_index=torch.cat([chosen, chosen.flip(0)], 1))
 
-    outcomes = np.array(list(product([0, 1], repeat=10)))
-    noise_matrix = np.array([distribution(attacked, *flips) for attacked in outcomes])
-    clean = np.flatnonzero((outcomes == bits).all(1))[0]
+def test_every_rival_is_bounded_not_only_the_runner_up_of_the_pre_sample():
+    votes = [[7000, 0, 3000]]
+    grids = [
+        smoothing_grid(votes, pre_votes, **DELETIONS | {"p_minus": 0.8}, max_deletions=8, multi_class=True)
+        for pre_votes in ([[70, 30, 0]], [[70, 0, 30]])
+    ]
+    assert [int(grid.sum()) for grid in grids] == [3, 3]  # A rival with no votes would allow radius 4.
 
-    def gaps():
-        logits = torch.stack([net(g.x, g.edge_index) for g in map(graph, outcomes)]).detach().numpy()
-        return logits[..., 1] - logits[..., 0]
 
-    def confidence_of_an_attackable_node(shifted):
-        margin = noise_matrix @ (shifted > 0) - 0.5
-        return (np.abs(margin[clean]) * (margin * margin[clean] < 0).any(0)).max()
-
-    # Move the decision boundary to where a confident node can be attacked, or there would be nothing to refute.
-    before = gaps()
-    shifts = np.quantile(before, np.linspace(0.05, 0.95, 30)) + 1e-4
-    net.convs[-1].bias.data[1] -= max(shifts, key=lambda shift: confidence_of_an_attackable_node(before - shift))
-    assert confidence_of_an_attackable_node(gaps()) > 0.2
-    smoothed = noise_matrix @ (gaps() > 0)
-
-    noise = {"edge_noise": (0, 0), f"{target}_noise": flips}
-    votes = SmoothingCertificate(**noise, samples=3000, alpha=0.001).predict(net, graph(bits))
-    np.testing.assert_allclose(votes.shares[:, 1], smoothed[clean], atol=0.04)
-    added, deleted = (outcomes > bits).sum(1), (outcomes < bits).sum(1)
-    for node in np.flatnonzero(votes.label >= 0):
-        allowed = (deleted == 0) & (added <= int(votes.radius[f"{target}_additions"][node]))
-        allowed |= (added == 0) & (deleted <= int(votes.radius[f"{target}_deletions"][node]))
-        share = smoothed[allowed, node] if votes.label[node] else 1 - smoothed[allowed, node]
-        assert share.min() > 0.5
-    assert votes.radius[f"{target}_deletions"].max() >= 1
+def test_the_multi_class_certificate_needs_no_absolute_majority():
+    votes = [[4500, 1500, 2000, 2000]]
+    assert not smoothing_grid(votes, votes, **DELETIONS, max_deletions=0).any()
+    assert smoothing_grid(votes, votes, **DELETIONS, max_deletions=0, multi_class=True).all()
 
 
 @pytest.mark.parametrize("p", [0.3, 0.5, 0.9, 0.999])
@@ -109,19 +115,40 @@ def test_the_confidence_bound_fails_at_most_alpha_of_the_time(p):
     assert stats.binom.pmf(counts, 200, p)[lower_confidence_bound(counts, 200, 0.05) > p].sum() <= 0.05
 
 
-def test_abstention_is_uncertified_even_at_radius_zero():
+def test_the_multi_class_bounds_fail_at_most_alpha_of_the_time():
+    truth, trials = [0.4, 0.3, 0.3], 40
+    votes = np.array([(a, b, trials - a - b) for a in range(trials + 1) for b in range(trials + 1 - a)])
+    lower, rival = VoteBounds.of(votes, np.zeros(len(votes), dtype=int), 0.1, multi_class=True)
+    assert 0 < stats.multinomial.pmf(votes, trials, truth)[(lower > 0.4) | (rival < 0.3)].sum() <= 0.1
+
+
+@pytest.mark.parametrize("multi_class", [False, True])
+def test_abstentions_and_ties_are_uncertified_even_at_radius_zero(multi_class):
     votes = torch.tensor([[520, 480], [0, 1000], [1000, 0], [0, 0]])
     pre_votes = torch.tensor([[60, 40], [100, 0], [100, 0], [1, 0]])
-    grid = smoothing_grid(votes, pre_votes, p_plus=0, p_minus=0.4, alpha=0.01, max_additions=1, max_deletions=6)
-    assert grid.flatten(1).sum(1).tolist() == [0, 0, 6, 0]
+    grid = smoothing_grid(votes, pre_votes, **DELETIONS, max_deletions=6, multi_class=multi_class)
+    assert grid.flatten(1).sum(1).tolist() == [0, 0, 6 - multi_class, 0]
+    # One deletion turns exactly 0.75 into exactly one half.
+    tie = VoteBounds(np.array([0.75]), np.array([0.25]) if multi_class else None)
+    assert tie.grid({"x": Channel(0, 0.5)}, {"x_deletions": 1}).tolist() == [[True, False]]
 
 
-@pytest.mark.parametrize(("samples", "joint", "deletion"), [(10**3, (3, 9), (0, 5)), (10**6, (8, 23), (0, 12))])
-def test_the_sample_size_caps_the_radius(samples, joint, deletion):
-    assert reachable_radii(samples, 0.01, 0.01, 0.6) == joint
-    assert reachable_radii(samples, 0.01, 0, 0.4) == deletion
+@pytest.mark.parametrize(("samples", "expected"), [(10**3, [3, 9, 0, 5]), (10**6, [8, 23, 0, 12])])
+def test_the_sample_size_caps_the_radius(samples, expected):
+    channels = {"feature": Channel(0.01, 0.6), "edge": Channel(0, 0.4)}
+    kinds = [f"{name}_{change}" for name in channels for change in CHANGES[:2]]
+    assert [reachable_radius(channels, kind, samples, 0.01) for kind in kinds] == expected
+
+
+def test_the_samples_needed_are_just_enough():
+    channels = {"edge": Channel(0, 0.4)}
+    needed = samples_needed(channels, {"edge_deletions": 6}, 0.01)
+    for samples in (needed - 1, needed):
+        grid = smoothing_grid([[samples, 0]], [[1, 0]], **DELETIONS, max_deletions=6)
+        assert grid[0, 0, 6] == (samples == needed)
+    assert samples_needed(channels, {"edge_additions": 1}, 0.01) is None
 
 
 def test_shares_are_not_taken_for_counts():
     with pytest.raises(GraphTrustError, match="counts"):
-        smoothing_grid([[0.9, 0.1]], [[1, 0]], p_plus=0, p_minus=0.4, alpha=0.01, max_additions=0, max_deletions=1)
+        smoothing_grid([[0.9, 0.1]], [[1, 0]], **DELETIONS, max_deletions=1)

@@ -1,16 +1,20 @@
 import dataclasses
 import json
+import warnings
 
 import pytest
 import torch
 from helpers import edge_set, fit, make_trainer, same_bits
+from lightning.pytorch.loggers import CSVLogger
 from plain import OneGraph, Plain, loader, make_graph
 from torch_geometric import transforms
 from torch_geometric.loader import DataLoader
 from torchmetrics.classification import BinaryConfusionMatrix
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import SmoothingCertificate
+from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.graph.container import FULL_DEGREE
 
 
 class Watching(Plain):
@@ -146,3 +150,71 @@ def test_harmless_extras_are_accepted():
 def test_a_model_that_cannot_vote_is_refused_before_training():
     with pytest.raises(GraphTrustError, match="two or more classes"):
         fit(Plain(classes=1), make_graph(), SmoothingCertificate())
+
+
+def test_a_radius_out_of_reach_is_named_before_any_training_or_sampling():
+    module, smoothing = Watching(), SmoothingCertificate(samples=100, radius=6)
+    with warnings.catch_warnings(), pytest.raises(GraphTrustWarning, match=r"6 edge deletions.*at least 2,247 samples"):
+        warnings.simplefilter("error", GraphTrustWarning)
+        fit(module, make_graph(), smoothing)
+    assert not module.seen
+
+    # These samples would do for one node and two classes, but not for all nodes and all classes.
+    calls, settings = [], {"samples": 3000, "radius": 6, "simultaneous": True, "multi_class": True}
+    module.register_forward_hook(lambda *_: calls.append(1))
+    with warnings.catch_warnings(), pytest.raises(GraphTrustWarning, match="3000 samples cannot certify"):
+        warnings.simplefilter("error", GraphTrustWarning)
+        SmoothingCertificate(**settings).certify(module, make_graph())
+    assert len(calls) < 6
+
+
+def test_simultaneous_confidence_divides_alpha_among_the_test_nodes():
+    module, data = Plain(), make_graph()
+    together, apart, divided = (
+        SmoothingCertificate(samples=300, alpha=alpha, simultaneous=simultaneous).certify(module, data)
+        for alpha, simultaneous in ((0.12, True), (0.12, False), (0.01, False))
+    )
+    assert together.certified_ratio == divided.certified_ratio and together.mean_radius < apart.mean_radius
+    assert "0.88 for all test nodes together" in together.statement and "each node separately" in apart.statement
+
+
+def test_joint_budgets_and_the_heat_map():
+    module, data, budget = Plain(), make_graph(), {"edge_deletions": 1, "feature_deletions": 2}
+    smoothing = SmoothingCertificate((0, 0.5), (0.02, 0.6), samples=500, radius=budget)
+    fit(module, data, smoothing, epochs=20)
+    result = smoothing.certify(module, data)
+    section = json.loads(json.dumps(result.to_dict()))
+    heat, curves = section["heat_map"], section["curves"]
+    assert (heat["rows"], heat["columns"]) == ("feature_deletions", "edge_deletions")
+    for name in ("certified_accuracy", "certified_ratio"):
+        assert heat[name][0] == list(curves["edge_deletions"][name].values())
+        assert [row[0] for row in heat[name]] == list(curves["feature_deletions"][name].values())
+        assert 0 < section["requested"][name] == heat[name][2][1] < heat[name][0][1]
+    assert not result.withstands(edge_additions=1).any()
+    assert SmoothingCertificate(**section["settings"]).certify(module, data) == result
+    with pytest.raises(GraphTrustError, match="says nothing of 'feature_changes'"):
+        result.withstands(feature_changes=1)
+
+
+def test_a_sampling_datamodule_trains_on_noisy_batches_and_is_certified_whole():
+    class Degrees(NodeClassifier):
+        def training_step(self, batch, batch_idx):
+            shares.append(batch[FULL_DEGREE].sum() / data.edge_index[1].bincount()[batch.n_id].sum())
+            return super().training_step(batch, batch_idx)
+
+    data, shares, smoothing = make_graph(), [], SmoothingCertificate(samples=100)
+    module, datamodule = Degrees(degree_features=True), GraphDataModule(data, num_neighbors=[3, 3], batch_size=12)
+    trainer = make_trainer(smoothing, limit_val_batches=0)
+    trainer.fit(module, datamodule)
+    trainer.test(module, datamodule, verbose=False)
+    assert sum(shares) / len(shares) == pytest.approx(0.6, abs=0.05)
+    assert torch.equal(smoothing.result.votes.shares, smoothing.predict(module, data).shares[data.test_mask])
+
+
+def test_figures_are_logged_unless_the_model_is_private():
+    for private in (False, True):
+        module, logger = NodeClassifier(8, 3), CSVLogger(f"logs{private}")
+        module.private, logged = private, {}
+        logger.log_metrics = lambda metrics, step, logged=logged: logged.update(metrics)
+        make_trainer(SmoothingCertificate(samples=30), logger=logger).test(module, loader(make_graph()), verbose=False)
+        assert ({"certified_accuracy_1", "certified_ratio_0", "mean_radius"} <= logged.keys()) != private
