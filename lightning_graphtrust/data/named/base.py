@@ -7,8 +7,8 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.data.graph import GraphDataModule
-from lightning_graphtrust.data.named.common import Reading
-from lightning_graphtrust.data.sources import Source, cache_folder, locate
+from lightning_graphtrust.data.named.common import Reading, locate_noted
+from lightning_graphtrust.data.sources import Source
 
 
 class NamedDataModule(GraphDataModule):
@@ -35,7 +35,4 @@ class NamedDataModule(GraphDataModule):
         raise NotImplementedError
 
     def _locate(self, source: Source) -> Path:
-        folder = locate(source, self.root)
-        if folder.is_relative_to(cache_folder()):
-            self.notes["downloaded files"] = f"kept in the cache under {source.folder}; no deletion request edits them"
-        return folder
+        return locate_noted(source, self.root, self.notes)

@@ -13,12 +13,13 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.data.cleaning import clean_edges
+from lightning_graphtrust.data.sources import Source, cache_folder, locate
 from lightning_graphtrust.errors import GraphTrustError, require_choice
 from lightning_graphtrust.memory import require_memory
 
 Notes = dict[str, int | str]
 
-_BYTES_PER_ENTRY = 32  # At the peak of simple_edges.
 _ADVICE = "Use a smaller set, or a machine with more memory."
 
 
@@ -97,18 +98,22 @@ def unique_ids(column: Any) -> np.ndarray:
 
 
 def simple_edges(source: Any, target: Any, num_nodes: int, *, directed: bool = False) -> tuple[Tensor, Notes]:
-    """Sorted entries without self-loops or repeats, mirrored unless ``directed``, and a count of each change."""
-    require_memory(_BYTES_PER_ENTRY * len(source), f"Sorting {len(source):,} edges", _ADVICE)
-    proper = source != target
-    entries = (np.ones(int(proper.sum()), dtype=bool), (source[proper], target[proper]))
-    listed = sparse.csr_array(entries, shape=(num_nodes, num_nodes))
-    kept = listed if directed else listed + listed.T
-    kept.sort_indices()
-    counts = {
-        "self-loops dropped": len(proper) - len(entries[0]),
-        "duplicate edges merged": len(entries[0]) - listed.nnz,
-        "one-way edges mirrored": kept.nnz - listed.nnz,
-    }
-    edge_index = np.empty((2, kept.nnz), dtype=np.int64)
-    edge_index[0], edge_index[1] = kept.tocoo(copy=False).coords
-    return torch.from_numpy(edge_index), {name: int(count) for name, count in counts.items() if count}
+    """``clean_edges`` for row numbers that come straight from a file, inside ``parsing``."""
+    require_memory(16 * len(source), f"A list of {len(source):,} edges", _ADVICE)
+    index = np.stack([source, target], dtype=np.int64)
+    expect(not index.size or 0 <= index.min() <= index.max() < num_nodes, f"an edge leaves its {num_nodes:,} nodes")
+    cleaned = clean_edges(index, num_nodes, directed=directed)
+    return cleaned.edge_index, occurred(cleaned.notes)
+
+
+def occurred(counts: Mapping[str, int | str]) -> Notes:
+    """Without the counts that are zero."""
+    return {name: count for name, count in counts.items() if count}
+
+
+def locate_noted(source: Source, root: str | None, notes: Notes) -> Path:
+    """``locate``, with a note if the files are a copy that the library made."""
+    folder = locate(source, root)
+    if folder.is_relative_to(cache_folder()):
+        notes["downloaded files"] = f"kept in the cache under {source.folder}; no deletion request edits them"
+    return folder

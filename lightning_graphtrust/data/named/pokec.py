@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.named.common import Notes, Reading, expect, parsing, simple_edges
+from lightning_graphtrust.data.named.common import Notes, Reading, expect, occurred, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.errors import require
@@ -77,7 +77,7 @@ def _owners(path: Path, per_class: int | None, max_missing: int) -> tuple[list[P
     expect(malformed < total, f"no line has {_FIELDS} tab-separated fields")
     profiles = sorted((-node, label, line) for label, heap in enumerate(best) for _, node, line in heap)
     counts = {"malformed lines dropped": malformed, "other profiles dropped": total - malformed - len(profiles)}
-    return profiles, {name: count for name, count in counts.items() if count}
+    return profiles, occurred(counts)
 
 
 def _fields(line: bytes) -> list[bytes]:

@@ -1,0 +1,1 @@
+"""From records with times to snapshots."""

@@ -1,0 +1,109 @@
+"""A history from the user's tables."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lightning_graphtrust.data.named.common import Notes
+from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times, unique_rows
+from lightning_graphtrust.data.tables.assembly import TableOptions, encode_nodes, list_edges, open_nodes, with_added
+from lightning_graphtrust.data.tables.columns import listing
+from lightning_graphtrust.data.tables.times import Times
+from lightning_graphtrust.data.timeline.history import LAST, History
+from lightning_graphtrust.errors import require
+
+
+@dataclass(frozen=True)
+class TimeOptions:
+    """The arguments of ``EvolvingDataModule`` that say where the times are."""
+
+    time_column: Key
+    node_time_column: Key | None
+    edge_time_column: Key | None
+    date_format: str | None
+    missing_times: str
+
+
+def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOptions) -> tuple[History, dict[str, Any]]:
+    """The history, and the schema of its tables."""
+    shared = timing.time_column
+    by_name = isinstance(shared, str) and not shared.lstrip("-").isdigit()
+    table, id_column = open_nodes(nodes, options, [timing.node_time_column, shared])
+    notes = table.describe("node table")
+    time_column = _find(table, timing.node_time_column, "node_time_column", shared if by_name else None)
+    node_times = time_column and _times(time_column, timing, notes, "nodes")
+    if node_times:
+        kept = _one_row_per_time(id_column, node_times.values, options.duplicate_ids)
+        unique, time = table.take(kept), node_times.values[kept]
+    else:
+        unique = unique_rows(id_column, options.duplicate_ids)
+        time = np.full(len(unique), np.nan)
+    notes["rows with a repeated id dropped"] = len(table) - len(unique)
+    others = [unique.columns[time_column.position]] if time_column else []
+    x, columns, schema = encode_nodes(unique, edges, options, notes, others)
+    row_ids = read_ids(unique.columns[id_column.position])
+    ids = IdIndex(pc.unique(row_ids))
+
+    edge_key = shared if timing.edge_time_column is None else timing.edge_time_column
+    listed, weights = list_edges(edges, ids, schema["edges"], options, notes, [edge_key])
+    edge_column = _find(listed.table, timing.edge_time_column, "edge_time_column", shared)
+    require(
+        time_column or edge_column,
+        f"Neither table has a column {shared!r}. {table.origin} has {listing(table.cells.column_names)}, and "
+        f"{listed.table.origin} has {listing(listed.table.cells.column_names)}. Set time_column.",
+    )
+    require(
+        edge_column is None or edge_column.position not in listed.ends,
+        f"The {edge_column} holds an end of each edge, so it cannot hold the times.",
+    )
+    edge_times = edge_column and _times(edge_column, timing, notes, "edges")
+    dated = {times.dated for times in (node_times, edge_times) if times}
+    require(len(dated) == 1, f"Of the {time_column} and the {edge_column}, one holds dates and one numbers. Use one kind.")
+    notes["times"] = " and ".join(f"the {column}" for column in (time_column, edge_column) if column)
+
+    x, columns = with_added(x, columns, schema, len(listed.added))
+    history = History(
+        ids=ids.ids.to_pylist() + listed.added,
+        node=np.concatenate([ids.rows(row_ids), len(ids) + np.arange(len(listed.added))]),
+        time=np.append(time, np.full(len(listed.added), np.nan)),
+        x=x,
+        y=columns["y"],
+        class_names=schema["class_names"],
+        edges=listed.index,
+        edge_time=edge_times.values if edge_times else None,
+        edge_weight=weights,
+        dated=dated.pop(),
+        notes=notes,
+    )
+    return history, schema
+
+
+def _find(table: Table, key: Key | None, option: str, fallback: Key | None) -> Column | None:
+    if key is not None:
+        return table.column(key, option)
+    return None if fallback is None else table.find(fallback)
+
+
+def _times(column: Column, timing: TimeOptions, notes: Notes, owners: str) -> Times:
+    values, dated = read_times(column, timing.date_format)
+    missing = np.isnan(values)
+    if timing.missing_times == "error":
+        column.refuse(missing, "is not a time. Fill it in, or set missing_times to last, which keeps it from training.")
+    notes[f"{owners} without a time, put in the last snapshot"] = int(missing.sum())
+    return Times(np.where(missing, LAST, values), dated)
+
+
+def _one_row_per_time(id_column: Column, time: np.ndarray, duplicates: str) -> np.ndarray:
+    """A mask of the rows to keep. An id may come back at another time, with other features or another label."""
+    import pandas as pd
+
+    pairs = pd.DataFrame({"id": read_ids(id_column).to_pandas(), "time": time})
+    repeated = np.asarray(pairs.duplicated(keep="last" if duplicates == "last" else "first"))
+    if duplicates == "error":
+        id_column.refuse(
+            repeated,
+            "has an earlier row with the same time. Give a node one row per time, or set duplicate_ids to first or last.",
+        )
+    return ~repeated
