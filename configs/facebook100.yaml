@@ -1,0 +1,13 @@
+# A two-layer GCN on Reed98. --data.name Cornell5 picks another university. Privacy and shards need record_local: true.
+data:
+  class_path: lightning_graphtrust.data.SocialDataModule
+  init_args:
+    name: Reed98
+model:
+  arch: gcn
+  hidden_channels: 64
+  lr: 0.01
+  weight_decay: 0.0005
+trainer:
+  max_epochs: 50
+  check_val_every_n_epoch: 10

@@ -1,0 +1,13 @@
+# A two-layer GCN trained on the oldest English-language Twitch accounts, and tested on the newest.
+data:
+  class_path: lightning_graphtrust.data.EvolvingDataModule
+  init_args:
+    name: Twitch-ENGB
+model:
+  arch: gcn
+  hidden_channels: 64
+  lr: 0.01
+  weight_decay: 0.0005
+trainer:
+  max_epochs: 50
+  check_val_every_n_epoch: 10
