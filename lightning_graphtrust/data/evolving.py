@@ -13,7 +13,7 @@ from lightning_graphtrust.data.named.common import canonical_name, locate_noted,
 from lightning_graphtrust.data.named.temporal import ELLIPTIC_LOCAL_FEATURES, SETS
 from lightning_graphtrust.data.splits import hash_split
 from lightning_graphtrust.data.table import TableDataModule
-from lightning_graphtrust.data.timeline.history import ALWAYS, History
+from lightning_graphtrust.data.timeline.history import History
 from lightning_graphtrust.data.timeline.periods import (
     Periods,
     cut_periods,
@@ -85,6 +85,7 @@ class EvolvingDataModule(TableDataModule):
     ) -> None:
         from lightning_graphtrust.data.timeline.tables import TimeOptions  # Here, since pyarrow is slow to import.
 
+        self._wide_steps: list[str] = []
         super().__init__(nodes, edges, **kwargs)
         require(
             (nodes is None) == (edges is None) == (name is not None),
@@ -118,6 +119,11 @@ class EvolvingDataModule(TableDataModule):
         self.local_features = local_features
         self.root = root
         self._check_table_options()
+
+    @override
+    def follow(self, schema: str | dict[str, Any] | None) -> None:
+        super().follow(schema)
+        self.graph_wide += self._wide_steps
 
     @override
     def load(self) -> Data:
@@ -198,7 +204,7 @@ class EvolvingDataModule(TableDataModule):
         )
         if self._starts[1] is None:
             times = history.arrivals() if self.split == "time" else history.time
-            if history.edge_time is not None and (self.split == "id" or (times == ALWAYS).all()):
+            if history.edge_time is not None and self.split == "id":
                 times = np.append(times, history.edge_time)
             val_from, test_from = default_starts(times, *self._split[:2])
             self._note_wide(
@@ -221,10 +227,11 @@ class EvolvingDataModule(TableDataModule):
         for mask, when, time in (("train", "before", periods.val_from), ("test", "from", periods.test_from)):
             require(
                 graph.labelled(f"{mask}_mask", len(history.class_names)).any(),
-                f"No labelled node is left to {mask} on {when} {spell(time, history.dated)}. The times run from {first} "
-                f"to {last}. Change val_from and test_from{', or set split=id' * (self.split == 'time')}.",
+                f"No labelled node is left to {mask} on {when} {spell(time, history.dated)}. The times run from "
+                f"{first} to {last}. Change val_from and test_from{', or set split=id' * (self.split == 'time')}.",
             )
 
     def _note_wide(self, step: str) -> None:
-        if step not in self.graph_wide:
+        if step not in self._wide_steps:
+            self._wide_steps.append(step)
             self.graph_wide.append(step)

@@ -94,7 +94,7 @@ def test_privacy_and_shards_refuse_choices_over_the_whole_graph(real_data, graph
 def test_a_per_class_split_leaves_out_unlabelled_nodes_and_refuses_small_classes(real_data):
     graph = CitationDataModule("CiteSeer", "per_class").graph
     assert torch.equal(graph.train_mask | graph.val_mask | graph.test_mask, graph.y >= 0)
-    with pytest.raises(GraphTrustError, match="smallest class has 180 nodes.*nodes_per_class"):
+    with pytest.raises(GraphTrustError, match=r"smallest class has 180 nodes.*nodes_per_class"):
         _ = CitationDataModule("Cora", "per_class", nodes_per_class=91).graph
 
 

@@ -19,7 +19,9 @@ def tables(seed=0, n=40, repeats=0, node_times=True, edge_times=True):
     """Times from 0 to 11, in no order. ``repeats`` rows give a node new features and a new label."""
     generator = np.random.default_rng(seed)
     ids = np.array([f"0{node}" for node in range(n)])
-    nodes = pd.DataFrame({"id": [*ids, *generator.choice(ids, repeats)], "time": generator.permutation(n + repeats) % 12})
+    nodes = pd.DataFrame(
+        {"id": [*ids, *generator.choice(ids, repeats)], "time": generator.permutation(n + repeats) % 12}
+    )
     nodes = nodes.drop_duplicates().sample(frac=1, random_state=seed)
     nodes["label"], nodes["size"] = generator.integers(2, size=len(nodes)), generator.integers(99, size=len(nodes))
     edges = pd.DataFrame({"source": generator.choice(ids, 2 * n), "target": generator.choice(ids, 2 * n)})
@@ -65,7 +67,7 @@ def plain_snapshots(nodes, edges, cumulative):
 def test_snapshots_match_their_definition(seed, cumulative, edge_times, repeats):
     nodes, edges = tables(seed, repeats=repeats, edge_times=edge_times)
     graph = evolving(nodes, edges, cumulative=cumulative).graph
-    ids, snapshot = graph.node_id, graph.snapshot.tolist()
+    ids, snapshot = graph.node_id, graph["snapshot"].tolist()
     for number, (features, links) in enumerate(plain_snapshots(nodes, edges, cumulative)):
         assert {ids[row]: float(graph.x[row]) for row in range(len(ids)) if snapshot[row] == number} == features
         ours = [(ids[a], ids[b]) for a, b in graph.edge_index.T.tolist() if snapshot[a] == number]
@@ -130,7 +132,7 @@ def test_a_label_counts_from_the_time_of_its_row():
     rows = [("a", 0, "0"), ("b", 0, ""), ("b", 7, "1"), ("c", 8, ""), ("c", 10, "1"), ("d", 6, ""), ("d", 9, "0")]
     graph = evolving(pd.DataFrame(rows, columns=["id", "time", "label"]), pd.DataFrame({"u": ["a"], "v": ["b"]})).graph
     scored = {
-        mask: [(graph.node_id[r], int(graph.snapshot[r])) for r in (graph[mask] & (graph.y >= 0)).nonzero().view(-1)]
+        mask: [(graph.node_id[r], int(graph["snapshot"][r])) for r in (graph[mask] & (graph.y >= 0)).nonzero().view(-1)]
         for mask in ("train_mask", "val_mask", "test_mask")
     }
     assert scored == {"train_mask": [("a", 0), ("a", 1), ("a", 2)], "val_mask": [], "test_mask": [("c", 5)]}
@@ -210,9 +212,9 @@ def test_by_default_there_are_three_snapshots_and_without_val_from_two():
     nodes, edges = tables(n=120)
     graph = EvolvingDataModule(nodes=nodes, edges=edges).graph
     assert [int(graph[f"{part}_mask"].sum()) for part in ("train", "val", "test")] == [70, 30, 20]
-    assert graph.snapshot.bincount().tolist() == [70, 100, 120]
+    assert graph["snapshot"].bincount().tolist() == [70, 100, 120]
     data = EvolvingDataModule(nodes=nodes, edges=edges, test_from=9)
-    assert data.graph.snapshot.bincount().tolist() == [90, 120] and not data.graph.val_mask.any()
+    assert data.graph["snapshot"].bincount().tolist() == [90, 120] and not data.graph.val_mask.any()
     assert batch(data, "val").num_nodes == 90
 
 
@@ -222,7 +224,7 @@ def test_a_row_without_a_time_is_an_error_or_never_reaches_training():
     with pytest.raises(GraphTrustError, match=r"row \d+, column 'time': an empty cell .* missing_times"):
         _ = evolving(nodes, edges).graph
     data = evolving(nodes, edges, missing_times="last")
-    assert [int(data.graph.snapshot[row]) for row, node in enumerate(data.node_ids) if node == "07"] == [5]
+    assert [int(data.graph["snapshot"][row]) for row, node in enumerate(data.node_ids) if node == "07"] == [5]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from lightning_graphtrust.data import EvolvingDataModule
 
 
 def last_snapshot(graph):
-    return graph.subgraph(graph.snapshot == graph.snapshot.max())
+    return graph.subgraph(graph["snapshot"] == graph["snapshot"].max())
 
 
 def pairs(graph):
@@ -48,7 +48,7 @@ def test_elliptic_has_a_snapshot_per_step_and_joins_labels_on_the_id(classes):
     nodes, edges = write_elliptic("root", classes=classes)
     data = EvolvingDataModule("elliptic", root="root")
     graph, (steps, labels, features) = data.graph, zip(*nodes.values(), strict=True)
-    assert data.node_ids == list(nodes) and (graph.snapshot + 1).tolist() == list(steps)
+    assert data.node_ids == list(nodes) and (graph["snapshot"] + 1).tolist() == list(steps)
     assert graph.y.tolist() == [{"1": 1, "2": 0, "unknown": -1}[label] for label in labels]
     assert data.class_names == ["licit", "illicit"]
     assert np.allclose(graph.x, features) and pairs(graph) == mirrored(edges)
@@ -74,7 +74,9 @@ def test_a_damaged_elliptic_file_is_named(part, line, message):
         _ = EvolvingDataModule("Elliptic", root="root").graph
 
 
-@pytest.mark.parametrize(("option", "message"), [("label_column", "fixed columns"), ("local_features", "Elliptic only")])
+@pytest.mark.parametrize(
+    ("option", "message"), [("label_column", "fixed columns"), ("local_features", "Elliptic only")]
+)
 def test_a_named_set_refuses_options_that_it_would_ignore(option, message):
     with pytest.raises(GraphTrustError, match=message):
         EvolvingDataModule("PubMed", **{option: "x"})
@@ -133,6 +135,6 @@ def test_bitcoin_otc_keeps_its_id_gaps_and_is_cut_at_dates(real_data):
     assert pairs(last) == {event[:2] for event in events}
     months = [(2011, 7), (2012, 7), (2013, 7), (2014, 1), (2015, 1), (2016, 1), (2017, 1)]
     ends = [datetime(year, month, 1, tzinfo=UTC).timestamp() for year, month in months]
-    sizes = Counter(data.graph.snapshot[data.graph.edge_index[0]].tolist())
+    sizes = Counter(data.graph["snapshot"][data.graph.edge_index[0]].tolist())
     assert list(sizes.values()) == [sum(time < end for *_, time in events) for end in ends]
     assert_split(data, born, ends[2], ends[3])

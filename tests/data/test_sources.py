@@ -87,7 +87,9 @@ def test_the_data_folder_comes_first_and_is_never_written_to(server, monkeypatch
     assert [path.name for path in Path("data/set").iterdir()] == ["a"]
 
 
-@pytest.mark.parametrize(("fault", "message"), [("cut", "broke off after 2 of 4"), ("page", "web page"), ("gone", "404")])
+@pytest.mark.parametrize(
+    ("fault", "message"), [("cut", "broke off after 2 of 4"), ("page", "web page"), ("gone", "404")]
+)
 def test_a_failed_download_leaves_nothing_and_can_be_repeated(server, fault, message):
     source = Source("set", ("a", "b"), server.url)
     if fault == "cut":

@@ -60,7 +60,9 @@ def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOpti
     )
     edge_times = edge_column and _times(edge_column, timing, notes, "edges")
     dated = {times.dated for times in (node_times, edge_times) if times}
-    require(len(dated) == 1, f"Of the {time_column} and the {edge_column}, one holds dates and one numbers. Use one kind.")
+    require(
+        len(dated) == 1, f"Of the {time_column} and the {edge_column}, one holds dates and one numbers. Use one kind."
+    )
     notes["times"] = " and ".join(f"the {column}" for column in (time_column, edge_column) if column)
 
     x, columns = with_added(x, columns, schema, len(listed.added))
@@ -104,6 +106,6 @@ def _one_row_per_time(id_column: Column, time: np.ndarray, duplicates: str) -> n
     if duplicates == "error":
         id_column.refuse(
             repeated,
-            "has an earlier row with the same time. Give a node one row per time, or set duplicate_ids to first or last.",
+            "has another row with the same time. Keep one row per time, or set duplicate_ids to first or last.",
         )
     return ~repeated
