@@ -41,7 +41,8 @@ class _Margins(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> Any:
         solver, nodes, labels, ranks, worst = ctx.held
-        n, weights = solver.threat.num_nodes, outer.double().cpu().numpy()
+        # Each rank holds some of the graphs, so it does their part for the mean of all ranks' losses.
+        n, weights = solver.threat.num_nodes, ranks.sum(outer.double().cpu()).numpy() / ranks.size
         gradient = np.zeros((n, outer.size(1)))
         for (own, rival), graph in worst.items():
             flow = solver.gradient(graph, np.bincount(nodes, weights[:, rival] * (labels == own), n))

@@ -1,0 +1,156 @@
+"""The collective certificate on top of smoothing's grids."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from lightning_graphtrust.callbacks._locality import Reach, checked_reach
+from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
+from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
+from lightning_graphtrust.errors import require, require_choice, require_count, warn
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.models.propagation import pagerank_layers
+
+_BUDGETS = (0, *(2**power for power in range(9)))
+
+
+@dataclass(frozen=True)
+class CollectiveOptions:
+    """``SmoothingCertificate``'s arguments that start with ``collective_``."""
+
+    budgets: list[int] | None = None
+    kinds: list[str] | None = None
+    local_budget: int | None = None
+    attackers: int | None = None
+    exact: bool = False
+    time_limit: float = 60.0
+    hops: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("budgets", "kinds"):
+            value = getattr(self, name)
+            require(
+                value is None or (isinstance(value, list | tuple) and value),
+                f"collective_{name} must be a list with at least one item, not {value!r}.",
+            )
+        for budget in self.budgets or ():
+            require_count("Each of collective_budgets", budget, minimum=0)
+        for kind in self.kinds or ():
+            require_choice("Each of collective_kinds", kind, (*KINDS, "edge_additions"))
+        for name in ("local_budget", "attackers", "hops"):
+            require_count(f"collective_{name}", getattr(self, name) or 0, minimum=0)
+        require(self.time_limit > 0, f"collective_time_limit must be positive, not {self.time_limit!r}.")
+
+
+def certify_collectively(
+    options: CollectiveOptions,
+    module: nn.Module,
+    graph: Graph,
+    targets: Tensor,
+    *,
+    logits_fn: LogitsFn | None,
+    noise: Any,
+    reach: Mapping[str, int],
+    grid: Callable[[dict[str, int]], Tensor],
+    alpha: float,
+    ranks: Ranks | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """The ``collective`` section of a result. Where the vote is not local, it holds the naive count and says why.
+
+    Args:
+        reach: For each kind of change, the largest radius that the samples allow. The main kind comes first.
+        grid: Gives the targets' certificates up to some radii, at a confidence that holds for all of them together.
+        alpha: The probability that any of those certificates is wrong.
+    """
+    ranks, kinds = ranks or Ranks(), list(dict.fromkeys(options.kinds or [next(iter(reach))]))
+    for kind in kinds:
+        require(kind in reach, f"This noise certifies no {kind}. Choose collective_kinds from {', '.join(reach)}.")
+    budgets = sorted({int(budget) for budget in options.budgets or _BUDGETS})
+    totals, nodes = [[budget] * len(kinds) for budget in budgets], targets.nonzero().view(-1).cpu()
+    cells = grid({kind: min(reach[kind], budgets[-1]) for kind in kinds})
+    certified = naive = naive_counts(cells.cpu().numpy(), np.array(totals))
+    seen, obstacle = None, _obstacle(module, noise, kinds)
+    try:
+        if obstacle is None:
+            with ranks.together():
+                seen = checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, options.hops) if ranks.leads else None
+            seen = ranks.broadcast(seen)
+            obstacle = None if seen else (
+                "the model's scores changed with edges or features outside the field that was expected of it (if it "
+                "is local but passes messages without PyG's layers, set collective_hops)"
+            )
+        if seen:
+            certified = collective_counts(
+                cells,
+                graph.edge_index.cpu(),
+                kinds=kinds,
+                budgets=totals,
+                hops=seen.hops,
+                edge_hops=seen.edge_hops,
+                num_nodes=graph.num_nodes,
+                targets=nodes,
+                undirected=noise.undirected,
+                local_budget=None if options.local_budget is None else dict.fromkeys(kinds, options.local_budget),
+                attackers=options.attackers,
+                flippable=_flippable(graph, kinds),
+                exact=options.exact,
+                time_limit=options.time_limit,
+                ranks=ranks,
+                progress=progress,
+            ).certified
+    except FieldsTooLarge as error:
+        seen, obstacle = None, str(error)
+    if obstacle:
+        warn(f"The collective certificate falls back to the naive count, because {obstacle}.")
+    ratios = {
+        name: [count / len(nodes) for count in counts] for name, counts in (("certified", certified), ("naive", naive))
+    }
+    return {
+        "statement": _statement(options, kinds, alpha, len(nodes), seen, obstacle),
+        "unit": "_and_".join(kinds),
+        "budgets": budgets,
+        "certified_ratio": ratios["certified"],
+        "naive_ratio": ratios["naive"],
+        "method": "naive" if obstacle else "milp" if options.exact else "lp",
+        "receptive_field": seen and seen._asdict(),
+    }
+
+
+def _obstacle(module: nn.Module, noise: Any, kinds: list[str]) -> str | None:
+    if noise.edge_noise[0] or "edge_additions" in kinds:
+        return "added edges, the noise's or the attacker's, can bring any node into any receptive field"
+    if pagerank_layers(module):
+        return "exact PageRank propagation sees the whole graph"
+    return None
+
+
+def _flippable(graph: Graph, kinds: list[str]) -> dict[str, Tensor]:
+    present = graph.x.flatten(1).count_nonzero(1).cpu()
+    absent = graph.x[0].numel() - present
+    return {kind: absent if kind == "feature_additions" else present for kind in kinds if kind.startswith("feature")}
+
+
+def _statement(
+    options: CollectiveOptions, kinds: list[str], alpha: float, count: int, seen: Reach | None, obstacle: str | None
+) -> str:
+    changes = " and as many ".join(kind.replace("_", " ") for kind in kinds)
+    opening = f"With confidence {1 - alpha:.10g} for all {count:,} test nodes together, at least this share of them"
+    if seen is None:
+        return (
+            f"{opening} keep their vote under any attack with the budget's {changes}. This is the naive count of nodes "
+            f"that are certified one by one, because {obstacle}."
+        )
+    limits = [
+        f"at most {options.local_budget} of a kind at each node" * (options.local_budget is not None),
+        f"at no more than {options.attackers} nodes" * (options.attackers is not None),
+    ]
+    return (
+        f"{opening} keep their vote under any one attack with the budget's {', '.join(filter(None, [changes, *limits]))}, "
+        f"given that the model looks {seen.hops} hops far. It does not say which nodes, nor that they are correct."
+    )
