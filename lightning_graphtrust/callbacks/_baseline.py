@@ -42,7 +42,9 @@ def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str
 
         # The epoch is chosen on the validation nodes. Of equals, and without any, the last is taken.
         _, _, tested_accuracy = max((accuracy(held_out), epoch, accuracy(tested)) for epoch in train_briefly(net, loss))
-    privacy = " It was trained without privacy, so the figure is outside ε, and a private MLP would score less." * private
+    privacy = (
+        " It was trained without privacy, so the figure is outside ε, and a private MLP would score less." * private
+    )
     return {
         "statement": "A two-layer MLP on the same training nodes reads no edges, so it keeps this accuracy under any "
         f"attack on them; its weights were not kept.{privacy}",
@@ -53,7 +55,12 @@ def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str
 @contextmanager
 def training_aside(device: torch.device) -> Iterator[None]:
     """Gradients and a fixed seed, wherever the caller is, without disturbing its random generators."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False), seeded(0, device):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+        seeded(0, device),
+    ):
         yield
 
 

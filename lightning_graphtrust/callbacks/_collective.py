@@ -79,11 +79,17 @@ def certify_collectively(
     try:
         if obstacle is None:
             with ranks.together():
-                seen = checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, options.hops) if ranks.leads else None
+                seen = (
+                    checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, options.hops) if ranks.leads else None
+                )
             seen = ranks.broadcast(seen)
-            obstacle = None if seen else (
-                "the model's scores changed with edges or features outside the field that was expected of it (if it "
-                "is local but passes messages without PyG's layers, set collective_hops)"
+            obstacle = (
+                None
+                if seen
+                else (
+                    "the model's scores changed with edges or features outside the field that was expected of it (if it "
+                    "is local but passes messages without PyG's layers, set collective_hops)"
+                )
             )
         if seen:
             certified = collective_counts(

@@ -98,7 +98,9 @@ def _holds(
     fields, generator = Fields(graph.edge_index, n, undirected=True), torch.Generator().manual_seed(0)
     # The targets with the most edges just outside their fields show a field that is a hop short.
     sample = targets[torch.randperm(len(targets), generator=generator)[: 8 * _PROBES].numpy()]
-    rim = np.diff(fields.incident(sample, reach.edge_hops + 1).indptr) - np.diff(fields.incident(sample, reach.edge_hops).indptr)
+    rim = np.diff(fields.incident(sample, reach.edge_hops + 1).indptr) - np.diff(
+        fields.incident(sample, reach.edge_hops).indptr
+    )
     probes = dict.fromkeys([*sample[np.argsort(-rim)[: _PROBES // 2]], *sample[: _PROBES // 2]])
 
     def within(target: int, hops: int) -> Tensor:

@@ -46,9 +46,7 @@ def logits_before_propagation(module: nn.Module, graph: Graph, logits_fn: Logits
     others = [graph.keep_edges(graph.edge_index.new_empty(0)), replace(half, edge_index=rewired)]
     with evaluating(module), torch.no_grad(), torch.autocast(graph.x.device.type, enabled=False):
         logits, *again = (_input_of(layer, module, each, logits_fn) for each in (graph, *others))
-    require(
-        logits.isfinite().all(), "The model's logits hold NaN or infinite values, so nothing can be certified."
-    )
+    require(logits.isfinite().all(), "The model's logits hold NaN or infinite values, so nothing can be certified.")
     require(
         all(torch.equal(logits, other) for other in again),
         "The logits that the model propagates depend on the edges, through a graph layer or degree features, so the "

@@ -135,7 +135,9 @@ class PageRankCertificate(Certificate[PageRankResult]):
         super().on_test_start(trainer, pl_module)
 
     @override
-    def _compute(self, module: nn.Module, graph: Graph, targets: Tensor, ranks: Ranks, progress: bool) -> PageRankResult:
+    def _compute(
+        self, module: nn.Module, graph: Graph, targets: Tensor, ranks: Ranks, progress: bool
+    ) -> PageRankResult:
         attacker, damping = self._attacker, pagerank_layer(module).damping
         logits = logits_before_propagation(module, check_graph(graph), self._logits_fn)
         threat, rows = attacker.on(graph), targets.nonzero().view(-1).numpy()

@@ -29,7 +29,9 @@ class Program:
         self.limits, self.upper = np.array(limits, float), np.array(upper, float)
         for row in rows.tolist():
             self._solver.changeRowBounds(row, limits[row] if row < self._equalities else -math.inf, limits[row])
-        self._solver.changeColsBounds(len(columns), columns.astype(np.int32), np.zeros(len(columns)), self.upper[columns])
+        self._solver.changeColsBounds(
+            len(columns), columns.astype(np.int32), np.zeros(len(columns)), self.upper[columns]
+        )
 
     def bound(self) -> float:
         """An upper bound on the optimum, by weak duality. It is tight if the solver succeeds, and valid if not."""
@@ -61,7 +63,11 @@ class Program:
         model.col_cost_, model.col_lower_, model.col_upper_ = -self._gain, np.zeros(len(self.upper)), self.upper
         model.row_lower_ = np.where(np.arange(len(self.limits)) < self._equalities, self.limits, -math.inf)
         model.row_upper_ = self.limits
-        model.a_matrix_.start_, model.a_matrix_.index_, model.a_matrix_.value_ = matrix.indptr, matrix.indices, matrix.data
+        model.a_matrix_.start_, model.a_matrix_.index_, model.a_matrix_.value_ = (
+            matrix.indptr,
+            matrix.indices,
+            matrix.data,
+        )
         if integer.any():
             kinds = highspy.HighsVarType
             model.integrality_ = [kinds.kInteger if whole else kinds.kContinuous for whole in integer]

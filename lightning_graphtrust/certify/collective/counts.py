@@ -86,7 +86,9 @@ def collective_counts(
 
     def change(kind: str) -> Change:
         if kind == "edge_deletions":
-            return Change(fields.incident(nodes, edge_hops), np.ones(fields.edges.shape[1]), local.get(kind), fields.edges)
+            return Change(
+                fields.incident(nodes, edge_hops), np.ones(fields.edges.shape[1]), local.get(kind), fields.edges
+            )
         return Change(fields.nodes(nodes, hops), capacity.get(kind, np.full(num_nodes, np.inf)), local.get(kind))
 
     changes = {axis: change(kind) for axis, kind in enumerate(kinds) if totals[:, axis].any()}
@@ -99,12 +101,16 @@ def collective_counts(
             if attacker is None or built_for != used.tolist():
                 largest = totals[((totals > 0) == used).all(1)].max(0)[used]
                 part = cells[(slice(None), *(slice(None) if use else 0 for use in used))]
-                attacker = Attacker(part, [changes[axis] for axis in np.flatnonzero(used)], largest, attackers, num_nodes)
+                attacker = Attacker(
+                    part, [changes[axis] for axis in np.flatnonzero(used)], largest, attackers, num_nodes
+                )
                 built_for = used.tolist()
             found[row] = attacker.most_turned(totals[row, used], time_limit if exact else None)
     merged = {row: float(bound) for part in ranks.gather(found) for row, bound in part.items()}
     bounds, naive = [merged[row] for row in range(len(totals))], naive_counts(cells, totals)
-    certified = [max(alone, len(nodes) - math.floor(bound + _SLACK)) for bound, alone in zip(bounds, naive, strict=True)]
+    certified = [
+        max(alone, len(nodes) - math.floor(bound + _SLACK)) for bound, alone in zip(bounds, naive, strict=True)
+    ]
     return CollectiveCounts(certified, naive, bounds)
 
 

@@ -10,7 +10,9 @@ Lists = tuple[np.ndarray, np.ndarray]
 
 
 @njit(cache=True)
-def sweep(starts: np.ndarray, items: np.ndarray, reward: np.ndarray, damping: float, value: np.ndarray, times: int) -> None:
+def sweep(
+    starts: np.ndarray, items: np.ndarray, reward: np.ndarray, damping: float, value: np.ndarray, times: int
+) -> None:
     """Gauss-Seidel steps towards ``v = r + αPv``, in place."""
     for _ in range(times):
         for i in range(len(value)):

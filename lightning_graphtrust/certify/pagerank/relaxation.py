@@ -60,7 +60,9 @@ class Relaxation:
         empty = np.flatnonzero(threat.degree == 0)
         looping = self._rows[threat.smallest_degree[self._rows] == 0]
         source, target = np.divmod(np.concatenate([removable, addable, looping * (n + 1)]), n)
-        sign = np.concatenate([-np.ones(len(removable)), np.ones(len(addable)), np.where(threat.degree[looping], 1, -1)])
+        sign = np.concatenate(
+            [-np.ones(len(removable)), np.ones(len(addable)), np.where(threat.degree[looping], 1, -1)]
+        )
         self._source, self._counted = source, np.arange(len(source)) < len(removable) + len(addable)
 
         def at(nodes: np.ndarray, values: np.ndarray) -> sparse.csr_array:

@@ -58,7 +58,9 @@ class _Walk(torch.autograd.Function):
     """The map is linear, so its gradient is the same walk against the edges, and no step need be remembered."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, rows: Tensor, columns: Tensor, share: Tensor, damping: float, steps: int) -> Any:
+    def forward(
+        ctx: Any, values: Tensor, rows: Tensor, columns: Tensor, share: Tensor, damping: float, steps: int
+    ) -> Any:
         ctx.reverse = (columns, rows, share, damping, steps)
         n, order = len(values), rows.argsort(stable=True)
         starts = torch.searchsorted(rows[order], torch.arange(n + 1, device=rows.device))
