@@ -27,6 +27,7 @@ from lightning_graphtrust.models.networks import build_network
 from lightning_graphtrust.progress import progress_bar
 
 _NEW_EDGES = 100_000
+_LURES = 8
 _MOST_FEATURES = 2_000_000
 
 
@@ -104,12 +105,16 @@ def _for_pagerank(certificate: Any, module: nn.Module, graph: Graph, targets: Te
     result, attacker, n, device = certificate.result, certificate._attacker, graph.num_nodes, graph.x.device
     logits = logits_before_propagation(module, graph, certificate._logits_fn).to(device)
     graph = replace(graph, edge_index=entries_of(result._threat.edges, n).to(device), edges={})
+    # An added edge does most harm when it leads to one of the nodes that a class owns most firmly.
+    scores = propagate(logits, graph.edge_index, result.damping)
+    lures = (scores - scores.mean(1, keepdim=True)).topk(min(n, _LURES), dim=0).indices.unique()
 
     def allowed(level: int) -> tuple[Flips, int]:
         threat = attacker.at(result._threat, level)
         addable = threat.addable
         if addable is None:
-            addable = _strangers(graph, torch.from_numpy(np.flatnonzero(threat.budget)).to(device)).cpu().numpy()
+            sources = torch.from_numpy(np.flatnonzero(threat.budget)).to(device)
+            addable = _strangers(graph, sources, lures).cpu().numpy()
         keys = threat.within_budget(np.concatenate([threat.removable, addable]))
         flips = Flips(entries_of(keys, n).to(device), row_budget=torch.from_numpy(threat.budget).to(device))
         total = int(threat.budget.sum())
@@ -136,7 +141,7 @@ def _for_vote(certificate: Any, module: nn.Module, graph: Graph, targets: Tensor
     else:
         keys = graph.edge_keys()[: 0 if unit.endswith("additions") else None]
         if not unit.endswith("deletions") and graph.edges.keys() <= {"edge_weight"}:
-            keys = torch.cat([keys, _strangers(graph, targets, incoming=True)])
+            keys = torch.cat([keys, _strangers(graph, torch.arange(n).to(targets), targets)])
         entries = torch.stack([keys // n, keys % n])
         entries = entries[:, entries[0] != entries[1]]
         flips = Flips((entries.sort(0).values if mirrored else entries).unique(dim=1), mirrored=mirrored)
@@ -155,14 +160,14 @@ def _for_vote(certificate: Any, module: nn.Module, graph: Graph, targets: Tensor
     return Plan(graph, lambda radius: (flips, radius), guides, predict)
 
 
-def _strangers(graph: Graph, nodes: Tensor, incoming: bool = False) -> Tensor:
-    """The keys of random absent edges out of ``nodes``, or into them."""
+def _strangers(graph: Graph, sources: Tensor, targets: Tensor) -> Tensor:
+    """The keys of random absent edges from ``sources`` to ``targets``."""
     n, parts = graph.num_nodes, parts_of(graph)
-    if not len(nodes):
-        return nodes
-    own = nodes[torch.randint(len(nodes), (_NEW_EDGES,), device=nodes.device)]
-    other = torch.randint(n, own.shape, device=nodes.device)
-    keys = (other * n + own if incoming else own * n + other)[(own != other) & (parts[own] == parts[other])].unique()
+    if not len(sources):
+        return sources
+    count = min(_NEW_EDGES, 4 * len(sources) * len(targets))
+    start, end = (nodes[torch.randint(len(nodes), (count,), device=nodes.device)] for nodes in (sources, targets))
+    keys = (start * n + end)[(start != end) & (parts[start] == parts[end])].unique()
     return keys[~torch.isin(keys, graph.edge_keys())]
 
 

@@ -16,7 +16,7 @@ _MOST_ROWS = 20_000  # In one step.
 
 
 def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str, Any] | None:
-    """The accuracy on ``targets`` of an MLP trained on ``graph``, whose weights are dropped. None without training nodes.
+    """The accuracy on ``targets`` of an MLP whose weights are then dropped. None without training nodes.
 
     ``graph`` is the served one, so that forgotten data has no part in the figure.
     """

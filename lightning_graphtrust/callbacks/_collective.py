@@ -87,8 +87,8 @@ def certify_collectively(
                 None
                 if seen
                 else (
-                    "the model's scores changed with edges or features outside the field that was expected of it (if it "
-                    "is local but passes messages without PyG's layers, set collective_hops)"
+                    "the model's scores changed with edges or features outside the field that was expected of it (if "
+                    "it is local but passes messages without PyG's layers, set collective_hops)"
                 )
             )
         if seen:
@@ -156,7 +156,8 @@ def _statement(
         f"at most {options.local_budget} of a kind at each node" * (options.local_budget is not None),
         f"at no more than {options.attackers} nodes" * (options.attackers is not None),
     ]
+    attack = ", ".join(filter(None, [changes, *limits]))
     return (
-        f"{opening} keep their vote under any one attack with the budget's {', '.join(filter(None, [changes, *limits]))}, "
+        f"{opening} keep their vote under any one attack with the budget's {attack}, "
         f"given that the model looks {seen.hops} hops far. It does not say which nodes, nor that they are correct."
     )

@@ -42,7 +42,7 @@ class PageRankCertificate(Certificate[PageRankResult]):
             pairs of ids.
         both_directions: Whether each fragile pair also stands for its reverse.
         fixed: The edges that never change, in place of the spanning tree. Given like fragile, with each direction.
-        robust_loss: rce trains on the cross-entropy of the worst margins. cem adds a hinge on them to the module's loss.
+        robust_loss: rce trains on the cross-entropy of the worst margins. cem adds a hinge on them to the loss.
         margin: The worst margin that cem aims at.
         baseline: Also train an MLP, which no attack on the edges can move, and report its accuracy.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.

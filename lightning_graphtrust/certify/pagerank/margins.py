@@ -102,7 +102,7 @@ class Scores(NamedTuple):
 def local_margins(
     solver: LocalSolver, scores: Scores, targets: np.ndarray, classes: np.ndarray, ranks: Ranks
 ) -> tuple[np.ndarray, dict[Pair, np.ndarray]]:
-    """``[targets, classes]`` worst margins, infinite in a target's own class, and the flips for each pair of classes."""
+    """``[targets, classes]`` worst margins, infinite in a target's own class, and the flips of each class pair."""
     found = {}
     with ranks.together():
         for pair in ranks.share(scores.pairs(classes)):
