@@ -44,6 +44,12 @@ class Guarantee(Callback):
         self._logits_fn = shared_logits_fn(callbacks_of(trainer))
         if stage == "fit" and self.role in ("privacy", "unlearning"):  # They cut the graph themselves.
             stop_sampling(trainer)
+            require(
+                pl_module.hparams.get("arch") != "label_propagation"
+                and not any(getattr(layer, "reads_labels", False) for layer in pl_module.modules()),
+                f"{name} cannot be used with label propagation, which has no weights to protect or retrain: it reads "
+                "the training labels at every prediction. Use arch=ppnp or feature_propagation.",
+            )
         if spawns(trainer):
             send_home(trainer, self._token, self._outcome)
             send_results_by_file(trainer)

@@ -18,10 +18,12 @@ from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.report import document, summary
+from lightning_graphtrust.report.edges import edges_csv
 from lightning_graphtrust.report.page import write_page
 
 _FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite")
@@ -118,6 +120,9 @@ class Run:
         self.report["test"] = document.scores_section({**(metrics[0] if metrics else {}), **further}, "test")
         if results := {each.role: each.result.to_dict() for each in certificates if each.result}:
             self.report["certificates"] = (self.report["certificates"] or {}) | results
+        if "pagerank" in results:  # The certified ratio depends on this spanning tree. --pagerank.fixed reads it back.
+            tree = next(each.result.fixed_edges for each in certificates if each.role == "pagerank")
+            write_atomically(self.dir.fixed_edges, edges_csv(tree).encode())
 
     def close(self) -> None:
         """End a command: write the report and its page, and print the summary."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph.ranks import Ranks
 
-_RESULTS = ("store", "store.key", "model.ckpt", "config.yaml", "report.html", "report.json")
+_RESULTS = ("store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml", "report.html", "report.json")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,10 @@ class RunDir:
     @property
     def checkpoint(self) -> Path:
         return self.path / "model.ckpt"
+
+    @property
+    def fixed_edges(self) -> Path:
+        return self.path / "fixed_edges.csv"
 
     @property
     def store(self) -> Path:

@@ -11,6 +11,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.models.adapter import call_forward
 from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
 from lightning_graphtrust.models.networks import (
@@ -126,6 +127,11 @@ class NodeClassifier(NodeScorer):
     @override
     def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
         graph = self.served_graph(batch)
+        require(
+            FULL_DEGREE not in graph.nodes or self.hparams["arch"] not in PAGERANK_ARCHITECTURES,
+            f"arch={self.hparams['arch']} propagates over the whole graph, so it cannot train on sampled "
+            "neighbourhoods. Unset num_neighbors.",
+        )
         with without_edge_loss(self) if self.private and self._stock else nullcontext():
             logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
         require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
