@@ -89,7 +89,7 @@ class FastPass:
         h = first.finish(batch, *products)
         for step in rest:
             h = h.relu_()
-            h = step.finish(batch, *(h @ weight for weight in step.weights))
+            h = step.finish(batch, *(_times(h, weight) for weight in step.weights))
         return batch.tiled(h) if network.propagation is None else _appnp(network.propagation, batch, h)
 
 
@@ -133,6 +133,11 @@ def _appnp(layer: APPNP, batch: SparseBatch, h: Tensor) -> Tensor:
     for _ in range(layer.K):
         h = batch.normalised(h).lerp_(start, layer.alpha)
     return batch.tiled(h)
+
+
+def _times(h: Tensor, weight: Tensor) -> Tensor:
+    # A CPU's kernels are several times as fast when the narrow side, such as the classes, is not the contiguous one.
+    return (weight.T @ h.T).T.contiguous() if h.is_cpu and weight.size(1) < 16 else h @ weight
 
 
 def _without(layer: nn.Module, names: list[str]) -> nn.Module:

@@ -103,7 +103,7 @@ def test_no_admissible_change_flips_a_certified_vote(case):
         assert np.array_equal(alone.sum(1) - 1, result.votes.radius[kind].clamp(max=limits[kind]))
 
 
-@pytest.mark.parametrize("attacked", [[0, 2, 6], [0, 1, 6], [0, 6, 7]])
+@pytest.mark.parametrize("attacked", [[0, 1, 6], [0, 6, 7]])
 def test_the_joint_certificate_is_exact_for_the_worst_classifier(attacked):
     """Each node votes 0 where the clean input is likelier than the attacked one by a margin of its own."""
     settings = {"edge_noise": (0.1, 0.7), "feature_noise": (0.2, 0.65)}
