@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.callbacks._attack import attack_section
 from lightning_graphtrust.callbacks._base import Guarantee, certificates, find, log_metrics, ranks_of
+from lightning_graphtrust.callbacks._baseline import edge_free_baseline
 from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.parts import is_collection
 from lightning_graphtrust.certify.result import CertificateResult, Rows
@@ -35,6 +37,7 @@ class Certificate(Guarantee, ABC, Generic[Result]):
     def __init__(self, logits_fn: LogitsFn | None, baseline: bool = True) -> None:
         super().__init__(logits_fn)
         self._baseline = baseline
+        self._private = False
         self._result: Result | None = None
         self._certified: tuple[nn.Module, Tombstones | None] | None = None
         self._tested: Graph | None = None
@@ -57,10 +60,19 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         catch_up(module)
         return self._certify(module, self._served(module, data), Ranks(), progress)
 
+    def attack(
+        self, module: nn.Module, data: Data, budgets: Sequence[int] | None = None, progress: bool = False
+    ) -> Result:
+        """Attack the classifier just certified, within its threat model. ``result.attack`` keeps that upper bound."""
+        require(self.result and not self.result.stale, "There is no current certificate to attack. Certify first.")
+        self._attach(attack=attack_section(self, module, self._served(module, data), budgets, progress=progress))
+        assert self._result is not None
+        return self._result
+
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        self._is_news = False
+        self._is_news, self._private = False, find(trainer, "privacy") is not None
 
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -83,7 +95,7 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         if graph is None:
             return
         result = self._certify(pl_module, graph, ranks_of(trainer), shows_progress(trainer))
-        if not (find(trainer, "privacy") or getattr(pl_module, "private", False)):  # It reads the private graph.
+        if not self._is_private(pl_module):  # It reads the private graph.
             prefix = f"{self.role}_" * (len(certificates(trainer)) > 1)
             log_metrics(trainer, {prefix + name: value for name, value in result.metrics().items()})
 
@@ -114,8 +126,13 @@ class Certificate(Guarantee, ABC, Generic[Result]):
     def _certify(self, module: nn.Module, graph: Graph, ranks: Ranks, progress: bool) -> Result:
         refuse_template(module, type(self).__name__)
         require_agreement(module, graph, ranks)
-        self._result = self._compute(module, graph, self._targets(graph), ranks, progress)
+        targets = self._targets(graph)
+        self._result = self._compute(module, graph, targets, ranks, progress)
         self._certified, self._is_news = (module, _tombstones(module)), True
+        if self._baseline and self._covers_edges and not is_collection(graph):
+            with ranks.together():
+                baseline = edge_free_baseline(graph, targets, self._is_private(module)) if ranks.leads else None
+            self._attach(baseline=ranks.broadcast(baseline))
         return self._result
 
     @override
@@ -138,6 +155,9 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         ):
             remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
             self._result = self._result.outdated(torch.tensor(remaining, dtype=torch.bool))
+
+    def _is_private(self, module: nn.Module) -> bool:
+        return self._private or bool(getattr(module, "private", False))
 
     def _check_loaders(self, loaders: list[Any]) -> None:
         for loader in loaders if self._covers_edges else ():

@@ -29,6 +29,7 @@ from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.graph.container import FULL_DEGREE
+from lightning_graphtrust.graph.hashing import graph_digest
 from lightning_graphtrust.graph.modules import evaluating, refuse_hidden_graph
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
@@ -186,6 +187,12 @@ def name_of(module: nn.Module) -> str:
         return type(module).__name__
     frozen = " with its frozen aggregation weights" if getattr(module, "frozen_weights", None) else ""
     return f"the {len(module.members)}-shard ensemble{frozen}"
+
+
+def collection_digest(module: nn.Module, loaders: list[Any]) -> str | None:
+    """The ``graph_digest`` that a certificate of these loaders' graphs has, or None if they classify nodes."""
+    graphs = _listed_collection(module, loaders)
+    return graph_digest(_graph_votes.collection_graph(Batch.from_data_list(graphs))) if graphs else None
 
 
 def _listed_collection(module: nn.Module, loaders: list[Any]) -> list[Data] | None:

@@ -3,11 +3,9 @@
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import find
 from lightning_graphtrust.callbacks._voting import VotingCertificate, name_of
 from lightning_graphtrust.certify import edge_hash
 from lightning_graphtrust.certify.coins import Coins
@@ -53,12 +51,6 @@ class HashCertificate(VotingCertificate[HashResult]):
         self._hash = {"num_subgraphs": int(num_subgraphs), "seed": int(seed)}
         self._kept_share = 1 / num_subgraphs
         self._train_hashed = train_hashed
-        self._private = False
-
-    @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        self._private = find(trainer, "privacy") is not None
 
     @override
     def _training_settings(self) -> dict[str, Any] | None:

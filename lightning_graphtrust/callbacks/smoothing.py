@@ -1,6 +1,6 @@
 """The callback for the sparse smoothing certificate."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
+from lightning_graphtrust.callbacks._collective import CollectiveOptions, certify_collectively
 from lightning_graphtrust.callbacks._fast_pass import fast_pass, is_patched, reads_graph
 from lightning_graphtrust.callbacks._voting import VotingCertificate, name_of
 from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.noise import Noise
+from lightning_graphtrust.certify.parts import is_collection
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.reuse import reusing_input_layers
 from lightning_graphtrust.certify.sampling import NoiseSampler
@@ -41,6 +43,14 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
         simultaneous: Let alpha be the probability that any node's certificate is wrong.
         radius: The radius that you need, or a budget such as {edge_deletions: 2, feature_additions: 1}. It is
             reported, and a warning comes before the sampling if it is out of reach.
+        collective: Also bound how many test nodes one attacked graph can turn at once.
+        collective_budgets: The attacker's total budgets. By default 0, 1, 2, 4 and so on to 256.
+        collective_kinds: The kinds of change that each get the budget, at once. By default the main kind.
+        collective_local_budget: The most changes of each kind at one node.
+        collective_attackers: The most nodes that the attacker controls.
+        collective_exact: Solve the integer program, which is tighter and slower.
+        collective_time_limit: The seconds for each integer program.
+        collective_hops: How far the model looks. By default it is derived from its layers.
         baseline: Under edge noise, also score an MLP, which ignores the edges and so every attack on them.
         train_noise: Train on noisy batches, without which the vote is less accurate.
         plain: Let predict serve the module's own, uncertified prediction.
@@ -66,6 +76,14 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
         multi_class: bool = False,
         simultaneous: bool = False,
         radius: int | dict[str, int] | None = None,
+        collective: bool = False,
+        collective_budgets: list[int] | None = None,
+        collective_kinds: list[str] | None = None,
+        collective_local_budget: int | None = None,
+        collective_attackers: int | None = None,
+        collective_exact: bool = False,
+        collective_time_limit: float = 60.0,
+        collective_hops: int | None = None,
         baseline: bool = True,
         train_noise: bool = True,
         plain: bool = False,
@@ -90,6 +108,17 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
         self._seed = seed
         self._batch_size = batch_size
         self._fast = fast
+        self._collective = collective
+        self._collective_options = CollectiveOptions(
+            collective_budgets,
+            collective_kinds,
+            collective_local_budget,
+            collective_attackers,
+            collective_exact,
+            collective_time_limit,
+            collective_hops,
+        )
+        check_budget(dict.fromkeys(collective_kinds or () if collective else (), 0), self._noise)
         self._settings = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self._noise).items()} | {
             "samples": samples,
             "alpha": alpha,
@@ -98,6 +127,8 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
             "simultaneous": simultaneous,
             "radius": radius,
             "baseline": baseline,
+            "collective": collective,
+            **{f"collective_{name}": value for name, value in asdict(self._collective_options).items()},
         }
 
     @override
@@ -113,6 +144,7 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
     @override
     def _check_graph(self, graph: Graph) -> None:
         self._noise.check_certifiable(graph)
+        self._check_level(graph)
         self._warn_of_shortfall(self._test(predictions=1, classes=2))  # The best case. More is known at the vote.
 
     @override
@@ -133,13 +165,32 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
     def _compute(
         self, module: nn.Module, graph: Graph, targets: Tensor, ranks: Ranks, progress: bool
     ) -> SmoothingResult:
-        seed = self._vote_seed(ranks)
-        test, votes, pre_votes = self._count(module, graph, seed, ranks, progress, int(targets.sum()))
+        self._check_level(graph)
+        seed, count = self._vote_seed(ranks), int(targets.sum())
+        test, votes, pre_votes = self._count(module, graph, seed, ranks, progress, count)
+        collective = None
+        if self._collective:
+            together = replace(test, alpha=self._alpha / count)
+            bounds = together.bounds(votes[targets], pre_votes[targets])
+            collective = certify_collectively(
+                self._collective_options,
+                module,
+                graph,
+                targets,
+                logits_fn=self._logits_fn,
+                noise=self._noise,
+                reach=together.reach,
+                grid=lambda limits: torch.from_numpy(bounds.grid(self._noise.channels, limits)),
+                alpha=self._alpha,
+                ranks=ranks,
+                progress=progress,
+            )
         return SmoothingResult(
             classifier=f"the majority vote of {name_of(module)} under noise",
             settings=self._settings | {"seed": seed},
             test=test,
             requested=self._requested,
+            collective=collective,
             **self._facts(module, graph, targets, test.decide(self._ids(graph), votes, pre_votes)),
         )
 
@@ -156,6 +207,12 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
             test = self._test(among, ballot.classes)
             self._warn_of_shortfall(test)
             return test, *ballot.count(self._samples, self._pre_samples, progress, ranks)
+
+    def _check_level(self, graph: Graph) -> None:
+        require(
+            not (self._collective and is_collection(graph)),
+            "The collective certificate is for the nodes of one graph, which share an attack. Set collective=False.",
+        )
 
     def _test(self, predictions: int, classes: int) -> VoteTest:
         alpha = self._alpha / predictions if self._simultaneous else self._alpha

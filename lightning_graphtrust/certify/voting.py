@@ -21,7 +21,7 @@ from lightning_graphtrust.progress import progress_bar
 
 MAIN, PRE, PROBE = range(3)  # The random streams.
 ROUNDING = 1e-5  # The relative gap between two ways to compute the same scores in float32.
-_CHUNK_LIMITS = {"cpu": (2**15, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.
+_CHUNK_LIMITS = {"cpu": (2**18, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.
 _MANY_ENTRIES = 5 * 10**7
 
 
