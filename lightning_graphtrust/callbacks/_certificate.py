@@ -19,6 +19,7 @@ from lightning_graphtrust.certify.parts import is_collection
 from lightning_graphtrust.certify.result import CertificateResult, Rows
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, to_batch
+from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.graph.transforms import refuse_edge_transforms
@@ -183,6 +184,11 @@ class Certificate(Guarantee, ABC, Generic[Result]):
 def catch_up(module: nn.Module) -> None:
     if isinstance(module, ShardEnsemble):
         module.catch_up()
+
+
+def is_sampled(batch: Data) -> bool:
+    """Whether the batch is a neighbourhood of some seed nodes, from our loader or marked as PyG's loaders mark it."""
+    return FULL_DEGREE in batch or ("n_id" in batch and "batch_size" in batch)
 
 
 def shows_progress(trainer: Trainer) -> bool:
