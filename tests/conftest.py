@@ -13,6 +13,7 @@ from lightning_graphtrust.cli import main
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses: the suite runs two workers on two cores.
 torch.set_num_threads(1)
 

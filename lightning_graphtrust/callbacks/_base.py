@@ -21,7 +21,7 @@ from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders, stop_sampling
 
-Role = Literal["privacy", "smoothing", "pagerank", "edge_hash", "unlearning"]
+Role = Literal["privacy", "smoothing", "pagerank", "edge_hash", "unlearning", "report"]
 CERTIFICATES: tuple[Role, ...] = ("smoothing", "edge_hash", "pagerank")
 
 

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.files import numbered_folder
 from lightning_graphtrust.graph.ranks import Ranks
 
 _RESULTS = ("store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml", "report.html", "report.json")
@@ -24,12 +24,7 @@ class RunDir:
     @classmethod
     def numbered(cls) -> RunDir:
         """A new folder under ``runs/``."""
-        Path("runs").mkdir(exist_ok=True)
-        for number in count(1):
-            with suppress(FileExistsError):
-                Path("runs", str(number)).mkdir()
-                break
-        return cls(Path("runs", str(number)))
+        return cls(numbered_folder(Path("runs")))
 
     @property
     def config(self) -> Path:

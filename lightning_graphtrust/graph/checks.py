@@ -54,7 +54,7 @@ def _check_ids(graph: Graph) -> None:
     if isinstance(column, Tensor):
         exact = column.dim() == 1 and not column.is_floating_point() and column.dtype != torch.bool
     else:
-        exact = all(isinstance(value, str | Integral) for value in column)
+        exact = all(issubclass(kind, str | Integral) for kind in set(map(type, column)))
     require(exact, "`node_id` must be a vector of integers or a list of strings; floats corrupt large ids.")
     if isinstance(column, Tensor) and len(column.unique()) == len(column):
         return
