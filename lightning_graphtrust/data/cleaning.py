@@ -1,6 +1,6 @@
 """One rule for duplicate edges, self-loops and one-way edges, with a count of what it did."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_graphtrust.memory import require_memory
 
+Weights = np.ndarray | None
 MERGES = ("mean", "sum", "max")
 
 
@@ -22,7 +23,7 @@ class CleanEdges(NamedTuple):
 def clean_edges(
     index: np.ndarray | Tensor,
     num_nodes: int,
-    weights: np.ndarray | None = None,
+    weights: Weights = None,
     *,
     directed: bool = False,
     self_loops: bool = False,
@@ -43,13 +44,16 @@ def clean_edges(
     if dropped:
         keys, weights = keys[kept], None if weights is None else weights[kept]
     listed = len(keys)
-    keys, weights = _merged(keys, weights, merge)
+    keys, weights = _merged(*_sorted(keys, weights), merge)
     notes: dict[str, int | str] = {"self-loops dropped": dropped, "duplicate edges merged": listed - len(keys)}
     low = (1 << shift) - 1
     if not directed:
         distinct = len(keys)
-        keys = np.concatenate([keys, (keys & low) << shift | keys >> shift])
-        keys, weights = _merged(keys, None if weights is None else np.tile(weights, 2), "mean")
+        mirrored, their_weights = _sorted((keys & low) << shift | keys >> shift, weights)
+        keys = np.concatenate([keys, mirrored])
+        weights = None if weights is None or their_weights is None else np.concatenate([weights, their_weights])
+        del mirrored
+        keys, weights = _merged(*_sorted(keys, weights, "stable"), "mean")  # It merges two sorted runs in one pass.
         notes["one-way edges mirrored"] = len(keys) - distinct
     edge_index = np.empty((2, len(keys)), np.int64)
     np.right_shift(keys, shift, out=edge_index[0])
@@ -59,12 +63,15 @@ def clean_edges(
     )
 
 
-def _merged(keys: np.ndarray, weights: np.ndarray | None, merge: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _sorted(keys: np.ndarray, weights: Weights, kind: Literal["stable"] | None = None) -> tuple[np.ndarray, Weights]:
     if weights is None:
-        keys.sort()
-    else:
-        order = keys.argsort()
-        keys, weights = keys[order], weights[order].astype(np.float64, copy=False)
+        keys.sort(kind=kind)
+        return keys, None
+    order = keys.argsort(kind=kind)
+    return keys[order], weights[order].astype(np.float64, copy=False)
+
+
+def _merged(keys: np.ndarray, weights: Weights, merge: str) -> tuple[np.ndarray, Weights]:
     first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=first[1:])
     if first.all():

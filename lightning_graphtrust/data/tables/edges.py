@@ -31,7 +31,7 @@ _PAIRS = (
     ("node_1", "node_2"),
     ("node1", "node2"),
     ("head", "tail"),
-    ("u", "v"),
+    ("u", "v"),  # Last, since these are as likely to be ids.
 )
 _NOT_ENDS = ("weight", "time", "timestamp", "date", "year", "label", "type")
 
@@ -71,7 +71,10 @@ def read_edges(
     others = [key for key in other_columns if key is not None]
 
     def is_record(row: list[str]) -> bool | None:
-        return bool((nodes.rows(pa.chunked_array([row], pa.string())) >= 0).sum() >= 2) or None
+        if tuple(map(normal, row[:2])) in _PAIRS[:-1]:  # Even in a graph of words.
+            return False
+        listed = int((nodes.rows(pa.chunked_array([row], pa.string())) >= 0).sum())
+        return True if listed >= 2 and row[0] else None if listed or unlisted == "add" else False
 
     names = [source_column, target_column, *others, *(name for pair in _PAIRS for name in pair)]
     table = read_table(source, "edges", dialect, names, is_record)

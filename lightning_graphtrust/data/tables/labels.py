@@ -15,7 +15,7 @@ from lightning_graphtrust.data.tables.columns import MISSING, Column, listing
 from lightning_graphtrust.data.tables.kinds import too_many
 from lightning_graphtrust.errors import require, warn
 
-_WHOLE = re.compile(r"(-?\d+)([.,]0+)?")
+_WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)?")
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e[-+]\d+)", re.IGNORECASE)
 _SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 _DECLARE = "If these really are the classes, list them in class_names."
@@ -51,6 +51,8 @@ def read_labels(
     names = declared or _classes(column, texts, codes, absent)
     spellings = [_spelling(name) for name in names]
     number = {name.casefold(): i for i, name in enumerate(spellings)} | {name: i for i, name in enumerate(spellings)}
+    if not any(map(_WHOLE.fullmatch, spellings)) and declared:  # Then they may also be the names of labels 0, 1, ...
+        number |= {str(i): i for i in range(len(names))}
     y = np.array([-1 if t in absent else number.get(t, number.get(t.casefold(), -2)) for t in texts], np.int64)[codes]
     if lenient and (strange := int((y == -2).sum())):
         warn(f"{strange:,} label(s) in the {column} are not among the model's classes, and are read as unlabelled.")

@@ -52,7 +52,7 @@ def find_layout(
     full = [n for n in filled if len(rows[n]) == width and not _is_comment(rows[n])] or filled
     first = next((n for n in full if sum(map(bool, rows[n])) > 1), full[0])  # Spreadsheets pad a title to full width.
     named = max(hits, key=hits.__getitem__, default=first)
-    if dialect.header is not False and hits.get(named) and _opens_table(rows, named, first, is_record):
+    if dialect.header is not False and hits.get(named) and _opens_table(rows, named, hits[named], is_record):
         first, header = named, True
     elif dialect.header is None:
         below = [row for row in rows[first + 1 :] if len(row) == width]
@@ -109,39 +109,36 @@ def _may_be_header(row: Row, width: int) -> bool:
     return abs(len(row) - width) <= 1 and sum(map(bool, row)) >= min(width - 1, 2) and row[0] not in COMMENTS
 
 
-def _opens_table(rows: list[Row], number: int, first: int, is_record: Judge | None) -> bool:
-    """Whether the row is a header, and not a record that happens to hold a word such as ``source``."""
-    if is_record and is_record(rows[number]):
+def _opens_table(rows: list[Row], number: int, hits: int, is_record: Judge | None) -> bool:
+    """Whether the row is a header, and not a record that happens to hold a word such as ``id``."""
+    as_full = [row for row in rows[:number] if sum(map(bool, row)) >= sum(map(bool, rows[number]))]
+    if is_record and any(is_record(row) for row in [*as_full, rows[number]] if not _is_comment(row)):
         return False
-    return (
-        number <= first
-        or len(rows[first]) != len(rows[number])
-        or (
-            number - first <= 5
-            and not any(
-                sum(bool(_NUMBER.fullmatch(cell)) for cell in row) > 1 or (is_record and is_record(row))
-                for row in rows[first:number]
-            )
-        )
-    )
+    return hits > 1 or not any(len(row) == len(rows[number]) and not _is_comment(row) for row in as_full)
 
 
 def _is_header(row: Row, below: list[Row], is_record: Judge | None, place: str, option: str) -> bool:
+    """For a first row without any name that we expect."""
     verdict = is_record(row) if is_record else None
     if verdict:
         return False
-    numeric = [
-        cell
-        for cell, *others in zip(row, *below, strict=False)
-        if cell.lower() not in MISSING and sum(bool(_NUMBER.fullmatch(other)) for other in others) > len(others) / 2
-    ]
-    words = sum(not _NUMBER.fullmatch(cell) for cell in numeric)
-    if numeric and words in (0, len(numeric)):
-        return bool(words)
-    if not numeric and any(cell and cell in others for cell, *others in zip(row, *below, strict=False)):
-        return False  # A name does not come back as a value of its own column.
-    if not numeric and all(map(_NUMBER.fullmatch, row)):
+    if not row[0] and all(other[0] for other in below):  # pandas and R leave their row numbers unnamed.
+        return True
+    over_numbers, repeats, stands_out = [], False, False
+    for cell, *others in zip(row, *below, strict=False):
+        if cell.lower() in MISSING:
+            continue
+        if sum(bool(_NUMBER.fullmatch(other)) for other in others) > len(others) / 2:
+            over_numbers.append(bool(_NUMBER.fullmatch(cell)))
+        else:  # A name does not come back as a value of its own column, and a category does.
+            repeats |= cell in others
+            stands_out |= cell not in others and 0 < len(set(others)) * 4 <= len(others)
+    if over_numbers and not any(over_numbers):
+        return True
+    if all(over_numbers) and (repeats or all(map(_NUMBER.fullmatch, row)) or (over_numbers and not stands_out)):
         return False
+    if verdict is False:
+        return True
     raise GraphTrustError(f"{place}: {listing(row)} could be a header or a record. Set {option} to true or false.")
 
 

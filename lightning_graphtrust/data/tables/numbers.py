@@ -76,7 +76,8 @@ def plain_numbers(column: Column) -> np.ndarray | None:
 def count_numberlike(column: Column) -> tuple[int, int]:
     """How many cells look like an amount or a truth value, and how many hold anything else."""
     text = _tidy(column)
-    like = flags(pc.match_substring_regex(text, _AMOUNT)) | _among(text, (*TRUE, *FALSE, "inf", "-inf"))
+    like = flags(pc.match_substring_regex(text, _AMOUNT)) | _among(text, (*TRUE, *FALSE))
+    like |= flags(pc.match_substring_regex(text, r"^([-+]?inf(inity)?|[-+]nan|[-+]?nan\(\w*\))$"))
     return int(like.sum()), int((~like & ~_among(text, _GAPS)).sum())
 
 

@@ -27,6 +27,11 @@ _OTHER_FORMATS = {
     b"\x80\x05": "a pickle",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b'{"': "JSON",
+    b"[{": "JSON",
+    b"{\n": "JSON",
+    b"[\n": "JSON",
+    b"<?xml": "XML",
     b"ARROW1": "an Arrow file",
 }
 
