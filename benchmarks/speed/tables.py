@@ -35,7 +35,7 @@ def write_tables(folder: Path, prefix: str) -> None:
 
 
 def with_pyarrow(folder: Path) -> None:
-    """The least that must be done: parse both files, with the types that pyarrow infers, and look up each edge's ends."""
+    """Parse both files, with the types that pyarrow infers, and look up each edge's ends."""
     nodes, edges = csv.read_csv(folder / "nodes.csv"), csv.read_csv(folder / "edges.csv")
     for end in ("source", "target"):
         assert pc.index_in(edges[end], nodes["id"]).null_count == 0

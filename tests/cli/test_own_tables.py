@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from collection import rings_and_stars, write_tu
 from lightning.pytorch import LightningDataModule
 from table_files import EDGES, IDS, NODES, write
 from torch_geometric.data import Data
@@ -28,7 +29,9 @@ NEW = "--run_dir run --nodes new.csv --edges new_edges.csv"
 def files(isolated):
     """The new graph is the old one under other ids, with its rows and columns reversed and without labels."""
     nodes, edges = (pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False) for text in (NODES, EDGES))
-    nodes.assign(part=["test", "train", "test", "train", "train", "train", "val", "train"]).to_csv("nodes.csv", index=False)
+    nodes.assign(part=["test", "train", "test", "train", "train", "train", "val", "train"]).to_csv(
+        "nodes.csv", index=False
+    )
     write("edges.csv", EDGES)
     nodes.assign(id="0" + nodes.id + "x").drop(columns="label").iloc[::-1, ::-1].to_csv("new.csv", sep=";", index=False)
     edges.assign(source="0" + edges.source + "x", target="0" + edges.target + "x").to_csv("new_edges.csv", index=False)
@@ -100,7 +103,10 @@ def test_a_model_of_another_data_set_takes_plain_numbers(graphtrust):
     old, new = (rows(graphtrust(f"predict {flags}").out) for flags in ("--run_dir run", NEW))
     assert list(new.values()) == list(old.values())
     assert len(rows(graphtrust("predict --run_dir run --data.num_nodes 55").out)) == 55
-    assert "has 7 features, but the model was trained on 6" in graphtrust("predict --run_dir run --data.num_features 7", 1).err
+    assert (
+        "has 7 features, but the model was trained on 6"
+        in graphtrust("predict --run_dir run --data.num_features 7", 1).err
+    )
     assert "both --nodes and --edges" in graphtrust("predict --run_dir run --nodes new.csv", 1).err
 
 
@@ -132,5 +138,24 @@ def test_inspect_reads_a_datamodule_that_knows_nothing_of_us(copies):
             return DataLoader([Data(torch.ones(4, 2), edges, y=torch.tensor([0, 2, 2, -1]))] * copies)
 
     facts = describe(Own())
-    assert (facts["nodes"], facts["edges"], facts["classes"]) == (4 * copies, 3 * copies, {"0": copies, "2": 2 * copies})
+    assert (facts["nodes"], facts["edges"], facts["classes"]) == (
+        4 * copies,
+        3 * copies,
+        {"0": copies, "2": 2 * copies},
+    )
     assert ("1 self loops, 1 duplicate edges" if copies == 1 else "Graphs      3") in render(facts)
+
+
+@pytest.mark.parametrize("flags", ["", "--edge_hash.num_groups 3"])
+def test_new_graphs_for_a_graph_classifier(graphtrust, flags):
+    write_tu(Path("old"), rings_and_stars(30))
+    write_tu(Path("new"), rings_and_stars(5))
+    graphtrust(
+        "fit --model GraphClassifier --data GraphCollectionDataModule --data.path old --data.batch_size 2 "
+        f"--trainer.max_epochs 1 --run_dir run {flags}"
+    )
+    old, new = (rows(graphtrust(f"predict --run_dir run {source}").out) for source in ("", "--graphs new"))
+    assert list(new) == list("12345") and ("abstains" in new["1"]) == bool(flags)
+    assert [row["label"] for row in new.values()] == [old[name]["label"] for name in new]
+    assert json.loads(graphtrust("inspect --run_dir run --graphs new --json").out)["graphs"] == 5
+    assert "Give it --graphs" in graphtrust(f"predict {NEW}", 1).err

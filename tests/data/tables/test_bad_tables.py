@@ -30,7 +30,9 @@ def many(**columns):
 def test_an_edge_to_an_unlisted_node():
     """As reported in https://github.com/AnacletoLAB/ensmallen/issues/191."""
     given = {"nodes": "id,size,label\nfoo,1,x\nbar,3,y\n", "edges": "source,target\nfoo,bar\n\nbar,baz\n"}
-    refused("edges.csv, row 4, column 'target': 'baz' is not in the node table", "unlisted_nodes", "drop", "add", **given)
+    refused(
+        "edges.csv, row 4, column 'target': 'baz' is not in the node table", "unlisted_nodes", "drop", "add", **given
+    )
     dropped = load(**given, unlisted_nodes="drop")
     assert set(named_edges(dropped)) == {("foo", "bar"), ("bar", "foo")} and not dropped.graph_wide
     assert dropped.notes["edges to unlisted nodes dropped"] == 1
@@ -93,10 +95,16 @@ def test_a_misspelt_name_in_a_list(option):
 @pytest.mark.parametrize(
     ("given", "parts"),
     [
-        ({"nodes": NODES.replace("New York,stay", "New York, NY,stay")}, ["nodes.csv, row 4", "has 7 cell(s)", "quote"]),
+        (
+            {"nodes": NODES.replace("New York,stay", "New York, NY,stay")},
+            ["nodes.csv, row 4", "has 7 cell(s)", "quote"],
+        ),
         ({"nodes": "Title\n\n" + NODES[:-12]}, ["nodes.csv, row 11", "has 4 cell(s)"]),
         ({"edges": "007\n7,NA\nNA,zoë\nzoë,7\n"}, ["edges.csv, row 1", "does not fit"]),
-        ({"nodes": NODES.replace(",stay\n7", ',"stay\n7').replace(",churn\nNA", ',churn"\nNA')}, ["row 2", "its quote"]),
+        (
+            {"nodes": NODES.replace(",stay\n7", ',"stay\n7').replace(",churn\nNA", ',churn"\nNA')},
+            ["row 2", "its quote"],
+        ),
         ({"nodes": NODES.replace("31,", "thirty,")}, ["row 2, column 'age': 'thirty' is not a number", "column_types"]),
         ({"nodes": with_column(NODES, "fee", ["$5"] * 8)}, ["'$5' is not a number"]),
         ({"nodes": with_column(NODES, "share", ["5%"] * 8)}, ["'5%' is not a number"]),

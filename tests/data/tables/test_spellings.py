@@ -170,11 +170,13 @@ def test_numbers_as_people_write_them(delimiter, cells, expected):
 def test_a_number_with_two_readings_needs_the_option(delimiter, cell, other, as_point, as_comma):
     with pytest.raises(GraphTrustError, match=rf"row 2, column 'v': '{cell}' has two readings.*Set decimal"):
         numbers(delimiter, [cell, other])
-    assert numbers(delimiter, [cell, other], ".")[0] == as_point and numbers(delimiter, [cell, other], ",")[0] == as_comma
+    assert (
+        numbers(delimiter, [cell, other], ".")[0] == as_point and numbers(delimiter, [cell, other], ",")[0] == as_comma
+    )
 
 
 def test_one_decimal_comma_does_not_silently_change_other_rows():
-    with pytest.raises(GraphTrustError, match="'1.234' has two readings"):
+    with pytest.raises(GraphTrustError, match=r"'1.234' has two readings"):
         load("id\tv\tw\tlabel\na\t1.234\t1\tx\nb\t2.5\t0,5\ty\n", "a\tb\n")
 
 
@@ -183,7 +185,8 @@ def times(values, date_format=None):
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%b %d, %Y", "%d %B %Y", "%d-%b-%y"]
+    "form",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%b %d, %Y", "%d %B %Y", "%d-%b-%y"],
 )
 def test_dates_in_any_spelling(form):
     days = [datetime(2024, 2, 1, tzinfo=UTC), datetime(2023, 12, 25, tzinfo=UTC)]

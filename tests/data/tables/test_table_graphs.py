@@ -71,7 +71,8 @@ def test_no_row_changes_another_row_or_the_schema(options):
     whole = load(**options, weight_column="weight")
     for node in IDS:
         nodes, edges = (
-            "".join(line for line in text.splitlines(True) if node not in line.split(",")[:2]) for text in (NODES, EDGES)
+            "".join(line for line in text.splitlines(True) if node not in line.split(",")[:2])
+            for text in (NODES, EDGES)
         )
         rest = load(nodes, edges, **options, weight_column="weight")
         expected = whole.graph.subgraph(torch.tensor([name != node for name in IDS]))
@@ -170,14 +171,18 @@ def test_labels(labels, options, names, y):
 
 
 def test_a_label_that_may_be_a_class_is_not_dropped_in_silence():
-    with pytest.warns(GraphTrustWarning, match="'NA' in the column 'label' of nodes.csv is read as unlabelled"):
+    with pytest.warns(GraphTrustWarning, match=r"'NA' in the column 'label' of nodes.csv is read as unlabelled"):
         load("id,label\na,EU\nb,NA\nc,AS\n", "a,b\n")
 
 
 def test_a_split_column():
     nodes = "id,label,split\na,x,Train\nb,y,validation\nc,x,test\nd,y,\ne,y,train\n"
     graph = load(nodes, "a,b\n", split_column="split").graph
-    assert [graph[f"{name}_mask"].nonzero().view(-1).tolist() for name in ("train", "val", "test")] == [[0, 4], [1], [2]]
+    assert [graph[f"{name}_mask"].nonzero().view(-1).tolist() for name in ("train", "val", "test")] == [
+        [0, 4],
+        [1],
+        [2],
+    ]
     with pytest.warns(GraphTrustWarning, match="set split_column"):
         load(nodes, "a,b\n")
 
@@ -191,20 +196,27 @@ def test_a_schema_reads_new_rows_as_the_old_ones(scaling):
     new = load(nodes, "from,to,weight\nnew,newer,3\n", schema=schema)
     assert torch.equal(new.graph.x, old.graph.x[[1, 0]]) and named_edges(new) == {("new", "newer"): 3}
     assert new.class_names == old.class_names and new.graph.y.tolist() == [-1, -1]
-    with pytest.raises(GraphTrustError, match="lacks the column.* 'age', on which the model was trained"):
+    with pytest.raises(GraphTrustError, match=r"lacks the column.* 'age', on which the model was trained"):
         load(nodes.replace("AGE", "years"), schema=schema)
 
 
 def test_positions_cannot_shift_between_tables_without_headers():
     schema = load("a,x,1,5\nb,y,2,6\nc,x,3,7\n", "a,b\n", label_column=1, feature_columns=[2]).schema
-    with pytest.raises(GraphTrustError, match="4 columns without a header, but nodes.csv has 3"):
+    with pytest.raises(GraphTrustError, match=r"4 columns without a header, but nodes.csv has 3"):
         load("a,1,5\nb,2,6\n", "a,b\n", schema=schema)
 
 
 @pytest.mark.parametrize(
     ("files", "options", "nodes", "pairs", "classes", "unlabelled"),
     [
-        (("nba/nba.csv", "nba/nba_relationship.txt"), {"id_column": "user_id", "label_column": "salary"}, 403, 10_621, 2, 90),
+        (
+            ("nba/nba.csv", "nba/nba_relationship.txt"),
+            {"id_column": "user_id", "label_column": "salary"},
+            403,
+            10_621,
+            2,
+            90,
+        ),
         (("pubmed_temporal/pubmed-nodes.csv.gz", "pubmed_temporal/pubmed-edges.csv.gz"), {}, 19_717, 44_324, 3, 0),
         (
             ("twitch/PTBR/musae_PTBR_target.csv", "twitch/PTBR/musae_PTBR_edges.csv"),
