@@ -146,7 +146,7 @@ def test_inspect_reads_a_datamodule_that_knows_nothing_of_us(copies):
     assert ("1 self loops, 1 duplicate edges" if copies == 1 else "Graphs      3") in render(facts)
 
 
-@pytest.mark.parametrize("flags", ["", "--edge_hash.num_groups 3"])
+@pytest.mark.parametrize("flags", ["", "--edge_hash.num_subgraphs 3"])
 def test_new_graphs_for_a_graph_classifier(graphtrust, flags):
     write_tu(Path("old"), rings_and_stars(30))
     write_tu(Path("new"), rings_and_stars(5))
