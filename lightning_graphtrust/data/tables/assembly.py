@@ -47,9 +47,12 @@ class TableOptions:
 
 def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[str, Any], Notes]:
     notes: Notes = {}
-    ids, x, columns, schema = _read_nodes(nodes, edges, options, notes)
+    heading, ids, x, columns, schema = _read_nodes(nodes, edges, options, notes)
     pa.default_memory_pool().release_unused()  # The cells took more room than the features do.
     listed, weights = list_edges(edges, ids, schema["edges"], options, notes)
+    if options.label_column is not None and not options.schema:  # A typo would let in a column meant to stay out.
+        for key in options.features.ignore_columns:
+            _ = listed.table.find(key) or heading.column(key, "ignore_columns")
     index, added = listed.index, listed.added
     del listed
     pa.default_memory_pool().release_unused()
@@ -147,13 +150,15 @@ def with_added(
 
 def _read_nodes(
     source: Any, edges: Any, options: TableOptions, notes: Notes
-) -> tuple[IdIndex, Tensor, dict[str, Tensor], dict[str, Any]]:
+) -> tuple[Table, IdIndex, Tensor, dict[str, Tensor], dict[str, Any]]:
+    """The first item is the table without its rows."""
     listed, id_column = open_nodes(source, options)
     table = unique_rows(id_column, options.duplicate_ids)
     notes |= table.describe("node table")
     if len(table) < len(listed):
         notes["rows with a repeated id dropped"] = len(listed) - len(table)
-    return IdIndex(read_ids(table.columns[id_column.position])), *encode_nodes(table, edges, options, notes)
+    ids = IdIndex(read_ids(table.columns[id_column.position]))
+    return table.take(np.arange(0)), ids, *encode_nodes(table, edges, options, notes)
 
 
 def _id_column(table: Table, options: TableOptions) -> Column:

@@ -26,6 +26,8 @@ def read_delimited(
     delimiter = dialect.delimiter or find_delimiter(_opening(content))
     if delimiter == " ":
         content = _single_spaces(content)
+    elif b'"' in content and b' "' in content:
+        content = _quotes_first(content, delimiter)
     dialect = replace(dialect, delimiter=delimiter, encoding=encoding)
     layout = find_layout(_opening(content), origin, dialect, names, is_record, option)
     cells, rows, comments = _parse(content, origin, delimiter, layout)
@@ -61,6 +63,12 @@ def _single_spaces(content: bytes) -> bytes:
         return content.rstrip(b" ")
     content = re.sub(rb'("[^"\n]*")|[ \t]+', lambda match: match[1] or b" ", content)
     return re.sub(rb"(?m)^ | (?=\r?$)", b"", content)
+
+
+def _quotes_first(content: bytes, delimiter: str) -> bytes:
+    """Arrow takes a quote as one only at the very start of a cell."""
+    cell = rb'(?:^|(?<=[%s\r\n])) *("(?:[^"]+|"")*+")' % re.escape(delimiter.encode())
+    return re.sub(cell, rb"\1", content)
 
 
 def _parse(content: bytes, origin: str, delimiter: str, layout: Layout) -> tuple[pa.Table, np.ndarray, int]:

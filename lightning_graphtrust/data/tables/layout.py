@@ -78,7 +78,7 @@ def find_layout(
 
 def _rows(opening: str, delimiter: str) -> tuple[list[Row], list[int]]:
     """The opening rows, and the line on which each ends."""
-    reader = csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter)
+    reader = csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
     try:
         for row in islice(reader, _ROWS):

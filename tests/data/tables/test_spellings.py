@@ -41,8 +41,9 @@ def width(text):
 
 SPELLINGS = {
     "tabs": lambda text: text.replace(",", "\t"),
+    "aligned with tabs": lambda text: quoted(text, " \t "),
     "pipes": lambda text: text.replace(",", "|"),
-    "aligned with spaces": lambda text: lines(quoted(text, "  \t "), lambda line: f"  {line} "),
+    "aligned with spaces": lambda text: lines(quoted(text, "   "), lambda line: f"  {line} "),
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "quoted decimal commas": lambda text: quoted(text).replace(".", ","),
@@ -63,6 +64,7 @@ SPELLINGS = {
     "stray spaces": lambda text: text.replace(",", " , "),
     "trailing delimiter": lambda text: lines(text, lambda line: line + ","),
     "all quoted": quoted,
+    "quoted after a space": lambda text: quoted(text, ", "),
     "row numbers": lambda text: frame(text).to_csv(),
     "Parquet": lambda text: frame(text).to_parquet(),
     "DataFrame": frame,
