@@ -116,7 +116,7 @@ def test_inspect_counts_what_was_read_dropped_and_merged(graphtrust):
     facts = json.loads(graphtrust(f"{line} --json").out)
     assert [facts[key] for key in ("nodes", "edges", "features", "unlabelled", "isolated_nodes")] == [8, 12, 35, 1, 0]
     assert facts["classes"] == {"churn": 3, "stay": 4} and facts["splits"]["train"] == {"size": 5, "labelled": 4}
-    text = graphtrust(line).out
+    text = " ".join(graphtrust(line).out.split())
     for expected in (
         "6 undirected edges",
         "city (hashed category, 32)",
