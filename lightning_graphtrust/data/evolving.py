@@ -16,6 +16,7 @@ from lightning_graphtrust.data.table import TableDataModule
 from lightning_graphtrust.data.timeline.history import History
 from lightning_graphtrust.data.timeline.periods import (
     Periods,
+    check_step,
     cut_periods,
     default_starts,
     read_moment,
@@ -99,8 +100,7 @@ class EvolvingDataModule(TableDataModule):
         if name is not None:
             self.name = canonical_name(name, SETS, _ALIASES)
             self._set = preset = SETS[self.name]
-            if val_from is None and test_from is None:
-                val_from = preset.val_from
+            val_from = preset.val_from if val_from is None else val_from
             test_from = preset.test_from if test_from is None else test_from
             snapshot_every = preset.snapshot_every if snapshot_every is None else snapshot_every
             train_snapshots = preset.train_snapshots if train_snapshots is None else train_snapshots
@@ -139,7 +139,7 @@ class EvolvingDataModule(TableDataModule):
             self._note_wide("cumulative=False, which puts a node in a snapshot because of another node's edge")
         self._class_names, self._last_seen = history.class_names, (periods.parts() < [[1], [2]]).sum(1) - 1
         self._require_labels(graph, periods, history)
-        counts = np.bincount(periods.parts(), minlength=3)
+        counts = np.bincount(periods.parts()[graph.tensor("snapshot").unique().numpy()], minlength=3)
         self.notes |= occurred(history.notes | clean_edges(history.edges, len(history.ids), **cleaning).notes)
         self.notes |= occurred({"edges dropped because their ends share no snapshot": unused})
         self.notes["snapshots"] = (
@@ -166,8 +166,9 @@ class EvolvingDataModule(TableDataModule):
             (options.schema["features"]["scaling"] if options.schema else options.features.scaling) != "standard",
             "scaling=standard would carry the future's means into training. Use log or none.",
         )
+        plain = replace(TableDataModule(None, None)._options, cleaning=options.cleaning)
         require(
-            self._set is None or options == replace(TableDataModule(None, None)._options, cleaning=options.cleaning),
+            self._set is None or (options == plain and self._timing == type(self._timing)()),
             f"{self.name} has fixed columns, so of the options for tables it takes only directed and self_loops.",
         )
         require(not self.local_features or self.name == "Elliptic", "local_features applies to Elliptic only.")
@@ -198,10 +199,7 @@ class EvolvingDataModule(TableDataModule):
         return history.timed_from_start()
 
     def _periods(self, history: History) -> Periods:
-        require(
-            not history.dated or not isinstance(self._step, float),
-            'The times are dates, so snapshot_every needs a unit, as in "30 days".',
-        )
+        check_step(self._step, history.dated, self._starts)
         if self._starts[1] is None:
             times = history.arrivals() if self.split == "time" else history.time
             if history.edge_time is not None and self.split == "id":

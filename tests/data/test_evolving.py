@@ -238,6 +238,7 @@ def test_a_row_without_a_time_is_an_error_or_never_reaches_training():
         (None, {"val_from": 0}, "left to train on before 0"),
         (None, {"val_from": "soon"}, "val_from must be a number, or a date"),
         (None, {"snapshot_every": "fortnight"}, "snapshot_every must be"),
+        (None, {"snapshot_every": "1 year"}, "must be a number too"),
         (None, {"snapshot_every": -1}, "snapshot_every must be"),
         (None, {"snapshot_every": 1e-6}, "over 5,000 snapshots"),
         (None, {"snapshot_every": None}, "train_snapshots needs snapshot_every"),

@@ -75,7 +75,8 @@ def test_a_damaged_elliptic_file_is_named(part, line, message):
 
 
 @pytest.mark.parametrize(
-    ("option", "message"), [("label_column", "fixed columns"), ("local_features", "Elliptic only")]
+    ("option", "message"),
+    [("label_column", "fixed columns"), ("time_column", "fixed"), ("local_features", "Elliptic only")],
 )
 def test_a_named_set_refuses_options_that_it_would_ignore(option, message):
     with pytest.raises(GraphTrustError, match=message):

@@ -1,4 +1,4 @@
-"""Cat and dog owners on Pokec (Takac and Zabovsky, 2012): the task of Igamberdiev and Habernal (2022)."""
+"""Cat and dog owners on Pokec (Takac and Zabovsky, 2012): the task of Igamberdiev and Habernal."""
 
 import gzip
 import heapq

@@ -77,6 +77,18 @@ def read_step(value: float | str) -> Step:
     return float(value)
 
 
+def check_step(step: Step | None, dated: bool, starts: tuple[float | str | None, ...]) -> None:
+    """Years such as 2003 must not be taken for Unix times, nor a step of 30 for seconds."""
+    if dated:
+        require(not isinstance(step, float), 'The times are dates, so snapshot_every needs a unit, as in "30 days".')
+    elif isinstance(step, tuple):
+        require(
+            all(start is not None and _number(start) is None for start in starts),
+            "The times are numbers, so snapshot_every must be a number too. If they are Unix times in seconds, you may "
+            "instead give val_from and test_from as dates.",
+        )
+
+
 def read_moment(option: str, value: object, dated: bool, date_format: str | None) -> float:
     """A date may also be given for times that are numbers, which are then taken for Unix times."""
     import pyarrow as pa

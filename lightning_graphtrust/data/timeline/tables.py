@@ -19,11 +19,11 @@ from lightning_graphtrust.errors import require
 class TimeOptions:
     """The arguments of ``EvolvingDataModule`` that say where the times are."""
 
-    time_column: Key
-    node_time_column: Key | None
-    edge_time_column: Key | None
-    date_format: str | None
-    missing_times: str
+    time_column: Key = "time"
+    node_time_column: Key | None = None
+    edge_time_column: Key | None = None
+    date_format: str | None = None
+    missing_times: str = "error"
 
 
 def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOptions) -> tuple[History, dict[str, Any]]:
