@@ -25,10 +25,10 @@ def resolve_configs(arguments: list[str]) -> list[str]:
 
 
 def _find(name: str) -> str:
+    if name.lstrip().startswith("{") or Path(name).is_fifo():  # Inline JSON may be too long for a file name.
+        return name
     if Path(name).is_file():
         return _checked(Path(name))
-    if name.lstrip().startswith("{") or Path(name).is_fifo():
-        return name
     bundled = {
         path.relative_to(_ROOT).as_posix(): path
         for folder in ("configs", "callbacks")
