@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
 from lightning_graphtrust.callbacks._base import CERTIFICATES
+from lightning_graphtrust.callbacks._voting import collection_digest
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
@@ -21,6 +22,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.models.loaders import stage_loaders
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.report import document, summary
 from lightning_graphtrust.report.edges import edges_csv
@@ -153,12 +155,17 @@ class _Freshness(Callback):
 
     def __init__(self, report: document.Report) -> None:
         self._report = report
+        self._collection: str | None = None
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._report["certificates"]:
+            self._collection = collection_digest(pl_module, stage_loaders(trainer, "test"))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
         if self._report["certificates"]:
-            graph = graph_digest(served_graph(pl_module, batch))
+            graph = self._collection or graph_digest(served_graph(pl_module, batch))
             document.check_certificates(self._report, weights_digest=digest(pl_module.state_dict()), graph_digest=graph)
 
 

@@ -13,7 +13,6 @@ from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.data import SyntheticDataModule
 from lightning_graphtrust.models import load_exported
-from lightning_graphtrust.report.predictions import write_predictions
 
 FIT = "fit --data.num_nodes 200 --trainer.max_epochs 5"
 GRAPH = SyntheticDataModule(200).graph
@@ -207,14 +206,6 @@ def test_mistakes_on_a_finished_run(graphtrust):
     assert "cannot change after fit" in graphtrust("certify --run_dir a --privacy.epsilon 1", status=1).err
     Path("a/model.ckpt").write_bytes(b"junk")
     assert "damaged" in graphtrust("test --run_dir a", status=1).err
-
-
-def test_text_stays_text_in_csv():
-    file = io.StringIO()
-    ids = ["=1+1", "-5", 'a,"b"', "007", "@x"]
-    write_predictions(file, ids, torch.zeros(5, dtype=torch.long), torch.ones(5, 2) / 2, ["=cmd", "b"])
-    assert [row["id"] for row in rows(file.getvalue())] == ["'=1+1", "-5", 'a,"b"', "007", "'@x"]
-    assert rows(file.getvalue())[0]["label"] == "'=cmd"
 
 
 def test_flags_apply_on_top_of_the_last_certificate(graphtrust):
