@@ -201,10 +201,7 @@ class EvolvingDataModule(TableDataModule):
     def _periods(self, history: History) -> Periods:
         check_step(self._step, history.dated, self._starts)
         if self._starts[1] is None:
-            times = history.arrivals() if self.split == "time" else history.time
-            if history.edge_time is not None and self.split == "id":
-                times = np.append(times, history.edge_time)
-            val_from, test_from = default_starts(times, *self._split[:2])
+            val_from, test_from = self._chosen_starts(history)
             self._note_wide(
                 "periods chosen from the times of all nodes (declare them, as in "
                 f"val_from={spell(val_from, history.dated)} and test_from={spell(test_from, history.dated)})"
@@ -216,6 +213,17 @@ class EvolvingDataModule(TableDataModule):
             )
             require(val_from <= test_from, f"val_from ({self._starts[0]}) is after test_from ({self._starts[1]}).")
         return cut_periods(history.span(), val_from, test_from, self._step, self.train_snapshots)
+
+    def _chosen_starts(self, history: History) -> tuple[float, float]:
+        """The schema remembers them, so that a run's split stays as it was when its tables grow."""
+        schema = self.schema or {}
+        if "periods" not in schema:
+            times = history.arrivals()
+            if self.split == "id":
+                times = np.append(history.time, [] if history.edge_time is None else history.edge_time)
+            schema["periods"] = list(default_starts(times, *self._split[:2]))
+        val_from, test_from = schema["periods"]
+        return val_from, test_from
 
     def _require_labels(self, graph: Graph, periods: Periods, history: History) -> None:
         """With a schema, the graph is one to predict on."""

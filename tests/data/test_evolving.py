@@ -218,6 +218,16 @@ def test_by_default_there_are_three_snapshots_and_without_val_from_two():
     assert batch(data, "val").num_nodes == 90
 
 
+def test_a_schema_keeps_the_periods_that_were_chosen():
+    nodes, edges = tables(n=120)
+    first = EvolvingDataModule(nodes=nodes, edges=edges)
+    tested = masked(first.graph, "test_mask")
+    grown = pd.concat([nodes, nodes.assign(id=nodes.id + "x", time=20)])
+    again = EvolvingDataModule(nodes=grown, edges=edges, schema=first.schema).graph
+    assert masked(again, "train_mask") == masked(first.graph, "train_mask")
+    assert [node for node in masked(again, "test_mask") if "x" not in node] == tested
+
+
 def test_a_row_without_a_time_is_an_error_or_never_reaches_training():
     nodes, edges = tables()
     nodes["time"] = nodes.time.where(nodes.id != "07")
