@@ -2,98 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Trainer
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner
-from lightning_graphtrust.callbacks._template_guard import unmark_template
-from lightning_graphtrust.errors import GraphTrustError, warn
+from lightning_graphtrust.callbacks._spawn import on_ranks, spawns
+from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.modules import clone, refuse_hidden_graph
-from lightning_graphtrust.graph.seeding import seeded
-from lightning_graphtrust.models import NodeClassifier
-from lightning_graphtrust.models.adapter import LogitsFn, count_classes
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.ensemble import ShardEnsemble
-from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.result import PrivacyResult
-from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning import codec, layout, scores
 from lightning_graphtrust.unlearning.aggregation import log_prior
+from lightning_graphtrust.unlearning.crew import Crew
+from lightning_graphtrust.unlearning.mirror import Mirror
 from lightning_graphtrust.unlearning.protocol import ShardedModel
 from lightning_graphtrust.unlearning.result import UnlearningResult
-from lightning_graphtrust.unlearning.store import Document, Store
-from lightning_graphtrust.unlearning.template import check_same, check_untrained
+from lightning_graphtrust.unlearning.store import Document, Store, objects_of
+from lightning_graphtrust.unlearning.subjects import BadRequest
 from lightning_graphtrust.unlearning.tombstones import Tombstones
 
-# Precisions under which the Trainer of the first fit converted the module.
-_TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-true": torch.float16}
-
-
-def make_template(module: LightningModule, like: Graph, logits_fn: LogitsFn | None) -> tuple[LightningModule, int]:
-    """A CPU copy of the module with all its shapes settled, and its number of classes."""
-    refuse_hidden_graph(module, like.num_nodes, "every shard would learn from the same nodes")
-    template = clone(module).cpu()
-    unmark_template(template)
-    with seeded(0, torch.device("cpu")):
-        return template.train(), count_classes(template, like, logits_fn)
-
-
-def _build_in_hooks(module: LightningModule) -> None:
-    try:
-        module.setup("fit")
-        module.configure_model()
-    except Exception as error:
-        raise GraphTrustError(
-            f"The module lacks layers that the store has, and its setup failed without a Trainer ({error}). "
-            "Build the layers before opening the store."
-        ) from error
+T = TypeVar("T")
+Work = Callable[[ShardedModel], T]
+_INTERRUPTED = "A request was interrupted. Read the callback's .ensemble to complete it."
 
 
 class ServedStore:
-    """An open store. ``on_change`` is told the ledger of the shard that has spent most, whenever it is read."""
+    """An open store. Ranks other than 0 never touch it, and serve a mirror that rank 0 sends after each joint job.
 
-    def __init__(
-        self, model: ShardedModel, learner: ShardLearner, on_change: Callable[[Ledger], None] = lambda _: None
-    ) -> None:
-        self.model = model
+    Attributes:
+        followers: The privacy and certificate callbacks of the fit, whose results must follow the requests.
+    """
+
+    def __init__(self, store: Store, learner: ShardLearner, progress: bool, drop_failed: bool = False) -> None:
+        self.model = ShardedModel(store, Crew(learner, Ranks()), progress, drop_failed)
+        self.mirror: Mirror | None = None
+        self.followers: list[Any] = []
         self._learner = learner
-        self._on_change = on_change
+        self._ranks = Ranks()
         self._ensemble: ShardEnsemble | None = None
         self._loaded: dict[int, str] = {}
+        self._signature: str | None = None  # Of the manifest that the ensemble follows.
+        self._pending = False  # Whether rank 0 has a request open that the mirror does not show.
 
-    @classmethod
-    def open(
-        cls, store: Store, module: LightningModule, logits_fn: LogitsFn | None, progress: bool, drop_failed: bool
-    ) -> ServedStore:
-        with store.locked():
-            manifest = store.read(store.manifest_path)
-            graph = codec.decode_graph(store.get(manifest["graph"]))
-            initial = manifest["initial_weights"] and codec.decode_tensors(store.get(manifest["initial_weights"]))
-        recipe = manifest["recipe"]
-        if isinstance(module, NodeClassifier):
-            module.build(graph.x.size(-1), recipe["num_classes"])
-        elif module.state_dict().keys() != recipe["module"]["shapes"].keys():
-            _build_in_hooks(module)
-        if dtype := _TRUE_PRECISIONS.get(recipe["trainer"]["precision"]):
-            module.to(dtype)
-        if isinstance(module, NodeScorer):
-            module.private = bool(recipe["privacy"])
-        template, _ = make_template(module, graph, logits_fn)
-        check_same(template, recipe["module"])
-        if initial:
-            template.load_state_dict(initial)
-        if recipe["reset"]:
-            check_untrained(template)
-        usable = recipe["device"] != "cuda" or torch.cuda.is_available()
-        learner = ShardLearner(template, recipe, logits_fn, torch.device(recipe["device"] if usable else "cpu"))
-        if not learner.private and learner.environment() != manifest["environment"]:
-            warn(
-                f"The store was fitted on {manifest['environment']}, and this is {learner.environment()}. Requests "
-                "still retrain from scratch, but verify may no longer find equal bits."
-            )
-        return cls(ShardedModel(store, learner, progress, drop_failed), learner)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ranks": Ranks()}  # A process group does not travel.
+
+    def run(self, work: Work[T], trainer: Trainer | None = None) -> T:
+        """Do a job on the store, with the Trainer's processes or else with those of the last joint job."""
+        if trainer is None:
+            return self.run_on(work, self._ranks)
+        value, mirror = on_ranks(trainer, partial(self._run_and_mirror, work))
+        if spawns(trainer):
+            self.adopt(mirror)
+        return value
+
+    def run_on(self, work: Work[T], ranks: Ranks) -> T:
+        self._ranks = ranks
+        crew = Crew(self._learner, ranks)
+        value = crew.lead(lambda: work(replace(self.model, crew=crew)))
+        self.share(ranks)
+        return value
+
+    def change(self, work: Work[T], trainer: Trainer | None) -> T:
+        """Run a request. If it breaks off, the old shards must not be served."""
+        if self._ensemble is not None:
+            self._ensemble.unavailable = _INTERRUPTED
+        try:
+            return self.run(work, trainer)
+        except BaseException as error:
+            self._pending = bool(self.mirror) and not isinstance(error, BadRequest)
+            raise
+        finally:
+            if not (self._pending if self.mirror else self.model.store.journal_path.exists()):
+                self.refresh()
+
+    def share(self, ranks: Ranks) -> None:
+        """Called on every rank, after which all serve rank 0's state."""
+        if ranks.size > 1:
+            known = ranks.gather(self.mirror and self.mirror.manifest["signature"])[1:]
+            mirror = Crew(self._learner, ranks).lead(partial(self._mirror_unless, set(known)))
+            if not ranks.leads:
+                self.adopt(mirror or self.mirror)
+
+    def adopt(self, mirror: Mirror | None) -> None:
+        self.mirror, self._pending = mirror, False
+        if mirror:
+            self.model.store.node_key = mirror.node_key
 
     def ensemble(self) -> ShardEnsemble:
         self.refresh(load=True)
@@ -102,60 +106,107 @@ class ServedStore:
 
     def refresh(self, load: bool = False) -> Document:
         """Catch up with the store, which another process may have changed, and return its manifest."""
-        with self.model.opened() as manifest:
+        with self._opened() as (manifest, source):
             if load and self._ensemble is None:
+                if isinstance(source, Store):  # A request reads little, but a damaged store must not be served.
+                    source.check(objects_of(manifest))
                 self._ensemble = ShardEnsemble(manifest["plan"]["repair"], self._learner.logits_fn)
                 self._ensemble.private = self._learner.private
-                self._ensemble.follow(self.refresh)
+                self._ensemble.follow(self)
             if self._ensemble is not None:
-                self._load_members(self._ensemble, manifest)
-        self._on_change(self._worst_ledger(manifest))
+                self._update(self._ensemble, manifest, source)
+        for follower in self.followers:
+            if follower.role == "privacy":
+                follower._record(_worst_ledger(manifest))
+            else:
+                follower._expire()
         return manifest
 
-    def follow_request(self) -> None:
-        """After an attempt at a request. If it broke off, the old shards must not be served."""
-        if self._ensemble is not None:
-            self._ensemble.unavailable = "A request was interrupted. Read the callback's .ensemble to complete it."
-        if not self.model.store.journal_path.exists():
-            self.refresh()
-
     def result(self) -> UnlearningResult:
-        manifest = self.refresh()
+        manifest, private = self.refresh(), self._learner.private
+        shards, source = manifest["shards"], self.mirror or self.model.store
+        sizes = tuple(part["nodes"] for part in manifest["layout"][layout.PART][: len(shards)])
         return UnlearningResult(
             **manifest["plan"],
-            private=self._learner.private,
-            active_shards=sum(bool(shard["weights"]) for shard in manifest["shards"]),
-            dropped_shards=sum(shard["dropped"] for shard in manifest["shards"]),
-            shard_sizes=tuple(shard["size"] for shard in manifest["shards"]),
+            private=private,
+            active_shards=sum(bool(shard["objects"]) for shard in shards),
+            dropped_shards=sum(shard["dropped"] for shard in shards),
+            shard_sizes=sizes,
+            balance=scores.balance(sizes),
+            fairness=None if private else scores.fairness([shard["class_counts"] for shard in shards]),
+            edges_kept=layout.edges_kept(manifest["layout"], len(shards)),
             requests=manifest["requests"],
-            receipts=tuple(self.model.receipt(number + 1) for number in range(manifest["requests"])),
+            receipts=tuple(source.receipt(number + 1) for number in range(manifest["requests"])),
         )
 
     def privacy_result(self) -> PrivacyResult | None:
         mechanism = self._learner.mechanism
-        return mechanism.result(self._worst_ledger(self.refresh())) if mechanism else None
+        return mechanism.result(_worst_ledger(self.refresh())) if mechanism else None
 
-    @staticmethod
-    def _worst_ledger(manifest: Document) -> Ledger:
-        """Shards are disjoint, so ε is the largest of theirs. Their steps are alike, so that is the longest's."""
-        return max((Ledger.from_list(shard["ledger"]) for shard in manifest["shards"]), key=lambda each: each.steps)
+    def _run_and_mirror(self, work: Work[T], ranks: Ranks) -> tuple[T, Mirror | None]:
+        return self.run_on(work, ranks), self.mirror
 
-    def _load_members(self, ensemble: ShardEnsemble, manifest: Document) -> None:
-        store, num_classes = self.model.store, self._learner.num_classes
-        active = {number: shard for number, shard in enumerate(manifest["shards"]) if shard["weights"]}
-        tombstones = Tombstones(
-            frozenset(manifest["tombstones"]), manifest["num_nodes"], manifest["features_digest"], store.tag
-        )
-        if tombstones != ensemble.tombstones:
-            with torch.inference_mode(False):
-                members = {
-                    number: ensemble.members[str(number)]
-                    if self._loaded.get(number) == shard["weights"]
-                    else self._learner.member(codec.decode_tensors(store.get(shard["weights"])))
-                    for number, shard in active.items()
-                }
-                priors = [log_prior(shard["class_counts"], num_classes) for shard in active.values()]
-                ensemble.set_members(members, torch.stack(priors) if priors else torch.empty(0, num_classes))
-            ensemble.tombstones = tombstones
-            self._loaded = {number: shard["weights"] for number, shard in active.items()}
+    def _mirror_unless(self, known: set[str | None]) -> Mirror | None:
+        with self.model.opened() as manifest:
+            return None if known == {manifest["signature"]} else Mirror.of(self.model.store, manifest)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Document, Store | Mirror]]:
+        if self.mirror:
+            require(not self._pending, "A request was interrupted. Repeat it on every rank.")
+            yield self.mirror.manifest, self.mirror
+        else:
+            with self.model.opened() as manifest:
+                yield manifest, self.model.store
+
+    def _update(self, ensemble: ShardEnsemble, manifest: Document, source: Store | Mirror) -> None:
+        parts = manifest["layout"][layout.PART]
+        sums = tuple(map(sum, zip(*(part["feature_sums"] for part in parts), strict=True)))
+        size = sum(part["nodes"] for part in parts)
+        ensemble.tombstones = Tombstones(frozenset(manifest["tombstones"]), size, sums, self.model.store.tag)
+        if manifest["signature"] != self._signature:
+            names = {n: shard["objects"]["weights"] for n, shard in enumerate(manifest["shards"]) if shard["objects"]}
+            kept = {n: ensemble.members[str(n)] for n, name in names.items() if self._loaded.get(n) == name}
+            _load(ensemble, self._learner, manifest["plan"], manifest["shards"], source.get, kept)
+            self._loaded, self._signature = names, manifest["signature"]
         ensemble.unavailable = None
+
+
+def predict_with(
+    learner: Any, graph: Graph, plan: Document, entries: list[Document], read: Callable[[str], bytes]
+) -> Tensor:
+    """The log-probabilities of an ensemble that need not be in the store."""
+    ensemble = ShardEnsemble(plan["repair"], learner.logits_fn)
+    _load(ensemble, learner, plan, entries, read, {})
+    with torch.no_grad():
+        return ensemble.graph_logits(graph)
+
+
+def _load(
+    ensemble: ShardEnsemble,
+    learner: ShardLearner,
+    plan: Document,
+    entries: list[Document],
+    read: Callable[[str], bytes],
+    kept: Mapping[int, nn.Module],
+) -> None:
+    active = {number: entry for number, entry in enumerate(entries) if entry["objects"]}
+
+    def tensors(number: int, purpose: str) -> dict[str, Tensor]:
+        return codec.decode_tensors(read(active[number]["objects"][purpose]))
+
+    with torch.inference_mode(False):
+        members = {n: kept[n] if n in kept else learner.member(tensors(n, "weights")) for n in active}
+        counts = [entry["class_counts"] if plan["aggregate"] == "prior" else None for entry in active.values()]
+        priors = [log_prior(each, learner.num_classes) for each in counts]
+        pieces = [tensors(number, "histograms")["histograms"] for number in active if plan["aggregate"] == "similarity"]
+        ensemble.set_members(
+            members,
+            torch.stack(priors) if priors else torch.empty(0, learner.num_classes),
+            pad_sequence(pieces, batch_first=True) if pieces else None,
+        )
+
+
+def _worst_ledger(manifest: Document) -> Ledger:
+    """Shards are disjoint, so ε is the largest of theirs. Their steps are alike, so that is the longest's."""
+    return max((Ledger.from_list(shard["ledger"]) for shard in manifest["shards"]), key=lambda each: each.steps)

@@ -4,11 +4,16 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import nn
+from torch_geometric.nn import CorrectAndSmooth, LabelPropagation
 
-from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of
+from lightning_graphtrust.callbacks._base import Guarantee, augmenter, callbacks_of, certificates, find
+from lightning_graphtrust.callbacks._privacy_checks import check_trainer as check_private_trainer
+from lightning_graphtrust.callbacks.report import TrustReport
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.unlearning.shards import ShardPlan
 
 _SMALL_PRIVATE_SHARD = 500
 
@@ -26,10 +31,21 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
                 f"{type(owner).__name__}.{hook} would not apply alike to the shards and to the ensemble. "
                 "Move that work into the model's forward.",
             )
+    require(
+        not any(isinstance(layer, nn.SyncBatchNorm) for layer in module.modules()),
+        "SyncBatchNorm would mix the statistics of the shards that different processes train. Use plain BatchNorm, "
+        "and sync_batchnorm=False.",
+    )
+    require(
+        getattr(module, "hparams", {}).get("arch") != "label_propagation"
+        and not any(isinstance(layer, LabelPropagation | CorrectAndSmooth) for layer in module.modules()),
+        "Label propagation predicts from the labels of the served graph, which no shard's weights account for. Choose "
+        "a model that learns from features.",
+    )
     ignored = [
         type(callback).__name__
         for callback in callbacks_of(trainer)
-        if not isinstance(callback, Guarantee | ProgressBar | ModelSummary | SaveConfigCallback)
+        if not isinstance(callback, Guarantee | TrustReport | ProgressBar | ModelSummary | SaveConfigCallback)
         and not (type(callback) is ModelCheckpoint and callback.monitor is None)
     ]
     if ignored:
@@ -38,7 +54,39 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         )
 
 
-def check_private_shards(mechanism: Mechanism, graph: Graph, num_shards: int) -> None:
+def check_guarantees(trainer: Trainer, module: LightningModule, graph: Graph, plan: ShardPlan) -> None:
+    """The other callbacks' own checks may come later in the list, which would be after the training."""
+    require(
+        not find(trainer, "pagerank"),
+        "The PageRank certificate cannot cover shards, because a mean of softmaxes is not linear in PageRank. Use "
+        "SmoothingCertificate or HashCertificate.",
+    )
+    require(
+        plan.repair != "mixup" or graph.x.is_floating_point(),
+        f"The mixup repair scales features, but `x` is {graph.x.dtype}. Use the mirror repair.",
+    )
+    augmenter(trainer)
+    for certificate in certificates(trainer):
+        certificate.on_fit_start(trainer, module)
+    if privacy := find(trainer, "privacy"):
+        check_private_trainer(trainer, module)
+        require(privacy.result is None, "This DifferentialPrivacy has been used before. Shards need a new one.")
+        _check_private_shards(privacy._mechanism, graph, plan)
+
+
+def _check_private_shards(mechanism: Mechanism, graph: Graph, plan: ShardPlan) -> None:
+    require(
+        not plan.data_driven,
+        f"Under privacy the partition must be hash: with {plan.partition}, one node can change every shard.",
+    )
+    require(
+        not plan.counts_lost_edges,
+        f"Under privacy the repair must be self_loop or none: with {plan.repair}, a node changes other shards.",
+    )
+    require(
+        plan.aggregate != "similarity",
+        "Similarity weights are computed from the shards' edges without noise. Under privacy, use aggregate=mean.",
+    )
     require(
         mechanism.max_epsilon is not None,
         "Privacy with shards needs max_epsilon, because every retraining spends more of a shard's budget. Set it to "
@@ -49,6 +97,6 @@ def check_private_shards(mechanism: Mechanism, graph: Graph, num_shards: int) ->
         "Privacy with shards needs stable ids: with row numbers, one more node would move all later ones to other "
         "shards. Set data.node_id.",
     )
-    size = int(graph.mask("train_mask").sum()) // num_shards
-    if num_shards > 1 and size < _SMALL_PRIVATE_SHARD:
+    size = int(graph.mask("train_mask").sum()) // plan.num_shards
+    if plan.num_shards > 1 and size < _SMALL_PRIVATE_SHARD:
         warn(f"Each private shard has about {size} nodes but takes the full noise. Fewer shards are more accurate.")

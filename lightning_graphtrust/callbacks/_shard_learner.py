@@ -1,8 +1,6 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -14,21 +12,26 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader
+from torchmetrics import Metric
 
-from lightning_graphtrust.callbacks._base import find, optimizes_only, planned_steps, quiet_lightning
+from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps, quiet_lightning
+from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph, to_batch
 from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.modules import clone
+from lightning_graphtrust.graph.modules import clone, evaluating
 from lightning_graphtrust.graph.seeding import seeded
-from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.template import describe, reset_parameters
+
+_AUGMENTERS: dict[str, Any] = {"smoothing": SmoothingCertificate, "edge_hash": HashCertificate}
 
 
 def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, threads: int, reset: bool) -> Document:
@@ -41,6 +44,7 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
         "reset": reset,
         "threads": threads,
         "device": trainer.strategy.root_device.type,
+        "matmul_precision": torch.get_float32_matmul_precision(),
         "trainer": {
             "max_epochs": trainer.max_epochs,
             "max_steps": trainer.max_steps,
@@ -49,10 +53,10 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
             "gradient_clip_algorithm": clip_by and clip_by.value,
         },
         "privacy": None,
-        "smoothing": None,
+        "augmenter": None,
     }
-    if (smoothing := find(trainer, "smoothing")) and smoothing._train_noise:
-        recipe["smoothing"] = asdict(smoothing._noise)
+    if certificate := augmenter(trainer):
+        recipe["augmenter"] = {"role": certificate.role, "settings": certificate._training_settings()}
     if privacy := find(trainer, "privacy"):
         mechanism = privacy._mechanism
         z = mechanism.noise_for(steps)
@@ -68,26 +72,27 @@ class ShardLearner:
     """Follows a recipe, the same at the first fit, at a request and in a verification."""
 
     def __init__(
-        self, template: LightningModule, recipe: Document, logits_fn: LogitsFn | None, device: torch.device
+        self, template: LightningModule, recipe: Document, logits_fn: LogitsFn | None, device_type: str
     ) -> None:
         self.template = template
         self.recipe = recipe
         self.num_classes: int = recipe["num_classes"]
         self.logits_fn = logits_fn
         self.mechanism = Mechanism(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
-        self._device = device
+        self._device_type = device_type
 
     @property
     def private(self) -> bool:
         return self.mechanism is not None
 
-    def environment(self) -> Document:
-        device = self._device
-        hardware = (
-            torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
-        )
-        packages = ("torch", "torch-geometric", "lightning", "numpy")
-        return {**{name: version(name) for name in packages}, "device": f"{device.type} ({hardware})"}
+    def environment(self, hardware: bool = True) -> Document:
+        found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
+        found["device"] = self._device_type
+        if self._device_type != "cuda":
+            found["hardware"] = torch.backends.cpu.get_cpu_capability()
+        elif hardware:
+            found["hardware"] = torch.cuda.get_device_name()
+        return found
 
     def charge(self, ledger: list[Any]) -> list[Any] | None:
         assert self.mechanism is not None
@@ -97,6 +102,11 @@ class ShardLearner:
 
     def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]:
         return self._fit(shard, seed, self._guarantees())
+
+    def embed(self, graph: Graph, seed: int) -> Tensor:
+        module = self.member(self.train(graph, seed))
+        with evaluating(module), torch.no_grad(), seeded(seed, torch.device("cpu")):
+            return logits_of(module, graph, self.logits_fn)
 
     def check_reads_batch(self, like: Graph) -> None:
         """Refuse a module that learns from a graph of its own, such as a global variable, in every shard."""
@@ -116,6 +126,12 @@ class ShardLearner:
         module.load_state_dict(weights)
         return module
 
+    @property
+    def _device(self) -> torch.device:
+        """Under DDP, the strategy has made each process's own GPU the current one."""
+        on_cuda = self._device_type == "cuda"
+        return torch.device("cuda", torch.cuda.current_device()) if on_cuda else torch.device(self._device_type)
+
     def _fresh(self) -> LightningModule:
         module = clone(self.template)
         if self.recipe["reset"]:
@@ -126,7 +142,11 @@ class ShardLearner:
         device = self._device
         items: Any = [shard]
         loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
-        with _reproducibly(self.recipe["threads"]), quiet_lightning(), seeded(seed, device):
+        with (
+            reproducibly(self.recipe["threads"], self.recipe["matmul_precision"]),
+            quiet_lightning(),
+            seeded(seed, device),
+        ):
             module = self._fresh()
             vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
             for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
@@ -136,7 +156,7 @@ class ShardLearner:
                 accelerator=device.type,
                 devices=1 if device.index is None else [device.index],
                 plugins=[LightningEnvironment()],
-                callbacks=[_OwnOptimizers(), *callbacks],
+                callbacks=[_Alone(), *callbacks],
                 logger=DummyLogger(),
                 enable_autolog_hparams=False,
                 enable_checkpointing=False,
@@ -158,8 +178,8 @@ class ShardLearner:
 
     def _guarantees(self) -> list[Callback]:
         callbacks: list[Callback] = []
-        if self.recipe["smoothing"]:
-            callbacks.append(SmoothingCertificate(**self.recipe["smoothing"], logits_fn=self.logits_fn))
+        if nested := self.recipe["augmenter"]:
+            callbacks.append(_AUGMENTERS[nested["role"]](**nested["settings"], logits_fn=self.logits_fn))
         if privacy := self.recipe["privacy"]:
             # The shard's ledger has been charged already.
             settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}
@@ -167,13 +187,20 @@ class ShardLearner:
         return callbacks
 
 
-class _OwnOptimizers(Callback):
+class _Alone(Callback):
+    """A shard's module shares nothing with the template, or with the other ranks' shards."""
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         require(
             optimizes_only(trainer, pl_module),
             "configure_optimizers returns an optimizer that was built beforehand, so it would not train a shard's copy "
             "of the module. Build it there, from self.parameters().",
         )
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        if trainer.current_epoch == 0:  # Late, since the module's hooks may create metrics.
+            for metric in (layer for layer in pl_module.modules() if isinstance(layer, Metric)):
+                metric.distributed_available_fn = bool  # It gives False, so the metric waits for no other rank.
 
 
 class _FewSteps(Callback):
@@ -183,20 +210,3 @@ class _FewSteps(Callback):
 
 def _own_batch(shard: Graph) -> Any:
     return to_batch(shard.copy())
-
-
-@contextmanager
-def _reproducibly(threads: int) -> Iterator[None]:
-    """Sums come out in the same order whatever the machine's core count and the caller's settings."""
-    with ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(
-            torch.use_deterministic_algorithms,
-            torch.are_deterministic_algorithms_enabled(),
-            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-        )
-        torch.set_num_threads(threads)
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Deterministic cuBLAS needs it.
-        torch.use_deterministic_algorithms(True)
-        with torch.inference_mode(False), torch.enable_grad():
-            yield

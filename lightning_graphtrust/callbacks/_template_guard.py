@@ -13,19 +13,19 @@ def mark_template(module: LightningModule) -> None:
 
 
 def unmark_template(module: nn.Module) -> None:
-    if _is_template(module):
+    if is_template(module):
         del module.setup
 
 
 def refuse_template(module: nn.Module, use: str) -> None:
     require(
-        not _is_template(module),
+        not is_template(module),
         f"After a sharded fit, {type(module).__name__} is still the untrained template. Pass the callback's "
         f".ensemble to {use} instead.",
     )
 
 
-def _is_template(module: nn.Module) -> bool:
+def is_template(module: nn.Module) -> bool:
     return getattr(vars(module).get("setup"), "func", None) is _guarded_setup
 
 

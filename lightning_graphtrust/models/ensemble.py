@@ -1,8 +1,9 @@
 """The model that a sharded fit serves."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-from weakref import WeakMethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +12,22 @@ from typing_extensions import override
 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning.aggregation import aggregate
 from lightning_graphtrust.unlearning.repair import repaired
+from lightning_graphtrust.unlearning.similarity import similarity_weights
 from lightning_graphtrust.unlearning.tombstones import Tombstones
+
+
+class _Source(Protocol):
+    def refresh(self) -> Any:
+        """Bring the ensemble up to date with its store."""
+
+    def share(self, ranks: Ranks) -> None:
+        """Give every rank the state of rank 0."""
 
 
 class ShardEnsemble(NodeScorer):
@@ -25,43 +37,82 @@ class ShardEnsemble(NodeScorer):
 
     Attributes:
         tombstones: What has been forgotten. An exported ensemble has none.
+        histograms: What similarity weights compare the served graph with, or None for equal weights.
+        frozen_weights: Inside :meth:`frozen`, each shard's weight.
         unavailable: Why nothing may be served at present, or None.
     """
 
     has_members = True  # A logits_fn is meant for them, not for the ensemble.
     log_priors: Tensor
+    histograms: Tensor | None
 
     def __init__(self, repair: str, logits_fn: LogitsFn | None = None) -> None:
         super().__init__()
         self.members = nn.ModuleDict()
         self.register_buffer("log_priors", torch.empty(0, 0))
+        self.register_buffer("histograms", None)
         self.repair = repair
+        self.frozen_weights: dict[str, float] | None = None
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
         self._logits_fn = logits_fn
-        self._refresh: WeakMethod[Callable[[], Any]] | None = None
+        self._source: ref[_Source] | None = None
 
-    def follow(self, refresh: Callable[[], Any]) -> None:
-        """``refresh`` is a method that brings this ensemble up to date with its store."""
-        self._refresh = WeakMethod(refresh)
+    def follow(self, source: _Source) -> None:
+        self._source = ref(source)
 
     def catch_up(self) -> None:
         """Take in the requests that others have made of the store, while the callback that opened it lives."""
-        if refresh := self._refresh and self._refresh():
-            refresh()
+        if source := self._source and self._source():
+            source.refresh()
+
+    @property
+    def reads_graph(self) -> bool:
+        """Whether the shards' weights are computed anew from each graph that is served."""
+        return self.histograms is not None and self.frozen_weights is None
+
+    @contextmanager
+    def frozen(self, graph: Data | Graph | Mapping[str, float]) -> Iterator[dict[str, float] | None]:
+        """Inside, every graph is served with the similarity weights of this one, or with weights yielded earlier.
+
+        Yields them by shard, or None if the shards count alike. A request that retrains a shard ends the freeze.
+        """
+        self.catch_up()
+        members, before = self.members, self.frozen_weights
+        if self.histograms is not None:
+            self.frozen_weights = self._weights_from(graph)
+        try:
+            yield self.frozen_weights
+        finally:
+            self.frozen_weights = before if self.members is members else None
+
+    def combine(self, logits: Sequence[Tensor]) -> Tensor:
+        """The log-probabilities from each member's ``[nodes, classes]`` logits, unless :attr:`reads_graph`."""
+        require(not self.reads_graph, "Similarity weights need the graph. Call this inside ensemble.frozen(graph).")
+        weights = self.frozen_weights and torch.tensor([self.frozen_weights[name] for name in self.members])
+        return aggregate(logits, self.log_priors, weights if isinstance(weights, Tensor) else None)
+
+    def set_members(
+        self, members: Mapping[int, nn.Module], log_priors: Tensor, histograms: Tensor | None = None
+    ) -> None:
+        named = {str(number): member.to(self.device) for number, member in members.items()}
+        histograms = None if histograms is None else histograms.to(self.device)
+        same_histograms = digest({"counts": histograms}) == digest({"counts": self.histograms})
+        if named != dict(self.members.items()) or not same_histograms:
+            self.members, self.frozen_weights = nn.ModuleDict(named), None
+        self.log_priors, self.histograms = log_priors.to(self.device), histograms
+        self.eval()
 
     @override
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_refresh": None}
+        return super().__getstate__() | {"_source": None}
 
     @override
     def setup(self, stage: str) -> None:
+        source, ranks = self._source and self._source(), self._ranks()
+        if all(ranks.gather(source is not None)) and source:
+            source.share(ranks)
         self.catch_up()
-
-    def set_members(self, members: Mapping[int, nn.Module], log_priors: Tensor) -> None:
-        self.members = nn.ModuleDict({str(number): member.to(self.device) for number, member in members.items()})
-        self.log_priors = log_priors.to(self.device)
-        self.eval()
 
     @override
     def forward(self, x: Tensor, edge_index: Tensor, **edge_attributes: Tensor) -> Tensor:
@@ -74,10 +125,9 @@ class ShardEnsemble(NodeScorer):
             self.members,
             "No shard is left to predict with: each is empty, or was dropped at max_epsilon. Fit a new model.",
         )
-        graph = repaired(graph, self.repair)
-        return aggregate(
-            [logits_of(member, graph, self._logits_fn) for member in self.members.values()], self.log_priors
-        )
+        served = repaired(graph, self.repair)
+        logits = [logits_of(member, served, self._logits_fn) for member in self.members.values()]
+        return aggregate(logits, self.log_priors, self._similarity(graph)) if self.reads_graph else self.combine(logits)
 
     @override
     def served_graph(self, batch: Data) -> Graph:
@@ -87,3 +137,23 @@ class ShardEnsemble(NodeScorer):
     @override
     def configure_optimizers(self) -> Any:
         raise GraphTrustError("An ensemble cannot be trained further, since it could then no longer forget.")
+
+    @override
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if (histograms := state_dict.get(f"{prefix}histograms")) is not None:  # An export's shape is not known before.
+            self.histograms = torch.empty_like(histograms, device=self.device)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _similarity(self, graph: Graph) -> Tensor:
+        assert self.histograms is not None
+        return similarity_weights(graph, self.histograms).float()
+
+    def _weights_from(self, given: Data | Graph | Mapping[str, float]) -> dict[str, float]:
+        if isinstance(given, Data | Graph):
+            graph = given if isinstance(given, Graph) else self.served_graph(given)
+            return dict(zip(self.members, self._similarity(graph).tolist(), strict=True))
+        require(
+            set(given) == set(self.members) and min(given.values()) >= 0 and abs(sum(given.values()) - 1) < 1e-4,
+            f"Frozen weights must sum to 1, with one for each of the shards {', '.join(self.members)}.",
+        )
+        return dict(given)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-AGGREGATES = ("prior", "mean")
+AGGREGATES = ("prior", "mean", "similarity")
 
 
 def log_prior(class_counts: Sequence[int] | None, num_classes: int) -> Tensor:
@@ -17,11 +17,13 @@ def log_prior(class_counts: Sequence[int] | None, num_classes: int) -> Tensor:
     return (smoothed / smoothed.sum()).log().float()
 
 
-def aggregate(logits: Sequence[Tensor], log_priors: Tensor) -> Tensor:
-    """log meanⱼ softmax(zⱼ − log πⱼ), from ``[nodes, classes]`` logits per shard and ``[shards, classes]`` priors.
+def aggregate(logits: Sequence[Tensor], log_priors: Tensor, weights: Tensor | None = None) -> Tensor:
+    """log Σⱼ wⱼ softmax(zⱼ − log πⱼ), from ``[nodes, classes]`` logits per shard and ``[shards, classes]`` priors.
 
     Small shards over-predict their largest class. Dividing by the shard's own prior corrects that without reading
-    any other shard.
+    any other shard. Without ``weights``, all shards count alike.
     """
     corrected = torch.stack(list(logits)) - log_priors[:, None]
+    if weights is not None:
+        return (corrected.log_softmax(-1) + weights.to(corrected).log()[:, None, None]).logsumexp(0)
     return corrected.log_softmax(-1).logsumexp(0) - math.log(len(logits))

@@ -26,7 +26,7 @@ def decode_tensors(content: bytes) -> dict[str, Tensor]:
 
 def encode_graph(graph: Graph) -> bytes:
     """Mostly-zero float columns, such as bags of words, are stored as positions and values."""
-    tensors = {"edge_index": graph.edge_index}
+    tensors = {"edge_index": _narrow(graph.edge_index)}
     header: dict[str, Any] = {"constants": graph.constants, "nodes": {}, "edges": {}}
     for owner, columns in (("nodes", graph.nodes), ("edges", graph.edges)):
         for name, column in columns.items():
@@ -38,7 +38,7 @@ def encode_graph(graph: Graph) -> bytes:
                 stored = ((column != 0) | column.signbit()).reshape(-1)  # -0.0 is a different bit pattern.
                 if 4 * int(stored.sum()) < column.numel():
                     header[owner][name] = {"shape": list(column.shape)}
-                    tensors[f"positions/{name}"] = stored.nonzero().view(-1)
+                    tensors[f"positions/{name}"] = _narrow(stored.nonzero().view(-1))
                     column = column.reshape(-1)[stored]
             tensors[f"{owner}/{name}"] = column
     try:
@@ -63,4 +63,8 @@ def decode_graph(content: bytes) -> Graph:
         return dense
 
     nodes, edges = ({name: column(key, name, form) for name, form in header[key].items()} for key in ("nodes", "edges"))
-    return Graph(tensors["edge_index"], nodes, edges, header["constants"])
+    return Graph(tensors["edge_index"].long(), nodes, edges, header["constants"])
+
+
+def _narrow(positions: Tensor) -> Tensor:
+    return positions if positions.numel() and positions.max() >= 2**31 else positions.int()

@@ -2,206 +2,225 @@
 
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor
 
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import canonical_json, sync_directory
+from lightning_graphtrust.files import canonical_json
 from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.progress import progress_bar
-from lightning_graphtrust.unlearning import codec, receipts, subjects
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.unlearning import codec, receipts
+from lightning_graphtrust.unlearning.crew import Crew
+from lightning_graphtrust.unlearning.erasure import Erasure
+from lightning_graphtrust.unlearning.layout import Layout, without_rows
+from lightning_graphtrust.unlearning.partition import Assignment, partition
 from lightning_graphtrust.unlearning.receipts import Receipt
-from lightning_graphtrust.unlearning.shards import ShardPlan
+from lightning_graphtrust.unlearning.shards import GIVEN, ShardPlan
 from lightning_graphtrust.unlearning.store import Document, Store
-from lightning_graphtrust.unlearning.tombstones import features_digest
+from lightning_graphtrust.unlearning.subjects import Request
+from lightning_graphtrust.unlearning.training import UNTRAINED, ShardFailure, Training
 
 
-class Learner(Protocol):
-    """Trains one shard. ``recipe`` is all that a later process needs, besides the module, to do the same."""
-
-    recipe: Document
-    num_classes: int
-
-    @property
-    def private(self) -> bool: ...
-
-    def environment(self) -> Document: ...
-
-    def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]: ...
-
-    def charge(self, ledger: list[Any]) -> list[Any] | None:
-        """A private shard's ledger after one more training, or None if that would pass the cap."""
-
-
+@dataclass(frozen=True)
 class ShardedModel:
-    """A store and the learner that fills it. With ``drop_failed``, a shard that cannot be retrained is dropped."""
+    """A store and the crew that fills it. With ``drop_failed``, a shard that cannot be retrained is dropped."""
 
-    def __init__(self, store: Store, learner: Learner, progress: bool = False, drop_failed: bool = False) -> None:
-        self.store = store
-        self.learner = learner
-        self.progress = progress
-        self.drop_failed = drop_failed
+    store: Store
+    crew: Crew
+    progress: bool = False
+    drop_failed: bool = False
 
-    def fit(self, graph: Graph, plan: ShardPlan, initial_weights: Mapping[str, Tensor] | None = None) -> None:
+    def fit(
+        self,
+        graph: Graph,
+        plan: ShardPlan,
+        initial_weights: Mapping[str, Tensor] | None = None,
+        assignment: Assignment | None = None,
+    ) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
-        # Fingerprints must be those of the graph as it will be read back.
-        content = codec.encode_graph(graph.with_ids())
-        graph, store = codec.decode_graph(content), self.store
+        graph, store, learner = graph.with_ids(), self.store, self.crew.learner
         with store.creating():
             manifest: Document = {
-                "plan": vars(plan),
-                "recipe": self.learner.recipe,
-                "environment": self.learner.environment(),
+                "recipe": learner.recipe,
+                "schema": store.put(codec.encode_graph(lookalike(graph, [2], learner.num_classes))),
                 "initial_weights": store.put(codec.encode_tensors(initial_weights)) if initial_weights else None,
-                **self._stored(graph, content),
-                "shards": [],
                 "requests": 0,
                 "tombstones": {},
+                **self._afresh(graph, plan, assignment),
             }
-            shards = plan.shards(graph, self.learner.num_classes)
-            for number, shard in enumerate(self.bar(shards, "Training shards", plan.num_shards)):
-                entry = self._charged({"ledger": [], "dropped": False})
-                manifest["shards"].append(self._trained(entry, plan, number, shard))
             store.write(store.manifest_path, manifest)
 
     @contextmanager
     def opened(self) -> Iterator[Document]:
         """Hold the lock and yield the manifest. An interrupted request is completed first, so it is never served."""
         with self.store.locked():
+            manifest = self.store.manifest()
             if self.store.journal_path.exists():
-                self._complete(self.store.read(self.store.journal_path))
-            manifest = self.store.read(self.store.manifest_path)
-            require(
-                not self.store.receipt_path(manifest["requests"] + 1).exists(),
-                f"{self.store.manifest_path} is older than the last receipt, so it would bring forgotten data back. "
-                "Restore the newest manifest.",
-            )
+                self._recover(manifest, self.store.read(self.store.journal_path))
+                manifest = self.store.manifest()
             yield manifest
 
-    def forget(self, nodes: Any, edges: Any, features: Any) -> Receipt:
+    def recover(self) -> None:
+        with self.opened():
+            pass
+
+    def layout(self, manifest: Document) -> Layout:
+        return Layout(ShardPlan(**manifest["plan"]), manifest["layout"], self.store.get)
+
+    def graph(self) -> Graph:
+        with self.opened() as manifest:
+            self.store.check(entry["object"] for entry in manifest["layout"]["index"])
+            return without_rows(self.layout(manifest).whole())
+
+    def assignment(self) -> dict[str, int]:
+        with self.opened() as manifest:
+            return self.layout(manifest).assignment()
+
+    def affected(self, request: Request) -> tuple[int, ...]:
+        with self.opened() as manifest:
+            layout = self.layout(manifest)
+            _, erasure = request.resolve(layout, self.store.tag, manifest["tombstones"])
+            return tuple(Training(self.crew, layout).affected(manifest["shards"], erasure.apply(layout)))
+
+    def forget(self, request: Request) -> Receipt:
         """If all of it is forgotten already, nothing changes, and the receipt that completed it is returned."""
         with self.opened() as manifest:
             done = manifest["tombstones"]
-            asked = subjects.resolve(self.graph(manifest), self.store.tag, done, nodes, edges, features)
+            asked, erasure = request.resolve(self.layout(manifest), self.store.tag, done)
             new = [subject for subject in asked if subject not in done]
             if not new:
-                return self.receipt(max(done[subject] for subject in asked))
-            journal = {"request_id": str(uuid.uuid4()), "requested_at": _now(), "subjects": new, "shards": {}}
-            self.store.write(self.store.journal_path, journal)
-            return self._complete(journal)
+                return self.store.receipt(max(done[subject] for subject in asked))
+            with self._explaining():
+                journal = self._begin(manifest, new, vars(erasure))
+                return self._commit(manifest, self._erased(manifest, journal), journal)
 
-    def graph(self, manifest: Document) -> Graph:
-        return codec.decode_graph(self.store.get(manifest["graph"]))
-
-    def receipt(self, number: int) -> Receipt:
-        return Receipt.from_dict(self.store.read(self.store.receipt_path(number)))
-
-    def trains(self, shard: Graph) -> bool:
-        """A shard without labels, or of one node (BatchNorm cannot train on it), leaves the ensemble.
-
-        Under privacy it stays, since its absence would reveal its size.
-        """
-        return self.learner.private or (shard.num_nodes > 1 and bool(shard.mask("train_mask").any()))
-
-    def bar(self, items: Any, description: str, total: int) -> Any:
-        return progress_bar(description, "shard", self.progress and total > 0, items, total=total)
-
-    def _complete(self, journal: Document) -> Receipt:
-        store = self.store
-        manifest = store.read(store.manifest_path)
-        if journal.get("receipt", {}).get("manifest_after") != manifest["signature"]:
-            replacement = self._replace_shards(manifest, journal)
-            journal["receipt"] = self._draft_receipt(manifest, replacement, journal)
-            store.write(store.journal_path, journal)
-            store.write(store.manifest_path, replacement)  # The commit.
-            manifest = replacement
-        store.purge(manifest)
-        number = manifest["requests"]
-        store.write(store.receipt_path(number), journal["receipt"] | {"completed_at": _now()})
-        store.journal_path.unlink()
-        sync_directory(store.path)
-        return self.receipt(number)
-
-    def _replace_shards(self, manifest: Document, journal: Document) -> Document:
-        """Retrain exactly the shards whose inputs changed, noting progress in the journal. Returns the new manifest."""
-        store, plan = self.store, ShardPlan(**manifest["plan"])
-        graph = subjects.erase(self.graph(manifest), self.store.tag, journal["subjects"])
-        entries = [journal["shards"].get(str(number), entry) for number, entry in enumerate(manifest["shards"])]
-        changed = [
-            (number, shard)
-            for number, shard in enumerate(plan.shards(graph, self.learner.num_classes))
-            if graph_digest(shard) != entries[number]["fingerprint"]
-        ]
-
-        def note(number: int, entry: Document) -> None:
-            entries[number] = journal["shards"][str(number)] = entry
-            store.write(store.journal_path, journal)
-
-        for number, shard in self.bar(changed, "Retraining", len(changed)):
-            note(number, self._charged(entries[number]))  # An attempt that crashes has spent its budget too.
+    def repartition(self, changes: Mapping[str, Any]) -> Receipt:
+        """Fit the remaining data afresh. Unlike a deletion, this is undone if it breaks off before its commit."""
+        require(
+            not self.crew.learner.private,
+            "A private store cannot be repartitioned: each shard's ledger holds for its own nodes only.",
+        )
+        with self.opened() as manifest:
+            plan = replace(ShardPlan(**manifest["plan"]), **changes)
+            require(plan.partition != GIVEN, "These shards were assigned by hand. Name the partition to use.")
+            graph = without_rows(self.layout(manifest).whole())
+            journal = self._begin(manifest, [], None)
             try:
-                entry = self._trained(entries[number], plan, number, shard)
-            except GraphTrustError as error:
-                if not self.drop_failed:
-                    raise GraphTrustError(
-                        f"{error} The request stays open, and nothing is served until shard {number} is retrained. "
-                        "Mend the cause and try again, or give the shard up with --drop_failed (drop_failed=True in "
-                        "ShardedUnlearning.open)."
-                    ) from error
-                entry = self._trained(entries[number] | {"dropped": True}, plan, number, shard)
-            note(number, entry)
-        request = manifest["requests"] + 1
-        changes = {
-            **self._stored(graph, codec.encode_graph(graph)),
-            "shards": entries,
-            "requests": request,
-            "tombstones": manifest["tombstones"] | dict.fromkeys(journal["subjects"], request),
+                fresh = self._afresh(graph, plan, None)
+            except Exception:
+                self.store.end_journal(manifest)
+                raise
+            journal["shards"] = {str(number): entry for number, entry in enumerate(fresh["shards"])}
+            return self._commit(manifest, fresh, journal)
+
+    def _afresh(self, graph: Graph, plan: ShardPlan, assignment: Assignment | None) -> Document:
+        learner = self.crew.learner
+        if plan.data_driven and assignment is None:
+            assignment = partition(graph, plan, learner.num_classes, learner.embed)
+        changes = {"plan": vars(plan), "layout": Layout.write(graph, plan, assignment, self.store.put)}
+        # Shards are read back, so that their fingerprints are those that a later process computes.
+        training = Training(self.crew, self.layout(changes), self.progress)
+        shards = training.update([UNTRAINED] * plan.num_shards, range(plan.num_shards), self.store.put)
+        return changes | {"shards": shards, "environment": learner.environment()}
+
+    def _begin(self, manifest: Document, subjects: list[str], erasure: Document | None) -> Document:
+        names = {"number": manifest["requests"] + 1, "request_id": str(uuid.uuid4()), "requested_at": _now()}
+        journal = names | {"subjects": subjects, "erasure": erasure, "shards": {}}
+        self.store.begin_journal(journal)
+        return journal
+
+    def _recover(self, manifest: Document, journal: Document) -> None:
+        require(
+            journal["number"] - manifest["requests"] in (0, 1),
+            f"{self.store.journal_path} belongs to another state of the store. Restore both from one copy.",
+        )
+        with self._explaining():
+            if journal["number"] == manifest["requests"]:
+                self._finish(manifest, journal)
+            elif journal["erasure"] is None:
+                self.store.end_journal(manifest)
+            else:
+                self._commit(manifest, self._erased(manifest, journal), journal)
+
+    def _erased(self, manifest: Document, journal: Document) -> Document:
+        """Retrain exactly the shards whose inputs change, noting progress in the journal."""
+
+        def note(entries: dict[int, Document]) -> None:
+            journal["shards"] |= {str(number): entry for number, entry in entries.items()}
+            self.store.write(self.store.journal_path, journal)
+
+        layout = self.layout(manifest)
+        touched = Erasure(**journal["erasure"]).apply(layout)
+        entries = [journal["shards"].get(str(number), entry) for number, entry in enumerate(manifest["shards"])]
+        training = Training(self.crew, layout, self.progress, self.drop_failed)
+        return {
+            "shards": training.update(entries, touched, self.store.put, note),
+            "layout": layout.save(self.store.put),
+            "tombstones": manifest["tombstones"] | dict.fromkeys(journal["subjects"], journal["number"]),
         }
-        return store.signed(manifest | changes)
 
-    def _stored(self, graph: Graph, content: bytes) -> Document:
-        name = self.store.put(content)
-        return {"graph": name, "num_nodes": graph.num_nodes, "features_digest": features_digest(graph.x)}
+    def _commit(self, manifest: Document, changes: Document, journal: Document) -> Receipt:
+        replacement = self.store.signed(manifest | changes | {"requests": journal["number"]})
+        journal["receipt"] = self._draft_receipt(manifest, replacement, journal)
+        self.store.write(self.store.journal_path, journal)
+        self.store.write(self.store.manifest_path, replacement)  # From here on, the request has happened.
+        return self._finish(replacement, journal)
 
-    def _charged(self, entry: Document) -> Document:
-        if not self.learner.private or entry["dropped"]:
-            return entry
-        ledger = self.learner.charge(entry["ledger"])
-        return entry | ({"dropped": True} if ledger is None else {"ledger": ledger})
+    def _finish(self, manifest: Document, journal: Document) -> Receipt:
+        self.store.purge(manifest)  # Before the receipt, which says that it has been done.
+        if not (path := self.store.receipt_path(journal["number"])).exists():
+            self.store.write(path, journal["receipt"] | {"completed_at": _now()})
+        self.store.end_journal(manifest)
+        return self.store.receipt(journal["number"])
 
-    def _trained(self, entry: Document, plan: ShardPlan, number: int, shard: Graph) -> Document:
-        entry = entry | {"fingerprint": graph_digest(shard), "size": shard.num_nodes}
-        if entry["dropped"] or not self.trains(shard):
-            return entry | {"weights": None, "class_counts": None}
-        weights = self.store.put(codec.encode_tensors(self.learner.train(shard, plan.training_seed(number))))
-        return entry | {"weights": weights, "class_counts": plan.class_counts(shard, self.learner.num_classes)}
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ShardFailure as error:
+            raise GraphTrustError(
+                f"{error} The request stays open, and nothing is served until its shards are retrained. Mend the cause "
+                "and try again, or give the shard up with --drop_failed (drop_failed=True in ShardedUnlearning.open)."
+            ) from error
+        except OSError as error:
+            with suppress(OSError):
+                self.store.remove_unfinished()
+            state = (
+                "The request is recorded, and the next opening completes it. Nothing is served until then."
+                if self.store.journal_path.exists()
+                else "The store is whole. Send the request again."
+            )
+            raise GraphTrustError(f"{self.store.path} could not be written ({error}). {state}") from error
 
     def _draft_receipt(self, before: Document, after: Document, journal: Document) -> Document:
+        store, learner = self.store, self.crew.learner
         touched = sorted(map(int, journal["shards"]))
-        retrained = [number for number in touched if after["shards"][number]["weights"]]
-        dropped = [number for number in touched if number not in retrained and before["shards"][number]["weights"]]
-        if self.learner.private:
+        retrained = [number for number in touched if after["shards"][number]["objects"]]
+        dropped = [n for n in touched if journal["subjects"] and n not in retrained and before["shards"][n]["objects"]]
+        if learner.private:
             guarantee = receipts.SHARD_DROPPED if dropped else receipts.NOT_REPLAYABLE if retrained else receipts.UNUSED
-        else:  # Once a shard has been given up, the ensemble is no longer that of a fresh fit.
-            given_up = any(entry["dropped"] for entry in after["shards"])
-            guarantee = receipts.SHARD_DROPPED if given_up else receipts.UNCONDITIONAL
+        elif any(entry["dropped"] for entry in after["shards"]):  # The ensemble is no longer that of a fresh fit.
+            guarantee = receipts.SHARD_DROPPED
+        else:
+            conditional = journal["subjects"] and ShardPlan(**after["plan"]).data_driven
+            guarantee = receipts.CONDITIONAL if conditional else receipts.UNCONDITIONAL
         return {
-            "number": after["requests"],
-            **{name: journal[name] for name in ("request_id", "requested_at", "subjects")},
+            **{name: journal[name] for name in ("number", "request_id", "requested_at", "subjects")},
             "guarantee": guarantee,
+            "partition": after["plan"]["partition"],
             "shards_retrained": retrained,
             "shards_dropped": dropped,
             "manifest_before": before["signature"],
             "manifest_after": after["signature"],
-            "configuration_digest": self.store.sign("configuration", canonical_json([after["plan"], after["recipe"]])),
-            "environment_digest": self.store.sign("environment", canonical_json(self.learner.environment())),
-            "files_purged": [path.relative_to(self.store.path).as_posix() for path in self.store.strays(after)],
+            "configuration_digest": store.sign("configuration", canonical_json([after["plan"], after["recipe"]])),
+            "environment_digest": store.sign("environment", canonical_json(learner.environment())),
+            "files_purged": [path.relative_to(store.path).as_posix() for path in store.strays(after)],
             "outside_our_control": receipts.OUTSIDE_OUR_CONTROL,
-            "previous": self.receipt(before["requests"]).signature if before["requests"] else None,
+            "previous": store.receipt(before["requests"]).signature if before["requests"] else None,
         }
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 UNCONDITIONAL = "unconditional"
+CONDITIONAL = "conditional"
 NOT_REPLAYABLE = "retrained, not replayable"
 SHARD_DROPPED = "shard dropped"
 UNUSED = "not used in training"
@@ -21,6 +22,9 @@ OUTSIDE_OUR_CONTROL = (
 _STATEMENTS = {
     UNCONDITIONAL: "Every weight and aggregation statistic equals that of a fresh sharded fit on the remaining data, "
     "for the same configuration, software and kind of device.",
+    CONDITIONAL: "Given the stored assignment of nodes to shards, every weight and aggregation statistic equals that "
+    "of a fresh sharded fit on the remaining data, for the same configuration, software and kind of device. The "
+    "partition that made the assignment may have read the forgotten data; repartitioning removes that trace.",
     NOT_REPLAYABLE: "The affected shards were trained again from scratch on the remaining data. Their privacy noise "
     "is secret, so the result cannot be replayed bit for bit.",
     SHARD_DROPPED: "A shard that had no privacy budget left, or could not be retrained, is no longer in the ensemble. "
@@ -37,8 +41,9 @@ class Receipt:
     Attributes:
         number: The request's place in the store's history, from 1.
         subjects: What was forgotten, as ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed hashes of ids.
-        guarantee: ``unconditional`` or ``shard dropped``; under privacy, ``retrained, not replayable``,
-            ``shard dropped`` or ``not used in training``.
+            A repartition has none.
+        guarantee: ``unconditional``, ``conditional`` (on the partition) or ``shard dropped``; under privacy,
+            ``retrained, not replayable``, ``shard dropped`` or ``not used in training``.
         previous: The signature of the receipt before this one, which chains them.
         signature: An HMAC of everything else, under the store's key.
     """
@@ -49,6 +54,7 @@ class Receipt:
     completed_at: str
     subjects: tuple[str, ...]
     guarantee: str
+    partition: str
     shards_retrained: tuple[int, ...]
     shards_dropped: tuple[int, ...]
     manifest_before: str
@@ -67,10 +73,19 @@ class Receipt:
         return cls(**values)
 
     @property
+    def kind(self) -> str:
+        """``node``, ``edge``, ``feature``, ``mixed`` or ``repartition``."""
+        kinds = {subject.partition(":")[0] for subject in self.subjects}
+        return "mixed" if len(kinds) > 1 else next(iter(kinds), "repartition")
+
+    @property
     def statement(self) -> str:
         blanked = any(subject.startswith("feature:") for subject in self.subjects)
-        return f"{_STATEMENTS[self.guarantee]} {_CONDITION}" + " A feature request clears `x` only." * blanked
+        statement = _STATEMENTS[self.guarantee]
+        if self.guarantee == SHARD_DROPPED and self.partition != "hash":
+            statement += " The partition that assigned nodes to shards may have read the forgotten data."
+        return f"{statement} {_CONDITION}" + " A feature request clears `x` only." * blanked
 
     def to_dict(self) -> dict[str, Any]:
         plain = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-        return plain | {"statement": self.statement}
+        return plain | {"kind": self.kind, "statement": self.statement}

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lightning_graphtrust.unlearning.receipts import Receipt
+from lightning_graphtrust.unlearning.receipts import OUTSIDE_OUR_CONTROL, Receipt
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,10 @@ class UnlearningResult:
         active_shards: The shards in the ensemble. Empty and dropped ones are not.
         dropped_shards: Those that reached the privacy cap, or were given up because they could not be retrained.
         shard_sizes: Training nodes per shard.
-        requests: How many requests have been carried out.
+        balance: The share of nodes that would have to move to make the shards equal.
+        fairness: The mean total variation between a shard's class shares and the graph's. None under privacy.
+        edges_kept: The share of the edges between training nodes that lie inside a shard.
+        requests: How many requests have been carried out, repartitions included.
     """
 
     num_shards: int
@@ -26,6 +29,9 @@ class UnlearningResult:
     active_shards: int
     dropped_shards: int
     shard_sizes: tuple[int, ...]
+    balance: float
+    fairness: float | None
+    edges_kept: float
     requests: int
     receipts: tuple[Receipt, ...]
 
@@ -40,11 +46,18 @@ class UnlearningResult:
                 "the ensemble equals, bit for bit, a fresh sharded fit on the remaining data with the same "
                 "configuration, software and kind of device"
             )
+        if self.partition != "hash":
+            outcome += f", given the stored assignment of the {self.partition} partition"
         return (
             f"After a request, {outcome}, provided that each node's features come from that node alone and that no "
             "setting of the module comes from the data; feature widths, column types and class names count as public."
         )
 
+    @property
+    def not_covered(self) -> tuple[str, ...]:
+        assignment = ("the assignment of nodes to shards, until the next repartition",) * (self.partition != "hash")
+        return (*assignment, *OUTSIDE_OUR_CONTROL, "what a comparison of the models before and after a request reveals")
+
     def to_dict(self) -> dict[str, Any]:
         lists = {"shard_sizes": list(self.shard_sizes), "receipts": [receipt.to_dict() for receipt in self.receipts]}
-        return {**asdict(self), **lists, "statement": self.statement}
+        return {**asdict(self), **lists, "not_covered": list(self.not_covered), "statement": self.statement}

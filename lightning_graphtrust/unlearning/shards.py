@@ -1,6 +1,5 @@
 """What each shard is trained on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,10 @@ from lightning_graphtrust.errors import require_choice, require_count
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.hashing import hash_ids
 from lightning_graphtrust.unlearning.aggregation import AGGREGATES
-from lightning_graphtrust.unlearning.repair import REPAIRS, repaired
+from lightning_graphtrust.unlearning.repair import DEGREE_REPAIRS, REPAIRS, repaired, with_leaves
 
-PARTITIONS = ("hash",)
+PARTITIONS = ("hash", "gpfb_fast", "gpfb_sr", "random", "blpa", "bekm")
+GIVEN = "given"  # In place of a partition, when the caller has assigned the nodes.
 
 
 @dataclass(frozen=True)
@@ -27,32 +27,43 @@ class ShardPlan:
     def __post_init__(self) -> None:
         require_count("num_shards", self.num_shards)
         require_count("seed", self.seed, minimum=0)
-        require_choice("partition", self.partition, PARTITIONS)
+        if self.partition != GIVEN:
+            require_choice("partition", self.partition, PARTITIONS)
         require_choice("repair", self.repair, REPAIRS)
         require_choice("aggregate", self.aggregate, AGGREGATES)
 
+    @property
+    def data_driven(self) -> bool:
+        """Whether one node can change the shard of another. Even equal random shards depend on who else is there."""
+        return self.partition != "hash"
+
+    @property
+    def counts_lost_edges(self) -> bool:
+        return self.repair in DEGREE_REPAIRS
+
     def assign(self, ids: list[str]) -> Tensor:
-        """Each node's shard, from its id alone, so that removing one node moves no other."""
+        """Each node's hash shard, from its id alone, so that removing one node moves no other."""
         return torch.from_numpy((hash_ids(ids, self.seed, "shard") % self.num_shards).astype(np.int64))
 
     def training_seed(self, number: int) -> int:
         return int(hash_ids([str(number)], self.seed, "training")[0]) >> 1
 
-    def shards(self, graph: Graph, num_classes: int) -> Iterator[Graph]:
-        """Each shard's induced subgraph of training nodes, repaired.
+    def shard(self, induced: Graph, num_classes: int, lost: Tensor | None = None) -> Graph:
+        """The input of a shard, from the subgraph of its nodes and the number of neighbours that each has lost.
 
-        Nodes and edges are ordered by id, so the bits do not depend on the order of the source's rows. Unlabelled
-        training nodes pass messages but leave ``train_mask``.
+        Unlabelled training nodes pass messages but leave ``train_mask``.
         """
-        rows = sorted(graph.mask("train_mask").nonzero().view(-1).tolist(), key=graph.ids.__getitem__)
-        training = graph.subgraph(torch.tensor(rows, dtype=torch.long))
-        assignment = self.assign(training.ids)
-        training = training.with_nodes(train_mask=training.labelled("train_mask", num_classes)).within(assignment)
-        for number in range(self.num_shards):
-            yield repaired(training.subgraph(assignment == number), self.repair).sort_edges()
+        graph = induced.with_nodes(train_mask=induced.labelled("train_mask", num_classes))
+        if lost is not None:
+            graph = with_leaves(graph, lost, self.repair, self.seed)
+        return repaired(graph, self.repair).sort_edges()
 
-    def class_counts(self, shard: Graph, num_classes: int) -> list[int] | None:
-        """The statistic that aggregation needs from a shard, if any."""
-        if self.aggregate != "prior":
-            return None
-        return torch.bincount(shard.labels[shard.mask("train_mask")], minlength=num_classes).tolist()
+
+def by_id(graph: Graph, rows: Tensor) -> Tensor:
+    """The rows in the order of snapshot and id, so that no bit depends on the order of the source's rows."""
+    rows = torch.tensor(sorted(rows.tolist(), key=graph.ids.__getitem__), dtype=torch.long)
+    return rows[graph.tensor("snapshot")[rows].argsort(stable=True)] if "snapshot" in graph.nodes else rows
+
+
+def class_counts(shard: Graph, num_classes: int) -> list[int]:
+    return torch.bincount(shard.labels[shard.mask("train_mask")], minlength=num_classes).tolist()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import hmac
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,11 @@ from lightning_graphtrust.files import (
     write_atomically,
     write_json,
 )
+from lightning_graphtrust.unlearning.receipts import Receipt
 
 FORMAT = 1
 LOCK_TIMEOUT = 600  # Seconds.
+_RESERVE = 2**16  # Bytes that are kept free for a journal of some hundred subjects.
 
 Document = dict[str, Any]
 
@@ -41,12 +44,13 @@ class Store:
         self.key_path = path.with_name(f"{path.name}.key")
         self.manifest_path = path / "manifest.json"
         self.journal_path = path / "journal.json"
+        self.reserve_path = path / "reserve"
         self.objects = path / "objects"
         self.receipts = path / "receipts"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled ensemble refers to its store, and must not carry the key."""
-        return {name: value for name, value in vars(self).items() if name != "_key"}
+        """A pickled ensemble refers to its store, and must not carry a key."""
+        return {name: value for name, value in vars(self).items() if name not in ("_key", "node_key")}
 
     @contextmanager
     def creating(self) -> Iterator[None]:
@@ -60,6 +64,7 @@ class Store:
                 self.objects.mkdir()
                 self.receipts.mkdir()
                 write_atomically(self.key_path, secrets.token_hex(32).encode(), mode=0o600)
+                write_atomically(self.reserve_path, bytes(_RESERVE))
                 yield
             finally:
                 if not self.manifest_path.exists():
@@ -86,7 +91,12 @@ class Store:
 
     def tag(self, node: str) -> str:
         """A node's pseudonym."""
-        return self.sign("node", node.encode())
+        return hmac.digest(self.node_key, node.encode(), "sha256").hex()
+
+    @cached_property
+    def node_key(self) -> bytes:
+        """Enough to recognise forgotten nodes, but not to sign. Other ranks get it in place of the key."""
+        return self.sign("node key", b"").encode()
 
     def signed(self, document: Document) -> Document:
         body = {"format": FORMAT} | {name: value for name, value in document.items() if name != "signature"}
@@ -103,11 +113,42 @@ class Store:
         )
         return document
 
+    def manifest(self) -> Document:
+        manifest = self.read(self.manifest_path)
+        require(
+            not self.receipt_path(manifest["requests"] + 1).exists(),
+            f"{self.manifest_path} is older than the last receipt, so it would bring forgotten data back. "
+            "Restore the newest manifest.",
+        )
+        return manifest
+
+    def begin_journal(self, journal: Document) -> None:
+        """On a full disk, the reserve makes room, so that the request is on record."""
+        try:
+            self.write(self.journal_path, journal)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self.reserve_path.unlink(missing_ok=True)
+            self.write(self.journal_path, journal)
+
+    def end_journal(self, manifest: Document) -> None:
+        self.purge(manifest)
+        if not self.reserve_path.exists():
+            with suppress(OSError):
+                write_atomically(self.reserve_path, bytes(_RESERVE))
+            self.remove_unfinished()
+        self.journal_path.unlink()
+        sync_directory(self.path)
+
+    def receipt(self, number: int) -> Receipt:
+        return Receipt.from_dict(self.read(self.receipt_path(number)))
+
     def receipt_path(self, number: int) -> Path:
         return self.receipts / f"{number:06d}.json"
 
     def put(self, content: bytes) -> str:
-        name = self._name(content)
+        name = self.name(content)
         write_atomically(self.objects / name, content)
         return name
 
@@ -115,12 +156,16 @@ class Store:
         path = self.objects / name
         require(path.is_file(), f"{path} is missing. Restore it from a copy.")
         content = path.read_bytes()
-        require(self._name(content) == name, f"{path} does not match its digest. Restore it from a copy.")
+        require(self.name(content) == name, f"{path} does not match its digest. Restore it from a copy.")
         return content
+
+    def check(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.get(name)
 
     def strays(self, manifest: Document) -> list[Path]:
         """Superseded and half-written files."""
-        needed = {manifest["graph"], manifest["initial_weights"], *(shard["weights"] for shard in manifest["shards"])}
+        needed = objects_of(manifest)
         unneeded = {path for path in self.objects.iterdir() if path.name not in needed}
         return sorted(unneeded.union(self.path.rglob(f"*{TEMPORARY_SUFFIX}")))
 
@@ -129,7 +174,11 @@ class Store:
             path.unlink()
         sync_directory(self.objects)
 
-    def _name(self, content: bytes) -> str:
+    def remove_unfinished(self) -> None:
+        for path in list(self.path.rglob(f"*{TEMPORARY_SUFFIX}")):
+            path.unlink()
+
+    def name(self, content: bytes) -> str:
         return f"{self.sign('object', content)}.safetensors"
 
     @cached_property
@@ -148,7 +197,8 @@ class Store:
         )
         require(not self.path.is_file(), f"{self.path} is a file. Choose a folder for the shard store.")
         names = {path.name for path in self.path.iterdir()} if self.path.is_dir() else set()
-        unfinished = "lock" in names and names <= {"lock", "objects", "receipts", f"manifest.json{TEMPORARY_SUFFIX}"}
+        ours = {"lock", "objects", "receipts", "reserve", "manifest.json"}
+        unfinished = "lock" in names and {name.removesuffix(TEMPORARY_SUFFIX) for name in names} <= ours
         require(not names or unfinished, f"{self.path} holds other files. Choose an empty folder for the shard store.")
         require(
             unfinished or not self.key_path.exists(),
@@ -160,6 +210,14 @@ class Store:
         )
 
     def _clear(self) -> None:
+        self.remove_unfinished()
+        self.reserve_path.unlink(missing_ok=True)
         for folder in (self.objects, self.receipts):
             if folder.exists():
                 shutil.rmtree(folder)
+
+
+def objects_of(manifest: Document) -> set[str]:
+    pieces = (entry["object"] for entries in manifest["layout"].values() for entry in entries)
+    models = (name for shard in manifest["shards"] for name in shard["objects"].values())
+    return {manifest["schema"], manifest["initial_weights"], *pieces, *models} - {None}

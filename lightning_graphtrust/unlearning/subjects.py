@@ -3,68 +3,73 @@
 A subject is ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is the HMAC of a node's id.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import chain, product
 from numbers import Integral
 from typing import Any
 
-import torch
-
-from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
-
-Tag = Callable[[str], str]
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.unlearning.erasure import Erasure, existing
+from lightning_graphtrust.unlearning.layout import Layout
+from lightning_graphtrust.unlearning.tombstones import Tag
 
 
-def resolve(graph: Graph, tag: Tag, done: Collection[str], nodes: Any, edges: Any, features: Any) -> list[str]:
-    """The subjects of a request. What is already forgotten resolves to its subject in ``done``.
+class BadRequest(GraphTrustError):
+    """A request that names something unknown, and has therefore changed nothing."""
 
-    One unknown id fails the whole request, since it may be a typing error for someone who must be forgotten.
-    """
-    row = {node: number for number, node in enumerate(graph.ids)}
 
-    def gone(node: str) -> str | None:
-        subject = f"node:{tag(node)}"
-        require(node in row or subject in done, f"There is no node with id {node!r}. Nothing was forgotten.")
-        return None if node in row else subject
+@dataclass(frozen=True)
+class Request:
+    """Ids as text."""
 
-    subjects = [gone(node) or f"node:{tag(node)}" for node in _ids(nodes)]
-    subjects += [gone(node) or f"feature:{tag(node)}" for node in _ids(features)]
-    for pair in _listed(edges):
-        ends = _ids(pair)
-        require(len(ends) == 2, f"An edge is a pair of node ids, as in edges=[(3, 7)], not {pair!r}.")
-        subject = next(filter(None, [gone(end) for end in ends]), ":".join(["edge", *sorted(map(tag, ends))]))
+    nodes: list[str]
+    edges: list[list[str]]
+    features: list[str]
+
+    @classmethod
+    def of(cls, nodes: Any = (), edges: Any = (), features: Any = ()) -> Request:
+        """From single ids, or from lists, arrays or tensors of them."""
+        pairs = _listed(edges)
+        for pair in pairs:
+            require(len(_ids(pair)) == 2, f"An edge is a pair of node ids, as in edges=[(3, 7)], not {pair!r}.")
+        request = cls(_ids(nodes), [_ids(pair) for pair in pairs], _ids(features))
         require(
-            subject in done or _joining(graph, [(row[ends[0]], row[ends[1]])]).any(),
-            f"There is no edge between {ends[0]!r} and {ends[1]!r}. Nothing was forgotten.",
+            request.nodes or request.edges or request.features,
+            "The request is empty. Name at least one node, edge or node whose features to forget.",
         )
-        subjects.append(subject)
-    require(subjects, "The request is empty. Name at least one node, edge or node whose features to forget.")
-    return sorted(set(subjects))
+        return request
 
+    def resolve(self, layout: Layout, tag: Tag, done: Collection[str]) -> tuple[list[str], Erasure]:
+        """The subjects, and what to erase for those that are not in ``done``. An id counts in every snapshot.
 
-def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> Graph:
-    """The graph without the subjects: nodes with their edges, both directions of edges, and features set to zero."""
-    if not subjects:
-        return graph
-    row = {tag(node): number for number, node in enumerate(graph.ids)}
-    found: dict[str, list[Any]] = {"node": [], "feature": [], "edge": []}
-    for kind, *tags in (subject.split(":") for subject in subjects):
-        if all(each in row for each in tags):
-            found[kind].append([row[each] for each in tags] if kind == "edge" else row[tags[0]])
-    if found["edge"]:
-        graph = graph.keep_edges(~_joining(graph, found["edge"]))
-    if found["feature"]:
-        graph = graph.with_nodes(x=graph.x.index_fill(0, graph.edge_index.new_tensor(found["feature"]), 0))
-    if found["node"]:
-        graph = graph.subgraph(
-            torch.ones(graph.num_nodes, dtype=torch.bool).index_fill(0, torch.tensor(found["node"]), 0)
-        )
-    return graph
+        One unknown id fails the whole request, since it may be a typing error for someone who must be forgotten.
+        """
+        named = list(chain(self.nodes, self.features, *self.edges))
+        places = layout.locate(named)
+        for node in named:
+            if node not in places and f"node:{tag(node)}" not in done:
+                raise BadRequest(f"There is no node with id {node!r}. Nothing was forgotten.")
+        # What belonged to a forgotten node went with it.
+        subjects = {f"node:{tag(node)}" for node in chain(self.nodes, set(named) - places.keys())}
+        nodes = [node for node in dict.fromkeys(self.nodes) if node in places]
+        erasure = Erasure([place for node in nodes for place in places[node]])
+        erasure.index.extend(layout.plan.assign(nodes).unique().tolist())
+        for node in (node for node in self.features if node in places):
+            subjects.add(subject := f"feature:{tag(node)}")
+            erasure.features.extend(places[node] if subject not in done else ())
 
-
-def _joining(graph: Graph, pairs: Iterable[Any]) -> torch.Tensor:
-    keys = [a * graph.num_nodes + b for u, v in pairs for a, b in ((u, v), (v, u))]
-    return torch.isin(graph.edge_keys(), graph.edge_index.new_tensor(keys))
+        links = {(u, v): list(product(places[u], places[v])) for u, v in self.edges if u in places and v in places}
+        present = existing(layout, chain(*links.values()))
+        for (u, v), candidates in links.items():
+            subjects.add(subject := ":".join(["edge", *sorted([tag(u), tag(v)])]))
+            found = [link for link in candidates if link in present]
+            if not found and subject not in done:
+                raise BadRequest(f"There is no edge between {u!r} and {v!r}. Nothing was forgotten.")
+            erasure.edges.extend(found)
+        return sorted(subjects), erasure
 
 
 def _listed(values: Any) -> list[Any]:

@@ -62,10 +62,12 @@ def check_untrained(module: nn.Module, trained: bool = False) -> None:
 
 def describe(module: nn.Module) -> dict[str, Any]:
     """Enough to notice that a store is opened with another module than it was fitted with."""
+    hparams = getattr(module, "hparams", {})
+    numbers = {f"hparams.{name}": list(value) for name, value in hparams.items() if _is_list_of_numbers(value)}
     return {
         "class": type(module).__name__,
         "shapes": {name: list(getattr(value, "shape", ())) for name, value in module.state_dict().items()},
-        "settings": {name: repr(value) for name, value in scalar_settings(module).items()},
+        "settings": {name: repr(value) for name, value in (scalar_settings(module) | numbers).items()},
     }
 
 
@@ -81,6 +83,10 @@ def check_same(module: nn.Module, fitted: dict[str, Any]) -> None:
             f"The store was fitted with another module: {what} was {then}, and is now {now}. Build it with the "
             "arguments of the first fit.",
         )
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, int | float) for each in value)
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

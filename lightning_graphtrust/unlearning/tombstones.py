@@ -1,26 +1,31 @@
 """Keeping forgotten data out of graphs that are loaded from their source again."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from zlib import crc32
 
+import torch
 from torch import Tensor
 
 from lightning_graphtrust.errors import warn
 from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.unlearning.subjects import Tag, erase
+
+Tag = Callable[[str], str]
 
 
-def features_digest(x: Tensor) -> str:
-    return digest({"x": x})
+def feature_sums(x: Tensor, ids: list[str]) -> list[int]:
+    """Checksums of the rows, without and with their ids. They add up over any partition of the nodes."""
+    plain = [crc32(row) for row in x.detach().cpu().float().unsqueeze(1).contiguous().numpy()]
+    return [sum(plain), sum(crc32(node.encode(), each) for node, each in zip(ids, plain, strict=True))]
 
 
 @dataclass(frozen=True)
 class Tombstones:
-    """The subjects of all requests so far, and the size and :func:`features_digest` of the graph that remains."""
+    """The subjects of all requests so far, and the size and :func:`feature_sums` of the graph that remains."""
 
     subjects: frozenset[str]
     remaining_nodes: int
-    remaining_features: str
+    remaining_sums: tuple[int, ...]
     tag: Tag = field(compare=False, repr=False)
 
     def covers(self, node: str) -> bool:
@@ -31,15 +36,33 @@ class Tombstones:
         if not self.subjects:
             return graph
         erased = erase(graph.with_ids(), self.tag, self.subjects)
-        if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._is_remainder(erased):
+        if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._sums(erased) == self.remaining_sums:
             return erased
-        if self._is_remainder(graph):
+        if self._sums(graph)[0] == self.remaining_sums[0]:
             return graph
         if "node_id" in graph.nodes:
             return erased
         warn("This graph has no node_id and is not the one that was fitted, so forgotten data cannot be found in it.")
         return graph
 
-    def _is_remainder(self, graph: Graph) -> bool:
+    def _sums(self, graph: Graph) -> tuple[int, ...]:
         """Rows may have been added at the end."""
-        return features_digest(graph.x[: self.remaining_nodes]) == self.remaining_features
+        return tuple(feature_sums(graph.x[: self.remaining_nodes], graph.ids[: self.remaining_nodes]))
+
+
+def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> Graph:
+    """The graph without the subjects: nodes with their edges, both directions of edges, and features set to zero."""
+    named = {each: number for number, each in enumerate({each for s in subjects for each in s.split(":")[1:]}, start=1)}
+    numbers = {node: named.get(tag(node), 0) for node in set(graph.ids)}
+    number = graph.edge_index.new_tensor([numbers[node] for node in graph.ids])  # 0 if no subject names the row.
+    found: dict[str, list[int]] = {"node": [], "feature": [], "edge": []}
+    for kind, *tags in (subject.split(":") for subject in subjects):
+        first, last = named[tags[0]], named[tags[-1]]
+        found[kind] += [first << 32 | last, last << 32 | first] if kind == "edge" else [first]
+    if found["edge"]:
+        source, target = number[graph.edge_index]
+        graph = graph.keep_edges(~torch.isin(source << 32 | target, number.new_tensor(found["edge"])))
+    if found["feature"]:
+        blanked = torch.isin(number, number.new_tensor(found["feature"])).nonzero().view(-1)
+        graph = graph.with_nodes(x=graph.x.index_fill(0, blanked, 0))
+    return graph.subgraph(~torch.isin(number, number.new_tensor(found["node"]))) if found["node"] else graph

@@ -5,26 +5,33 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph.hashing import digest, graph_digest
-from lightning_graphtrust.unlearning import codec, subjects
+from lightning_graphtrust.graph.hashing import graph_digest
+from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.layout import Layout
 from lightning_graphtrust.unlearning.protocol import ShardedModel
-from lightning_graphtrust.unlearning.shards import ShardPlan
-from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.store import Document, objects_of
+from lightning_graphtrust.unlearning.tombstones import erase
+from lightning_graphtrust.unlearning.training import Training
 
 
 @dataclass(frozen=True)
 class Verification:
-    """What a successful check covered. ``replayed`` is false under privacy, whose noise cannot be drawn again."""
+    """What a successful check covered. ``replayed`` is false under privacy, whose noise cannot be drawn again.
+
+    If ``conditional``, the fresh fit took the stored assignment of nodes to shards.
+    """
 
     shards: int
     tensors: int
     receipts: int
     replayed: bool
+    conditional: bool
 
     @property
     def statement(self) -> str:
         if self.replayed:
             weights = f"all {self.tensors} tensors of {self.shards} shard(s) equal a fresh fit's, bit for bit"
+            weights += ", given the stored assignment" * self.conditional
         else:
             weights = (
                 f"the input fingerprints of {self.shards} shard(s) match the remaining data (private weights cannot "
@@ -38,26 +45,15 @@ class Verification:
 
 def verify(model: ShardedModel) -> Verification:
     """Raise an error that lists every problem, if there is one."""
-    store, learner = model.store, model.learner
+    store, learner = model.store, model.crew.learner
     with model.opened() as manifest:
-        graph, plan = model.graph(manifest), ShardPlan(**manifest["plan"])
+        store.check(objects_of(manifest))
+        layout, entries = model.layout(manifest), manifest["shards"]
         problems = [*_chain_problems(model, manifest), *(f"{path} should not exist" for path in store.strays(manifest))]
-        if graph_digest(subjects.erase(graph, store.tag, manifest["tombstones"])) != graph_digest(graph):
-            problems.append("the stored graph still holds forgotten data")
-        shards = tensors = 0
-        inputs = model.bar(plan.shards(graph, learner.num_classes), "Verifying", plan.num_shards)
-        for number, (shard, entry) in enumerate(zip(inputs, manifest["shards"], strict=True)):
-            if graph_digest(shard) != entry["fingerprint"]:
-                problems.append(f"shard {number} was not trained on the remaining data")
-            if bool(entry["weights"]) != (model.trains(shard) and not entry["dropped"]):
-                problems.append(f"shard {number} {'should not have' if entry['weights'] else 'lacks'} weights")
-            elif entry["weights"]:
-                stored = codec.decode_tensors(store.get(entry["weights"]))
-                shards, tensors = shards + 1, tensors + len(stored)
-                if entry["class_counts"] != plan.class_counts(shard, learner.num_classes):
-                    problems.append(f"shard {number}'s class counts are not those of the remaining data")
-                if not learner.private and digest(stored) != digest(learner.train(shard, plan.training_seed(number))):
-                    problems.append(f"shard {number}'s weights differ from a fresh fit's")
+        problems += _graph_problems(model, layout, manifest)
+        for number, fresh in sorted(Training(model.crew, layout, model.progress).replay(entries, store.name)):
+            problems += _shard_problems(number, entries[number], fresh)
+        sizes = [len(codec.decode_tensors(store.get(e["objects"]["weights"]))) for e in entries if e["objects"]]
     if problems:
         then, now = manifest["environment"], learner.environment()
         changes = "".join(
@@ -67,14 +63,34 @@ def verify(model: ShardedModel) -> Verification:
             f"Verification failed: {'; '.join(problems)}. Equal bits need the software and kind of device of the "
             f"first fit, and a module that takes its randomness from the global generators.{changes}"
         )
-    return Verification(shards, tensors, manifest["requests"], replayed=not learner.private)
+    return Verification(len(sizes), sum(sizes), manifest["requests"], not learner.private, layout.plan.data_driven)
+
+
+def _graph_problems(model: ShardedModel, layout: Layout, manifest: Document) -> Iterator[str]:
+    """The pieces must be those that a fresh fit cuts from the remaining graph."""
+    graph = layout.whole()
+    if graph_digest(erase(graph, model.store.tag, manifest["tombstones"])) != graph_digest(graph):
+        yield "the stored graph still holds forgotten data"
+    assignment = layout.assignment() if layout.plan.data_driven else None
+    if Layout.write(graph, layout.plan, assignment, model.store.name) != manifest["layout"]:
+        yield "the stored pieces are not those of the remaining graph"
+
+
+def _shard_problems(number: int, stored: Document, fresh: Document) -> Iterator[str]:
+    if stored["fingerprint"] != fresh["fingerprint"]:
+        yield f"shard {number} was not trained on the remaining data"
+    if stored["class_counts"] != fresh["class_counts"]:
+        yield f"shard {number}'s class counts are not those of the remaining data"
+    for purpose in sorted(stored["objects"] | fresh["objects"]):
+        if stored["objects"].get(purpose) != fresh["objects"].get(purpose):
+            yield f"shard {number}'s {purpose} differ from a fresh fit's"
 
 
 def _chain_problems(model: ShardedModel, manifest: Document) -> Iterator[str]:
     previous = None
     forgotten: dict[str, int] = {}
     for number in range(1, manifest["requests"] + 1):
-        receipt = model.receipt(number)
+        receipt = model.store.receipt(number)
         link = (previous.signature, previous.manifest_after) if previous else (None, receipt.manifest_before)
         if receipt.number != number or (receipt.previous, receipt.manifest_before) != link:
             yield f"receipt {number} does not follow the one before it"

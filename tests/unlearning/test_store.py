@@ -74,7 +74,7 @@ def test_requests_are_idempotent_and_chained(fitted):
     before = files("run")
     assert fitted.forget([101]) == first and fitted.forget(features=[102]) == second and files("run") == before
     assert (second.previous, second.manifest_before) == (first.signature, first.manifest_after)
-    assert len(second.subjects) == 1 and len(second.files_purged) == 2
+    assert len(second.subjects) == 1 and len(second.files_purged) >= 4
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,210 @@
+"""The stored graph, in pieces, so that a request reads and rewrites only those that it changes.
+
+With k shards there are 2k *parts*. Part j holds shard j's training nodes with the edges between them, and part k + j
+the other nodes whose id hashes to j. A part's *border* holds its edges to other parts, without any node's data. The
+*index* says in which parts an id lies. Edges name nodes by their row in the graph that was cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.graph import Graph, stack
+from lightning_graphtrust.graph.container import Column
+from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.partition import Assignment
+from lightning_graphtrust.unlearning.shards import ShardPlan, by_id
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.tombstones import feature_sums
+
+ROW = "graphtrust_row"
+# A border's edge_index runs from the inside to the outside. These columns tell the outer part and the true direction.
+OUTER, INWARD = "graphtrust_outer", "graphtrust_inward"
+KINDS = PART, BORDER, INDEX = ("parts", "borders", "index")
+COUNTS = ("nodes", "edges", "train_nodes", "val_nodes", "test_nodes")
+
+Place = tuple[int, int]  # A part and a row.
+
+
+class Layout:
+    """Pieces are read when they are needed. Changed ones stay in memory until :meth:`save`."""
+
+    def __init__(self, plan: ShardPlan, document: Document, read: Callable[[str], bytes]) -> None:
+        self.plan = plan
+        self._document = document
+        self._read = read
+        self._changed: dict[tuple[str, int], Graph] = {}
+
+    @staticmethod
+    def write(graph: Graph, plan: ShardPlan, assignment: Assignment | None, put: Callable[[bytes], str]) -> Document:
+        """Cut a graph that has ids into pieces, and store them. Without an assignment, shards are hashed."""
+        document: Document = {kind: [] for kind in KINDS}
+        for kind, piece in _pieces(graph, plan, assignment):
+            document[kind].append(_stored(kind, piece, plan, put))
+        return document
+
+    def get(self, kind: str, number: int) -> Graph:
+        if (kind, number) in self._changed:
+            return self._changed[kind, number]
+        return codec.decode_graph(self._read(self._document[kind][number]["object"]))
+
+    def set(self, kind: str, number: int, piece: Graph) -> None:
+        self._changed[kind, number] = piece
+
+    def save(self, put: Callable[[bytes], str]) -> Document:
+        document = {kind: list(entries) for kind, entries in self._document.items()}
+        for (kind, number), piece in self._changed.items():
+            document[kind][number] = _stored(kind, piece, self.plan, put)
+        return document
+
+    def shard(self, number: int, num_classes: int) -> Graph:
+        part = self.get(PART, number)
+        lost = self._lost(part.tensor(ROW), self.get(BORDER, number)) if self.plan.counts_lost_edges else None
+        return self.plan.shard(without_rows(part), num_classes, lost)
+
+    def cost(self, number: int) -> int:
+        """Roughly how long a shard trains."""
+        entry = self._document[PART][number]
+        return int(entry["nodes"] + entry["edges"])
+
+    def locate(self, ids: Iterable[str]) -> dict[str, list[Place]]:
+        """Where the ids lie, with one place per snapshot. Those that are not stored are left out."""
+        wanted, found = set(ids), dict[str, list[Place]]()
+        for number in self.plan.assign(list(wanted)).unique().tolist():
+            for node, place in _listed(self.get(INDEX, number)):
+                if node in wanted:
+                    found.setdefault(node, []).append(place)
+        return found
+
+    def assignment(self) -> dict[str, int]:
+        k = self.plan.num_shards
+        return {node: part for number in range(k) for node, (part, _) in _listed(self.get(INDEX, number)) if part < k}
+
+    def whole(self) -> Graph:
+        """The graph, with its column of rows. Nodes are in their first order, and edges in that of their ends."""
+        numbers = range(2 * self.plan.num_shards)
+        inner = stack([self.get(PART, number) for number in numbers])
+        inner = inner.subgraph(inner.tensor(ROW).argsort())
+        rows = inner.tensor(ROW)
+        position = rows.new_zeros(int(rows.max()) + 1 if len(rows) else 0).index_copy_(0, rows, torch.arange(len(rows)))
+        outward = [_edges_only(border.keep_edges(~_column(border, INWARD))) for border in self._borders()]
+        edges = stack([_edges_only(inner), *(replace(each, edge_index=position[each.edge_index]) for each in outward)])
+        return replace(inner, edge_index=edges.edge_index, edges=edges.edges).sort_edges()
+
+    def _borders(self) -> Iterator[Graph]:
+        return (self.get(BORDER, number) for number in range(2 * self.plan.num_shards))
+
+    def _lost(self, rows: Tensor, border: Graph) -> Tensor:
+        """For each row, the number of its neighbours that are training nodes of other shards."""
+        inside = pair_keys(border.edge_index[:, to_shards(border, self.plan)]).unique() >> 32
+        ordered, order = rows.sort()
+        return torch.bincount(order[torch.searchsorted(ordered, inside)], minlength=len(rows))
+
+
+def counts(document: Document) -> dict[str, int]:
+    entries = [*document[PART], *document[BORDER]]
+    return {name: sum(entry.get(name, 0) for entry in entries) for name in COUNTS}
+
+
+def edges_kept(document: Document, num_shards: int) -> float:
+    inside = sum(entry["edges"] for entry in document[PART][:num_shards])
+    across = sum(entry["edges_to_shards"] for entry in document[BORDER][:num_shards])
+    return inside / (inside + across) if across else 1.0
+
+
+def without_rows(graph: Graph) -> Graph:
+    return replace(graph, nodes={name: column for name, column in graph.nodes.items() if name != ROW})
+
+
+def pair_keys(pairs: Tensor) -> Tensor:
+    """One number for each column of two rows."""
+    return pairs[0] << 32 | pairs[1]
+
+
+def outer_parts(border: Graph) -> Tensor:
+    return _column(border, OUTER)
+
+
+def to_shards(border: Graph, plan: ShardPlan) -> Tensor:
+    """Which of a border's edges end at a training node."""
+    return outer_parts(border) < plan.num_shards
+
+
+def _pieces(graph: Graph, plan: ShardPlan, assignment: Assignment | None) -> Iterator[tuple[str, Graph]]:
+    k, home = plan.num_shards, plan.assign(graph.ids)
+    part_of = torch.where(
+        graph.mask("train_mask"), home if assignment is None else _assigned(graph, assignment), k + home
+    )
+    rows = graph.tensor(ROW) if ROW in graph.nodes else torch.arange(graph.num_nodes)
+    members = [by_id(graph, each) for each in _groups(part_of, 2 * k)]
+    position = torch.empty_like(rows)
+    for each in members:
+        position[each] = torch.arange(len(each))
+
+    edges = _edges_only(graph if (graph.edge_keys().diff() >= 0).all() else graph.sort_edges())
+    sides = part_of.int()[edges.edge_index]
+    groups = zip(members, _groups(sides[0], 2 * k), _groups(sides[1], 2 * k), strict=True)
+    for number, (nodes, leaving, entering) in enumerate(groups):
+        inside = sides[1, leaving] == number
+        inner = edges.keep_edges(leaving[inside])
+        columns = _take_nodes(graph.nodes | {ROW: rows}, nodes)
+        yield PART, Graph(position[inner.edge_index], columns, inner.edges, graph.constants)
+
+        leaving, entering = leaving[~inside], entering[sides[0, entering] != number]
+        border = edges.keep_edges(torch.cat([leaving, entering]))
+        inward = torch.arange(border.num_edges) >= len(leaving)
+        ends = torch.where(inward, border.edge_index.flip(0), border.edge_index)
+        outer = torch.cat([sides[1, leaving], sides[0, entering]])
+        yield BORDER, replace(border, edge_index=rows[ends], edges=border.edges | {OUTER: outer, INWARD: inward})
+    for nodes in _groups(home, k):
+        columns = _take_nodes({"x": part_of, ROW: rows, "node_id": graph.nodes["node_id"]}, nodes)
+        yield INDEX, Graph(graph.edge_index[:, :0], columns)
+
+
+def _assigned(graph: Graph, assignment: Assignment) -> Tensor:
+    shard = torch.tensor([assignment.get(node, -1) for node in graph.ids], dtype=torch.long)
+    if len(missing := (graph.mask("train_mask") & (shard < 0)).nonzero()):
+        raise GraphTrustError(f"The assignment gives no shard for the training node {graph.ids[int(missing[0])]!r}.")
+    return shard
+
+
+def _stored(kind: str, piece: Graph, plan: ShardPlan, put: Callable[[bytes], str]) -> Document:
+    entry: dict[str, Any] = {"object": put(codec.encode_graph(piece))}
+    if kind == BORDER:
+        outward = ~_column(piece, INWARD)
+        entry |= {"edges": int(outward.sum()), "edges_to_shards": int((outward & to_shards(piece, plan)).sum())}
+    elif kind == PART:
+        masks = {name: piece.nodes.get(name.replace("nodes", "mask")) for name in COUNTS[2:]}
+        entry |= {name: int(mask.count_nonzero()) for name, mask in masks.items() if isinstance(mask, Tensor)}
+        entry |= {"nodes": piece.num_nodes, "edges": piece.num_edges, "feature_sums": feature_sums(piece.x, piece.ids)}
+    return entry
+
+
+def _groups(numbers: Tensor, count: int) -> tuple[Tensor, ...]:
+    """The positions of each number, in ascending order."""
+    return numbers.argsort(stable=True).split(torch.bincount(numbers, minlength=count).tolist())
+
+
+def _take_nodes(columns: dict[str, Column], rows: Tensor) -> dict[str, Column]:
+    listed = rows.tolist()
+    return {name: c[rows] if isinstance(c, Tensor) else [c[row] for row in listed] for name, c in columns.items()}
+
+
+def _edges_only(graph: Graph) -> Graph:
+    return Graph(graph.edge_index, {"x": torch.empty(0, dtype=torch.long)}, graph.edges)
+
+
+def _column(border: Graph, name: str) -> Tensor:
+    column = border.edges[name]
+    assert isinstance(column, Tensor)
+    return column
+
+
+def _listed(index: Graph) -> Iterator[tuple[str, Place]]:
+    return zip(index.ids, zip(index.x.tolist(), index.tensor(ROW).tolist(), strict=True), strict=True)

@@ -1,0 +1,82 @@
+"""GUIDE's membership-inference score: do the predictions for forgotten nodes move more than those for unseen ones?"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_graphtrust.errors import require, require_count
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.unlearning.crew import Learner
+from lightning_graphtrust.unlearning.layout import without_rows
+from lightning_graphtrust.unlearning.protocol import ShardedModel
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.subjects import Request
+from lightning_graphtrust.unlearning.training import Training
+
+# An ensemble's log-probabilities, from a learner, a graph, the plan, the shards' entries and a reader of objects.
+Predict = Callable[[Learner, Graph, Document, list[Document], Callable[[str], bytes]], Tensor]
+
+
+@dataclass(frozen=True)
+class MembershipScore:
+    """How well ‖p_before − p_after‖₂ tells ``forgotten`` training nodes from ``held_out`` test nodes."""
+
+    auc: float
+    forgotten: int
+    held_out: int
+    private: bool
+
+    @property
+    def statement(self) -> str:
+        return (
+            f"After a trial deletion of {self.forgotten} training nodes, the change in their predictions tells them "
+            f"from {self.held_out} test nodes with AUC {self.auc:.2f}, where 0.5 is chance. This attacker holds the "
+            "models from before and after, so even exact retraining scores above chance: the score does not "
+            "measure whether data was forgotten, which verify does."
+        ) + " It is computed from training nodes without noise, and lies outside ε." * self.private
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "statement": self.statement}
+
+
+def membership_score(predict: Predict, num_nodes: int, seed: int, model: ShardedModel) -> MembershipScore:
+    """The deletion happens in memory. The store, its receipts and its privacy ledger stay as they are."""
+    from sklearn.metrics import roc_auc_score
+
+    require_count("num_nodes", num_nodes)
+    scratch: dict[str, bytes] = {}
+
+    def put(content: bytes) -> str:
+        scratch[name := model.store.name(content)] = content
+        return name
+
+    with model.opened() as manifest:
+        layout = model.layout(manifest)
+        graph = without_rows(layout.whole())
+        ids, training = np.array(graph.ids, dtype=object), graph.mask("train_mask")
+        members = sorted(set(ids[training.numpy()]))
+        held_out = graph.mask("test_mask") & ~_among(graph, set(members))
+        require(held_out.any(), "The membership score needs test nodes that were never trained on, and there is none.")
+        require(len(members) > 1, "The membership score needs at least two training nodes.")
+        order = np.random.default_rng(seed).permutation(len(members))
+        chosen = [members[number] for number in order[: min(num_nodes, len(members) // 2)]]
+
+        _, erasure = Request.of(chosen).resolve(layout, model.store.tag, ())
+        unspent = [entry | {"ledger": []} for entry in manifest["shards"]]  # These weights are never released.
+        entries = Training(model.crew, layout, model.progress).update(unspent, erasure.apply(layout), put)
+        before, after = (
+            predict(model.crew.learner, graph, manifest["plan"], each, lambda n: scratch.get(n) or model.store.get(n))
+            for each in (manifest["shards"], entries)
+        )
+    forgotten = training & _among(graph, set(chosen))
+    change, scored = (before.exp() - after.exp()).norm(dim=1), forgotten | held_out
+    auc = float(roc_auc_score(forgotten[scored].numpy(), change[scored].float().numpy()))
+    return MembershipScore(auc, len(chosen), int(held_out.sum()), model.crew.learner.private)
+
+
+def _among(graph: Graph, ids: set[str]) -> Tensor:
+    return torch.tensor([node in ids for node in graph.ids], dtype=torch.bool)
