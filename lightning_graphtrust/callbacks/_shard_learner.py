@@ -1,5 +1,6 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
@@ -166,6 +167,7 @@ class ShardLearner:
                 **self.recipe["trainer"],
             )
             try:
+                warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")  # Once for each shard.
                 trainer.fit(module, loader)
             except GraphTrustError:
                 raise

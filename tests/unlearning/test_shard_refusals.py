@@ -1,16 +1,19 @@
 """Each of these would leave a trace of a forgotten node, or serve the wrong model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from helpers import fit, make_trainer, same_bits
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from plain import Plain, loader, make_graph
 from torch import nn
 from torch_geometric.nn import GCNConv, PNAConv
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning
-from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy, PageRankCertificate, ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.data import GraphDataModule
 
 
@@ -76,6 +79,8 @@ def prebuilt_optimizer():
         (lambda: holding(shares=np.array([0.2, 0.5, 0.3])), "`shares` holds values"),
         (lambda: holding(first=PNAConv(8, 8, ["mean"], ["identity"], torch.tensor([1, 5, 2]))), "no reset renews"),
         (lambda: holding(on_after_batch_transfer=lambda batch, _: batch), "into the model's forward"),
+        (lambda: holding(norm=nn.SyncBatchNorm(8)), "SyncBatchNorm"),
+        (lambda: NodeClassifier(arch="label_propagation"), "Label propagation"),
         (Plateau, "without validation metrics"),
         (prebuilt_optimizer, "built beforehand"),
     ],
@@ -125,8 +130,33 @@ def test_checkpoints_and_early_stopping():
     fit(Plain(), make_graph()).save_checkpoint("old.ckpt")
     with pytest.raises(GraphTrustError, match="cannot start from a checkpoint"):
         make_trainer(ShardedUnlearning()).fit(Plain(), loader(make_graph()), ckpt_path="old.ckpt")
-    with pytest.warns(GraphTrustWarning, match="no effect: EarlyStopping"):
-        fit(Plain(), make_graph(), ShardedUnlearning(num_shards=2), EarlyStopping("val_loss"), validate=True)
+    stock = EarlyStopping("val_loss"), LearningRateMonitor(), ModelCheckpoint("saved", monitor="val_loss")
+    callback = ShardedUnlearning(num_shards=2)
+    with pytest.warns(GraphTrustWarning, match="no effect: EarlyStopping, LearningRateMonitor, ModelCheckpoint"):
+        trainer = fit(Plain(), make_graph(), callback, *stock, validate=True, logger=CSVLogger("logs"))
+    with pytest.raises(GraphTrustError, match="only the untrained template"):
+        trainer.save_checkpoint("template.ckpt")
+    assert callback.verify().shards == 2 and list(Path().rglob("*.ckpt")) == [Path("old.ckpt")]
+
+
+@pytest.mark.parametrize("setting", [{"partition": "random"}, {"repair": "zero"}, {"aggregate": "similarity"}])
+def test_privacy_allows_nothing_that_ties_shards_together(setting):
+    with pytest.raises(GraphTrustError, match="Under privacy"):
+        fit(Plain(), make_graph(), ShardedUnlearning(**setting), DifferentialPrivacy(2.0, max_epsilon=3))
+
+
+@pytest.mark.filterwarnings("ignore:Each private shard")
+def test_a_private_store_is_not_repartitioned_and_an_audit_spends_nothing():
+    callback = ShardedUnlearning(num_shards=2)
+    fit(Plain(), make_graph(), callback, DifferentialPrivacy(2.0, max_epsilon=2))
+    with pytest.raises(GraphTrustError, match="cannot be repartitioned"):
+        callback.repartition()
+    assert "outside ε" in callback.membership_score().statement and callback.privacy_result.epsilon <= 2
+
+
+def test_the_pagerank_certificate():
+    with pytest.raises(GraphTrustError, match=r"(?i)shard"):
+        fit(NodeClassifier(arch="ppnp"), make_graph(), ShardedUnlearning(), PageRankCertificate())
 
 
 def test_there_is_nothing_to_forget_before_a_fit():

@@ -1,17 +1,22 @@
+import errno
 import json
+import multiprocessing
 import os
 import pickle
 import shutil
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
 from helpers import fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph
 
-from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.unlearning.store import Store
 
 
 @pytest.fixture
@@ -25,38 +30,92 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-class Crash(BaseException):
-    pass
+def killed(job, step):
+    """Whether a forked process that runs the job died, without any clean-up, before its step-th change to a file."""
+
+    def child():
+        steps = count()
+
+        def mortal(function):
+            return lambda *args, **kwargs: os._exit(9) if next(steps) == step else function(*args, **kwargs)
+
+        os.replace, os.unlink = mortal(os.replace), mortal(os.unlink)
+        Path.unlink = lambda path, missing_ok=False: (not missing_ok or path.exists()) and os.unlink(path)  # noqa: PTH108
+        job()
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode in (0, 9)
+    return process.exitcode == 9
 
 
-def test_a_crash_at_any_write_is_rolled_forward(fitted, monkeypatch):
+def test_a_process_killed_at_any_step_has_its_request_completed(fitted):
     shutil.copytree("run", "original")
-    fitted.forget([101, 102, 103, 104])
-    sync = os.fsync
-    for survived in count():
-        shutil.copytree("original", f"copy{survived}")
-        callback, calls = ShardedUnlearning.open(f"copy{survived}/store", Plain()), count()
-
-        def crashing(descriptor, calls=calls, survived=survived):
-            if next(calls) == survived:
-                raise Crash
-            sync(descriptor)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "fsync", crashing)
-            try:
-                callback.forget([101, 102, 103, 104])
-                break
-            except Crash:
-                pass
-        reopened = ShardedUnlearning.open(f"copy{survived}/store", Plain())
-        if survived == 0:  # The request never reached the journal.
+    fitted.forget([101], features=[102, 103])
+    for step in count():
+        shutil.copytree("original", f"copy{step}")
+        callback = ShardedUnlearning.open(f"copy{step}/store", Plain())
+        if not killed(partial(callback.forget, [101], features=[102, 103]), step):
+            break
+        reopened = ShardedUnlearning.open(f"copy{step}/store", Plain())
+        if step == 0:  # The request never reached the journal.
             assert reopened.result.requests == 0
-            reopened.forget([101, 102, 103, 104])
+            reopened.forget([101], features=[102, 103])
         assert same_bits(reopened.ensemble, fitted.ensemble)
-        assert files(f"copy{survived}/store/objects") == files("run/store/objects")
-        assert reopened.verify().receipts == 1
-    assert survived > 15
+        assert files(f"copy{step}/store/objects") == files("run/store/objects")
+        assert files(f"copy{step}").keys() == files("run").keys() and reopened.result.receipts[0].kind == "mixed"
+    assert step > 15 and reopened.verify().receipts == 1
+
+
+def test_a_killed_repartition_is_undone_and_leaves_no_copy_of_the_data(fitted):
+    before = files("run")
+    assert killed(partial(fitted.repartition, "random"), step=5) and files("run") != before
+    assert fitted.result.partition == "hash" and files("run") == before
+
+
+@pytest.mark.parametrize("free", [0, 3000, -(2**16)])
+def test_a_full_disk_loses_neither_the_request_nor_the_store(fitted, monkeypatch, free):
+    def used():
+        return sum(map(len, files("run").values()))
+
+    def sync(descriptor, limit=used() + free):  # noqa: B008
+        if used() > limit:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    shutil.copytree("run", "roomy")
+    recorded, put = free >= 0, Store.put
+    with monkeypatch.context() as patch, pytest.raises(GraphTrustError, match="is recorded" if recorded else "again"):
+        patch.setattr(os, "fsync", sync)
+        patch.setattr(Store, "put", lambda store, content: put(store, content + bytes(2**16)))
+        fitted.forget([101])
+    assert not list(Path("run").rglob("*.partial")) and fitted.result.requests == recorded
+    roomy = ShardedUnlearning.open("roomy/store", Plain())
+    assert fitted.forget([101]).number == roomy.forget([101]).number == fitted.verify().receipts
+    assert files("run/store/objects") == files("roomy/store/objects") and Path("run/store/reserve").exists()
+
+
+def test_no_damaged_object_is_served(fitted):
+    for path in Path("run/store/objects").iterdir():
+        content = path.read_bytes()
+        path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        with pytest.raises(GraphTrustError, match="does not match its digest"):
+            _ = ShardedUnlearning.open("run/store", Plain()).ensemble
+        path.write_bytes(content)
+
+
+def test_bags_of_words_stay_sparse_on_disk():
+    data = make_graph(features=2000)
+    data.x = (torch.rand(60, 2000) < 0.01).float()
+    fit(NodeClassifier(hidden_channels=1), data, ShardedUnlearning("store", 2))
+    assert sum(map(len, files("store/objects").values())) < data.x.nbytes / 5
+
+
+def test_verify_notices_a_request_that_left_data_behind(fitted, monkeypatch):
+    monkeypatch.setattr("lightning_graphtrust.unlearning.erasure.Erasure.apply", lambda *_: [])
+    fitted.forget([101])
+    with pytest.raises(GraphTrustError, match="still holds forgotten data"):
+        fitted.verify()
 
 
 def test_nothing_is_served_while_a_request_is_unfinished(fitted, monkeypatch):

@@ -1,28 +1,59 @@
 """Deletion requests, and checking them."""
 
 from argparse import Namespace
+from typing import Any
 
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.data.requests import read_requests
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report import summary
+from lightning_graphtrust.unlearning.subjects import Request
 
 
-def forget(options: Namespace, _: list[str]) -> None:
-    require(len(options.edges) % 2 == 0, "--edges takes pairs of node ids: --edges U V [U V ...].")
-    run = Run(options.run_dir, [], drop_failed=options.drop_failed)
-    earlier = (run.report["unlearning"] or {}).get("requests")
-    edges = list(zip(options.edges[::2], options.edges[1::2], strict=True))
-    receipt = run.sharded.forget(options.nodes, edges, options.features)
+def forget(options: Namespace, settings: list[str]) -> None:
+    request = _request(options)
+    run = _open(options, settings, options.drop_failed)
+    if options.dry_run:
+        shards = run.sharded.affected_shards(**request)
+        listed = f": {', '.join(map(str, shards))}" if shards else ""
+        total = run.report["unlearning"]["num_shards"]
+        print(f"This request would retrain {len(shards)} of {total} shards{listed}. Nothing has been changed.")
+        return
+    earlier = (run.report["unlearning"] or {}).get("requests", 0)
+    receipt = run.sharded.forget(**request)
     run.dir.remove_unfinished()
-    if receipt.number <= (earlier or 0):
+    if receipt.number <= earlier:
         print("This was forgotten already, so nothing has changed.")
     print(summary.describe_receipt(receipt.to_dict()))
     run.close()
 
 
-def verify(options: Namespace, _: list[str]) -> None:
-    print(Run(options.run_dir, []).sharded.verify().statement)
+def verify(options: Namespace, settings: list[str]) -> None:
+    print(_open(options, settings).sharded.verify().statement)
 
 
 def repartition(options: Namespace, settings: list[str]) -> None:
-    raise GraphTrustError("repartition is not available yet.")
+    run = _open(options, settings)
+    print(summary.describe_receipt(run.sharded.repartition(options.partition, options.num_shards).to_dict()))
+    run.close()
+
+
+def _open(options: Namespace, settings: list[str], drop_failed: bool = False) -> Run:
+    for flag in (word for word in settings if word.startswith("--") or word == settings[0]):
+        require(
+            flag.startswith(("--trainer", "--config", "-c")),
+            f"Unknown option {flag}. See `graphtrust {options.command} --help`.",
+        )
+    return Run(options.run_dir, settings, drop_failed=drop_failed)
+
+
+def _request(options: Namespace) -> dict[str, Any]:
+    """The flags and the files together. Only rank 0 needs the files."""
+    require(len(options.edges) % 2 == 0, "--edges takes pairs of node ids: --edges U V [U V ...].")
+    edges = list(zip(options.edges[::2], options.edges[1::2], strict=True))
+    request, ranks = {"nodes": options.nodes, "edges": edges, "features": options.features}, Ranks.current()
+    with ranks.together():
+        for listed in map(read_requests, options.requests if ranks.leads else ()):
+            request = {kind: [*ids, *listed[kind]] for kind, ids in request.items()}
+    return vars(Request.of(**ranks.broadcast(request)))

@@ -1,0 +1,71 @@
+"""A table of deletion requests."""
+
+from typing import Any
+
+import numpy as np
+
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Table, listing, normal
+from lightning_graphtrust.data.tables.ids import read_ids
+from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.errors import require
+
+_COLUMNS = ("kind", "id", "other")
+_KINDS = {name: f"{kind}s" for kind in ("node", "edge", "feature") for name in (kind, f"{kind}s")}
+
+
+def read_requests(source: Any) -> dict[str, list[Any]]:
+    """The arguments of ``ShardedUnlearning.forget``, from a CSV or Parquet file or a DataFrame.
+
+    The columns are ``kind`` (node, edge or feature), ``id``, and ``other`` for an edge's second end. Further columns
+    are ignored. A table of one column lists nodes.
+    """
+    table = read_table(source, "requests", names=_COLUMNS, is_record=_is_record)
+    if table.dialect.delimiter == " " and _kind_column(table) is None:  # One id on each line, which may hold spaces.
+        table = read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
+    require(len(table), f"{table.origin} holds no request.")
+    if (kind := _kind_column(table)) is None:
+        # A deletion cannot be undone, so a table that might list edges or features is not taken for one of nodes.
+        filled = [column for column in table.columns if not column.unnamed]
+        require(
+            len(filled) == 1,
+            f"{table.origin} has the columns {listing(table.cells.column_names)}. Give it one column of node ids, or "
+            "the columns kind (node, edge or feature), id, and other (an edge's second end).",
+        )
+        return {"nodes": read_ids(filled[0]).to_pylist(), "edges": [], "features": []}
+
+    names, codes = kind.distinct()
+    kinds = np.array([_KINDS.get(normal(name), "") for name in names])[codes]
+    kind.refuse(kinds == "", "is not node, edge or feature.")
+    ids, other = np.array(read_ids(_column(table, "id")).to_pylist(), dtype=object), _find(table, "other")
+    if other:
+        given = np.array(other.text().to_pylist()) != ""
+        other.refuse(given & (kinds != "edges"), "is a second id, which only an edge has.")
+    edges = table.take(kinds == "edges")
+    ends = read_ids(_column(edges, "other")).to_pylist() if len(edges) else []
+    return {
+        "nodes": list(ids[kinds == "nodes"]),
+        "edges": list(zip(ids[kinds == "edges"], ends, strict=True)),
+        "features": list(ids[kinds == "features"]),
+    }
+
+
+def _is_record(row: list[str]) -> bool:
+    return not {"kind", "id"} & set(map(normal, row))
+
+
+def _kind_column(table: Table) -> Column | None:
+    if table.dialect.header:
+        return table.find("kind")
+    first = table.columns[0]
+    return first if len(table.columns) > 1 and len(table) and normal(first.distinct()[0][0]) in _KINDS else None
+
+
+def _find(table: Table, name: str) -> Column | None:
+    return table.find(name if table.dialect.header else _COLUMNS.index(name))
+
+
+def _column(table: Table, name: str) -> Column:
+    column = _find(table, name)
+    require(column, f"{table.origin} has no column {name!r}. Its columns are {listing(table.cells.column_names)}.")
+    assert column is not None
+    return column

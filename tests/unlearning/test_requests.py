@@ -1,0 +1,92 @@
+"""Requests from files and flags."""
+
+import json
+import struct
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.data import TableDataModule
+from lightning_graphtrust.data.requests import read_requests
+from lightning_graphtrust.models import load_exported
+
+MIXED = {"nodes": ["007"], "edges": [("3", "NA")], "features": ["5"]}
+
+
+def read(text, encoding="utf-8"):
+    Path("requests.csv").write_bytes(text.encode(encoding))
+    return read_requests("requests.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("kind,id,other\nnode,007,\nedge,3,NA\nfeature,5,\n", "utf-8"),
+        ("Requests of May\r\n\r\nTicket;ID;Kind;Other\r\nA;007;Node;\r\nB;3;EDGE;NA\r\nC;5;features;\r\n", "utf-16"),
+        ("node\t007\t\nedge\t3\tNA\nfeature\t5\t\n", "utf-8-sig"),
+    ],
+)
+def test_tables(text, encoding):
+    assert read(text, encoding) == MIXED
+
+
+@pytest.mark.parametrize("header", ["", "id\n"])
+def test_a_list_of_nodes(header):
+    assert read(f"{header}Ada Lovelace\nAlan Turing\n\n17 b\n")["nodes"] == ["Ada Lovelace", "Alan Turing", "17 b"]
+    assert read(f"{header}17")["nodes"] == ["17"]
+
+
+def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
+    table = pd.DataFrame({"kind": ["node", "edge"], "id": [1, 2], "other": [None, 3]})
+    assert read_requests(table) == {"nodes": ["1"], "edges": [("2", "3")], "features": []}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("type,id\nfeature,5\n", "Give it one column of node ids"),
+        ("3,7\n4,8\n", "Give it one column of node ids"),
+        ("kind,id\nnode,1\nlink,2\n", "row 3, column 'kind': 'link' is not node, edge or feature"),
+        ("kind,id,other\nnode,1,2\n", "only an edge has"),
+        ("kind,id,other\nnode,1,\nedge,1,\n", "row 3, column 'other': an empty cell is not an id"),
+        ("kind,id\nedge,1\n", "no column 'other'"),
+        ("kind,id\n", "holds no request"),
+    ],
+)
+def test_a_doubtful_table_deletes_nothing(text, message):
+    with pytest.raises(GraphTrustError, match=message):
+        read(text)
+
+
+def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_path):
+    def found(needle):
+        folders = (Path("run"), tmp_path / "cache")
+        return any(needle in path.read_bytes() for each in folders for path in each.rglob("*") if path.is_file())
+
+    ids = ["planted-4711", *(f"n{row}" for row in range(1, 40))]
+    nodes = pd.DataFrame({"id": ids, "a": [0.7123457, *torch.rand(39).tolist()], "label": list("xy") * 20})
+    nodes.assign(split=["train"] * 30 + ["test"] * 10).to_csv("n.csv", index=False)
+    pd.DataFrame({"source": ids, "target": ids[2:] + ids[:2]}).to_csv("e.csv", index=False)
+    data = "--data TableDataModule --data.nodes n.csv --data.edges e.csv --data.split_column split"
+    graphtrust(f"fit {data} -c callbacks/guide.yaml --unlearning.num_shards 2 --trainer.max_epochs 2 --run_dir run")
+    value = TableDataModule("n.csv", "e.csv", split_column="split").graph.x[0, 0]
+    needles = (b"planted-4711", struct.pack("<f", value))
+    assert all(map(found, needles))
+
+    Path("requests.csv").write_text("kind,id,other\nnode,planted-4711,\nedge,n5,n7\n")
+    forget = "forget --run_dir run --requests requests.csv --features n9"
+    assert "would retrain 2 of 2 shards: 0, 1" in graphtrust(f"{forget} --dry_run").out and all(map(found, needles))
+    assert "conditional. Given" in graphtrust(forget).out and not any(map(found, needles))
+    graphtrust("repartition --run_dir run --partition hash")
+    report = json.loads(Path("run/report.json").read_bytes())
+    assert [(each["kind"], len(each["subjects"])) for each in report["unlearning"]["receipts"]] == [
+        ("mixed", 3),
+        ("repartition", 0),
+    ]
+    assert report["graph"]["nodes"] == 39 and not any(map(found, needles))
+    graphtrust("export --run_dir run --out model")
+    assert load_exported("model").histograms.shape == (2, 1, 6, 8)
+    assert "Unknown option --node" in graphtrust("forget --run_dir run --nodes n1 --node n2", status=1).err
