@@ -15,7 +15,7 @@ from lightning_graphtrust.models.node_classifier import NodeClassifier
 
 def fast_pass(module: nn.Module, graph: Graph, noise: Noise) -> FastPass | None:
     """For a stock ``NodeClassifier`` or an ensemble of them. The ballot still compares it with the plain pass."""
-    if "edge_weight" in graph.edges:
+    if "edge_weight" in graph.edges or graph.x.device.type not in ("cpu", "cuda"):
         return None
     ensemble: Any = module if type(module) is ShardEnsemble else None
     members = list(ensemble.members.values()) if ensemble else [module]

@@ -78,7 +78,7 @@ class Noise:
             "Use p+ = 0, or delete the edge attributes.",
         )
         if any(self.feature_noise):
-            values, last = graph.x[graph.x != 0].double(), self.categories - 1
+            values, last = graph.x[graph.x != 0].cpu().double(), self.categories - 1
             wanted = "0 or 1. Binarise them" if last == 1 else f"whole numbers from 0 to {last}. Quantise them"
             require(
                 ((values > 0) & (values <= last) & (values % 1 == 0)).all(),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.bounds import VoteBounds, reachable_radius, samples_needed
+from lightning_graphtrust.certify.bounds import RADIUS_LIMIT, VoteBounds, reachable_radius, samples_needed
 from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.regions import Budget
 from lightning_graphtrust.certify.result import CertificateResult, Rows
@@ -164,6 +164,7 @@ def check_budget(budget: Budget, noise: Noise) -> None:
     for kind, radius in budget.items():
         require(kind in noise.kinds, f"This noise says nothing of {kind!r}. It covers {', '.join(noise.kinds)}.")
         require_count(kind, radius, minimum=0)
+        require(radius <= RADIUS_LIMIT, f"Radii are computed up to {RADIUS_LIMIT}, but {kind} is {radius}.")
 
 
 def describe(budget: Budget) -> str:

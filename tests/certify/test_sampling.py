@@ -215,3 +215,11 @@ def test_broken_models_are_refused(logits, message):
     data = make_graph()
     with pytest.raises(GraphTrustError, match=message):
         smoothing_votes(logits, data.x, data.edge_index, samples=2, pre_samples=1)
+
+
+def test_additions_cost_their_number_not_the_matrix():
+    n = 200_000  # Its adjacency matrix has 4·10¹⁰ entries.
+    data = Data(x=torch.ones(n, 1), edge_index=torch.empty(2, 0, dtype=torch.long))
+    noisy = NoiseSampler(from_data(data), Noise((1e-6, 0.5), (0, 0), True))(Coins(0, (), CPU))
+    assert noisy.num_edges == pytest.approx(1e-6 * n * n, rel=0.03)
+    assert noisy.edge_index.double().mean() == pytest.approx(n / 2, rel=0.02)
