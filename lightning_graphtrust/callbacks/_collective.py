@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from lightning_graphtrust.callbacks._fast_pass import reads_graph
 from lightning_graphtrust.callbacks._locality import Reach, checked_reach
 from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
 from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
@@ -133,6 +134,8 @@ def _obstacle(module: nn.Module, noise: Any, kinds: list[str]) -> str | None:
         return "added edges, the noise's or the attacker's, can bring any node into any receptive field"
     if pagerank_layers(module):
         return "exact PageRank propagation sees the whole graph"
+    if reads_graph(module):
+        return "the ensemble weighs its shards by the whole graph"
     return None
 
 
