@@ -1,1 +1,1 @@
-"""The record of a run: ``report.json``, what may be shared of it, and its summary in the terminal. Internal."""
+"""The record of a run: ``report.json``, its page, its summary in the terminal and what may be shared. Internal."""

@@ -1,8 +1,10 @@
 """The sections of ``report.json``."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from torch_geometric.data import Data
 
 from lightning_graphtrust.files import read_json, write_json
 
@@ -10,22 +12,35 @@ FORMAT = 1
 Report = dict[str, Any]
 
 # Computed from training nodes without noise. Under privacy they are marked, and shared only on request.
-UNCOVERED = ("graph", "test", "certificates", "unlearning")
-_PUBLIC_UNLEARNING = ("num_shards", "partition", "repair", "aggregate", "seed", "private", "statement")
+UNCOVERED = ("graph", "test", "certificates", "unlearning", "audit")
+COVERED_TEST_SCORES = ("accuracy_without_training_nodes",)
+SECTIONS = ("data", "graph", "validation", "test", "privacy", "certificates", "unlearning", "audit")
+_PUBLIC = {
+    "data": ("name", "num_features", "class_names", "schema"),
+    "privacy": (
+        *("epsilon", "delta", "max_epsilon", "steps", "noise_multiplier", "clip_norm", "sample_rate", "num_splits"),
+        *("unit", "history", "ledger", "statement", "covered", "not_covered"),
+    ),
+    "unlearning": ("num_shards", "partition", "repair", "aggregate", "seed", "private", "statement", "not_covered"),
+}
 
 
 def new_report() -> Report:
-    sections = ("data", "graph", "validation", "test", "privacy", "certificates", "unlearning")
-    return {"format": FORMAT, **dict.fromkeys(sections)}
+    return {"format": FORMAT, **dict.fromkeys(SECTIONS)}
 
 
 def read_report(path: Path) -> Report:
-    return read_json(path, FORMAT)
+    return new_report() | read_json(path, FORMAT)
 
 
 def write_report(path: Path, report: Report) -> None:
     report["outside_epsilon"] = [name for name in UNCOVERED if report[name]] if report["privacy"] else None
     write_json(path, report)
+
+
+def graph_section(graph: Data) -> dict[str, Any]:
+    counts = {name.replace("mask", "nodes"): int(graph[name].sum()) for name in ("train_mask", "val_mask", "test_mask")}
+    return {"nodes": graph.num_nodes, "edges": graph.num_edges, **counts}
 
 
 def scores_section(metrics: Mapping[str, float], stage: str) -> dict[str, Any] | None:
@@ -39,7 +54,8 @@ def scores_section(metrics: Mapping[str, float], stage: str) -> dict[str, Any] |
 
 def mark_stale(report: Report) -> None:
     """After a request, every figure describes a model or a graph that is gone."""
-    for section in (report["validation"], report["test"], *(report["certificates"] or {}).values()):
+    groups = (report["certificates"] or {}, report["audit"] or {})
+    for section in (report["validation"], report["test"], *(each for group in groups for each in group.values())):
         if section:
             section["stale"] = True
 
@@ -55,5 +71,27 @@ def shareable(report: Report, include_uncovered: bool) -> Report:
     """The report for an export. Under privacy it is built from a list of what is safe, not of what is not."""
     if not report["privacy"] or include_uncovered:
         return report
-    unlearning = report["unlearning"] and {name: report["unlearning"][name] for name in _PUBLIC_UNLEARNING}
-    return new_report() | {"data": report["data"], "privacy": report["privacy"], "unlearning": unlearning}
+    return new_report() | {name: report[name] and only(report[name], keys) for name, keys in _PUBLIC.items()}
+
+
+def only(section: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: section[key] for key in keys if key in section}
+
+
+def scores(section: Mapping[str, Any] | None) -> dict[str, float]:
+    """The figures of a ``validation`` or ``test`` section."""
+    return {name: value for name, value in (section or {}).items() if isinstance(value, float)}
+
+
+def curves_of(certificate: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """``certified_accuracy`` and ``certified_ratio`` for each kind of change."""
+    return certificate.get("curves") or {certificate["radius_unit"]: certificate}
+
+
+def audit_of(report: Report, name: str) -> dict[str, Any] | None:
+    """The audit of ``privacy`` or ``unlearning``, with ``stale`` set if it tested another model than the present."""
+    audit = (report["audit"] or {}).get(name)
+    if not audit:
+        return None
+    epsilon = (report["privacy"] or {}).get("epsilon")
+    return dict(audit, stale=audit.get("stale", False) or audit.get("epsilon_claimed", epsilon) != epsilon)

@@ -2,9 +2,13 @@
 
 import shutil
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
+from lightning_graphtrust.report import document, wording
+from lightning_graphtrust.report.comparison import Comparison
 from lightning_graphtrust.report.document import Report
+from lightning_graphtrust.report.wording import counted, words
 
 _LABEL_WIDTH = 12
 _RADII_SHOWN = 6
@@ -19,11 +23,33 @@ def summarise(report: Report) -> str:
         cap = f" Retraining and resuming stop at ε = {privacy['max_epsilon']:g}." if privacy["max_epsilon"] else ""
         rows.append(("Private", privacy["statement"] + cap))
         rows.append(("", "The scores, certificates and counts shown here, and the run directory, are outside ε."))
-    for certificate in (report["certificates"] or {}).values():
-        rows += _certificate(certificate)
+    for role, certificate in (report["certificates"] or {}).items():
+        rows += _certificate(role, certificate)
     if unlearning := report["unlearning"]:
         shards = f"{unlearning['active_shards']} of {unlearning['num_shards']} shards serve"
-        rows.append(("Forgets", f"{shards}; {unlearning['requests']} request(s) so far. {unlearning['statement']}"))
+        rows.append(("Forgets", f"{shards}; {counted(unlearning['requests'], 'requests')} so far. {unlearning['statement']}"))
+    for name in ("privacy", "unlearning"):
+        if audit := document.audit_of(report, name):
+            stale = f"Stale: the model has changed since its {name} was audited. Run `graphtrust audit` again."
+            rows.append(("Audit", stale if audit["stale"] else audit["statement"]))
+    return table(rows)
+
+
+def summarise_comparison(compared: Comparison) -> str:
+    rows = []
+    for run in compared["runs"]:
+        figures = ["not private" if run["epsilon"] is None else f"ε = {wording.epsilon(run['epsilon'])}"]
+        figures += [f"{words(key)} {run[key]:.3f}" for key in ("accuracy", "certified_accuracy") if run[key] is not None]
+        figures += ["stale"] * run["stale"] + ["on the front"] * run["on_front"]
+        rows.append((f"Run {run['number']}", f"{run['name']}: {', '.join(figures)}"))
+    if unit := compared["radius_unit"]:
+        rows.append(("", f"Certified accuracy is against {counted(compared['radius'], unit)}."))
+    sweep = compared.get("sweep") or {}
+    rows += [("Failed", f"{trial['name']}: {trial['reason']}") for trial in sweep.get("failed", ())]
+    if best := sweep.get("best"):
+        rows.append(("Best", f"{best['name']}, with {best['metric']} {best['value']:.4g}"))
+    if compared["composed"]:
+        rows.append(("Private", compared["composed"]["statement"]))
     return table(rows)
 
 
@@ -58,17 +84,34 @@ def table(rows: list[tuple[str, str]]) -> str:
 
 
 def _scores(section: dict[str, Any]) -> str:
-    text = ", ".join(f"{name} {value:.3f}" for name, value in section.items() if isinstance(value, float))
+    text = ", ".join(f"{name} {value:.3f}" for name, value in document.scores(section).items())
     return f"{text} (from before the last request)" if section.get("stale") else text
 
 
-def _certificate(certificate: dict[str, Any]) -> list[tuple[str, str]]:
+def _certificate(role: str, certificate: dict[str, Any]) -> list[tuple[str, str]]:
     if certificate["stale"]:
-        return [("Certified", "Stale: the model or its graph has changed. Run `graphtrust certify` again.")]
+        return [("Certified", f"Stale ({role}): the model or its graph has changed. Run `graphtrust certify` again.")]
     rows = [("Certified", certificate["statement"])]
-    for kind, curves in certificate["curves"].items():
-        points = list(curves["certified_accuracy"].items())
-        stride = -(-len(points) // _RADII_SHOWN)
-        shown = ", ".join(f"{share:.3f} at {radius}" for radius, share in points[::stride])
-        rows.append(("", f"Accuracy by {kind.replace('_', ' ')}: {shown}"))
-    return [*rows, ("", f"The vote abstains on {certificate['abstained']:.1%} of the test nodes.")]
+    for kind, curves in document.curves_of(certificate).items():
+        rows.append(("", f"Accuracy by {words(kind)}: {_curve(curves['certified_accuracy'])}"))
+    if requested := certificate.get("requested"):
+        rows.append(("", f"Accuracy at {wording.budget(requested['budget'])}: {requested['certified_accuracy']:.3f}"))
+    if certificate.get("abstained"):
+        rows.append(("", f"The vote abstains on {certificate['abstained']:.1%} of the test set."))
+    if collective := certificate.get("collective"):
+        rows.append(("Collective", collective["statement"]))
+        for name, key in (("Together", "certified_ratio"), ("Separately", "naive_ratio")):
+            curve = _curve(dict(zip(collective["budgets"], collective[key], strict=True)))
+            rows.append(("", f"{name}, certified by {words(collective['unit'])}: {curve}"))
+    if attack := certificate.get("attack"):
+        rows.append(("Attack", attack["statement"]))
+        rows.append(("", f"Accuracy by {words(attack['unit'])}: {_curve(attack['accuracy'])}"))
+    if baseline := certificate.get("baseline"):
+        rows.append(("Baseline", f"Accuracy {baseline['accuracy']:.3f}. {baseline['statement']}"))
+    return rows
+
+
+def _curve(curve: Mapping[Any, float]) -> str:
+    points = wording.points(curve)
+    stride = -(-len(points) // _RADII_SHOWN)
+    return ", ".join(f"{share:.3f} at {radius:g}" for radius, share in points[::stride])
