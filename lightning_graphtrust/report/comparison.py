@@ -13,6 +13,7 @@ from lightning_graphtrust.report.settings import dotted, redacted
 
 Comparison = dict[str, Any]
 Row = dict[str, Any]
+Spend = Mapping[str, Any] | None  # The `ledger` and `delta` of one training, or None if it was not private.
 _MOST_CURVES = 8
 
 
@@ -22,8 +23,11 @@ class Entry(NamedTuple):
     config: Mapping[str, Any]
 
 
-def compare(entries: Sequence[Entry], radius: int = 1) -> Comparison:
-    """Robustness is the certified accuracy at ``radius``, in the unit that most of the runs certify."""
+def compare(entries: Sequence[Entry], radius: int = 1, discarded: Iterable[Spend] = ()) -> Comparison:
+    """Robustness is the certified accuracy at ``radius``, in the unit that most of the runs certify.
+
+    ``discarded`` are trainings that left no run to compare, but spent privacy all the same.
+    """
     units = Counter(each["radius_unit"] for entry in entries for each in _current_certificates(entry.report))
     unit = units.most_common(1)[0][0] if units else None
     settings = _differing([dotted(redacted(entry.config)) for entry in entries])
@@ -38,16 +42,12 @@ def compare(entries: Sequence[Entry], radius: int = 1) -> Comparison:
         "radius": radius,
         "radius_unit": unit,
         "runs": rows,
-        "composed": composed(entry.report["privacy"] for entry in entries),
+        "composed": composed([*(entry.report["privacy"] for entry in entries), *discarded]),
     }
 
 
-def composed(spends: Iterable[Mapping[str, Any] | None]) -> dict[str, Any] | None:
-    """The privacy of several trainings on the same data, from the ``ledger`` and ``delta`` of each.
-
-    None stands for a training without privacy. The result is None if there is no other.
-    """
-    spends = list(spends)
+def composed(spends: Sequence[Spend]) -> dict[str, Any] | None:
+    """The privacy of several trainings on the same data, or None if none of them was private."""
     private = [spend for spend in spends if spend]
     if not private:
         return None
