@@ -44,24 +44,16 @@ class TrustReport(Guarantee):
     @property
     def result(self) -> dict[str, Any] | None:
         """The content of report.json, brought up to date, or None before a Trainer has run."""
-        if not self._report["data"]:
-            return None
-        report, results = self._report, {role: each.result for role, each in self._guarantees.items()}
-        if results.get("unlearning"):
-            unlearning = self._guarantees["unlearning"]
-            document.follow_requests(report, results["unlearning"].to_dict(), lambda: unlearning.graph)
-            results["privacy"] = unlearning.privacy_result
-        report["privacy"] = results["privacy"].to_dict() if results.get("privacy") else None
-        report["certificates"] = {role: results[role].to_dict() for role in CERTIFICATES if results.get(role)} or None
-        return report
+        self._refresh()
+        return self._report if self._report["data"] else None
 
     def write(self) -> None:
         """Write the files now. Call this after a change that no Trainer saw, such as a certificate's ``certify``."""
-        require(self._report["data"], "There is nothing to report yet. Fit or test a Trainer with this TrustReport.")
-        if self._leads and self.dirpath and (report := self.result):
+        require(self.result, "There is nothing to report yet. Fit or test a Trainer with this TrustReport.")
+        if self._leads and self.dirpath:
             self.dirpath.mkdir(parents=True, exist_ok=True)
-            document.write_report(self.dirpath / "report.json", report)
-            write_page(self.dirpath / "report.html", report, self._config)
+            document.write_report(self.dirpath / "report.json", self._report)
+            write_page(self.dirpath / "report.html", self._report, self._config)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -74,13 +66,13 @@ class TrustReport(Guarantee):
             self._guarantees = {}
             self._report = document.new_report() | {"version": __version__}
         self._watch([each for each in callbacks_of(trainer) if isinstance(each, Guarantee) and each is not self])
-        if self._is_private() and not self._include_uncovered:
+        self._refresh()  # Now, so that earlier requests do not make the coming scores stale.
+        if ("privacy" in self._guarantees or self._report["privacy"]) and not self._include_uncovered:
             _tracking.keep_to_epsilon(trainer.loggers)
 
     @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
-            self.result  # noqa: B018  Earlier requests must not make the new scores stale.
             metrics = {name: value for name, value in _logged(trainer).items() if name.startswith("val")}
             self._report["validation"] = document.scores_section(metrics, "val")
             self._validated_at = trainer.global_step
@@ -95,19 +87,23 @@ class TrustReport(Guarantee):
             self._config = trainer_config(trainer, pl_module)
         if stage == "fit" and self._validated_at != trainer.global_step:
             self._report["validation"] = None  # Those were the scores of earlier weights.
-        self.result  # noqa: B018
         if stage == "test":
             further = getattr(self._guarantees.get("privacy"), "test_scores", None) or {}
             self._report["test"] = document.scores_section(_logged(trainer) | further, "test")
         if self._leads:
             self.dirpath = self.dirpath or numbered_folder(Path(trainer.default_root_dir, "reports"))
-            self.write()
-            if stage != "validate":
-                _tracking.publish(trainer.loggers, self._report, self._config, self._include_uncovered)
+        self.write()
+        if stage != "validate":
+            _tracking.publish(trainer.loggers, self._report, self._config, self._include_uncovered)
 
-    def _is_private(self) -> bool:
-        unlearning = self._guarantees.get("unlearning")
-        return "privacy" in self._guarantees or bool(unlearning and unlearning.result and unlearning.result.private)
+    def _refresh(self) -> None:
+        report, results = self._report, {role: each.result for role, each in self._guarantees.items()}
+        if results.get("unlearning"):
+            unlearning = self._guarantees["unlearning"]
+            document.follow_requests(report, results["unlearning"].to_dict(), lambda: unlearning.graph)
+            results["privacy"] = unlearning.privacy_result
+        report["privacy"] = results["privacy"].to_dict() if results.get("privacy") else None
+        report["certificates"] = {role: results[role].to_dict() for role in CERTIFICATES if results.get(role)} or None
 
     def _watch(self, guarantees: list[Any]) -> None:
         self._guarantees |= {each.role: each for each in guarantees}
