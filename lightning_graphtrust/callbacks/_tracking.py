@@ -43,7 +43,9 @@ def start(loggers: list[Logger], config: dict[str, Any], private: bool) -> None:
         try:
             _ = logger.experiment
         except wandb.Error as error:
-            raise GraphTrustError(f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.") from error
+            raise GraphTrustError(
+                f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline."
+            ) from error
     if private:
         keep_to_epsilon(loggers)
 

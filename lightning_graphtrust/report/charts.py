@@ -8,7 +8,7 @@ from lightning_graphtrust.report import document, wording
 from lightning_graphtrust.report.document import Report
 from lightning_graphtrust.report.wording import points, sentence_case, words
 
-_LOG_AXIS_FROM = 200
+_LOG_AXIS_FROM = 100
 
 
 @dataclass(frozen=True)

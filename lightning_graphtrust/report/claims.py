@@ -81,15 +81,15 @@ def _certified(role: str, certificate: dict[str, Any], private: bool) -> Claim:
     if requested := certificate.get("requested"):
         budget = wording.budget(requested["budget"])
         evidence.insert(0, ("Budget", f"{percent(requested['certified_accuracy'])} correct and certified at {budget}."))
-    if certificate.get("abstained"):
-        evidence.insert(0, ("Abstains", f"On {percent(certificate['abstained'])} of the test set, counted as wrong."))
-    stale = certificate["stale"]
+    evidence[:0] = [("Note", caveat) for caveat in wording.caveats(role, certificate)]
+    stale, unit = certificate["stale"], certificate["radius_unit"]
+    radius = certificate["settings"]["strength"] if unit == "attack_strength" else 1
     alert = "The model or its graph has changed, so this certificate no longer holds. Run `graphtrust certify` again."
     return Claim(
         "Certified",
         wording.CERTIFICATE_NAMES[role],
-        "Stale" if stale else percent(wording.certified_at(certificate, 1)),
-        "certify again" if stale else f"correct and certified against {counted(1, certificate['radius_unit'])}",
+        "Stale" if stale else percent(wording.certified_at(certificate, radius)),
+        "certify again" if stale else f"correct and certified against {counted(radius, unit)}",
         certificate["statement"],
         certificate.get("not_covered", ()),
         evidence,

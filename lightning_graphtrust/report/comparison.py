@@ -87,7 +87,17 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
             scale: Any = "epsilon" if x == "epsilon" else "share"
             series = list(_scatter(shown, x, y))
             yield Chart(
-                f"{y}_{x}", title, labels[x], labels[y], f"{note} is better.", series, (), scale, "share", False, private
+                f"{y}_{x}",
+                title,
+                labels[x],
+                labels[y],
+                f"{note} is better.",
+                series,
+                (),
+                scale,
+                "share",
+                False,
+                private,
             )
     if rows and not private and not unit:
         series = list(_scatter(rows, "number", "accuracy"))

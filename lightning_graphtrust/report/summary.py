@@ -27,7 +27,9 @@ def summarise(report: Report) -> str:
         rows += _certificate(role, certificate)
     if unlearning := report["unlearning"]:
         shards = f"{unlearning['active_shards']} of {unlearning['num_shards']} shards serve"
-        rows.append(("Forgets", f"{shards}; {counted(unlearning['requests'], 'requests')} so far. {unlearning['statement']}"))
+        rows.append(
+            ("Forgets", f"{shards}; {counted(unlearning['requests'], 'requests')} so far. {unlearning['statement']}")
+        )
     for name in ("privacy", "unlearning"):
         if audit := document.audit_of(report, name):
             stale = f"Stale: the model has changed since its {name} was audited. Run `graphtrust audit` again."
@@ -39,7 +41,9 @@ def summarise_comparison(compared: Comparison) -> str:
     rows = []
     for run in compared["runs"]:
         figures = ["not private" if run["epsilon"] is None else f"ε = {wording.epsilon(run['epsilon'])}"]
-        figures += [f"{words(key)} {run[key]:.3f}" for key in ("accuracy", "certified_accuracy") if run[key] is not None]
+        figures += [
+            f"{words(key)} {run[key]:.3f}" for key in ("accuracy", "certified_accuracy") if run[key] is not None
+        ]
         figures += ["stale"] * run["stale"] + ["on the front"] * run["on_front"]
         rows.append((f"Run {run['number']}", f"{run['name']}: {', '.join(figures)}"))
     if unit := compared["radius_unit"]:
@@ -96,8 +100,7 @@ def _certificate(role: str, certificate: dict[str, Any]) -> list[tuple[str, str]
         rows.append(("", f"Accuracy by {words(kind)}: {_curve(curves['certified_accuracy'])}"))
     if requested := certificate.get("requested"):
         rows.append(("", f"Accuracy at {wording.budget(requested['budget'])}: {requested['certified_accuracy']:.3f}"))
-    if certificate.get("abstained"):
-        rows.append(("", f"The vote abstains on {certificate['abstained']:.1%} of the test set."))
+    rows += [("", caveat) for caveat in wording.caveats(role, certificate)]
     if collective := certificate.get("collective"):
         rows.append(("Collective", collective["statement"]))
         for name, key in (("Together", "certified_ratio"), ("Separately", "naive_ratio")):

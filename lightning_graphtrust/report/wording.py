@@ -1,7 +1,7 @@
 """Figures and names, as the page and the terminal write them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 CERTIFICATE_NAMES = {"smoothing": "Randomized smoothing", "edge_hash": "Edge hashing", "pagerank": "PageRank"}
@@ -27,12 +27,22 @@ def sentence_case(text: str) -> str:
 
 def counted(number: int, plural: str) -> str:
     """``counted(1, "edge_deletions")`` is "1 edge deletion"."""
+    if plural == "attack_strength":  # A level, not a number of changes.
+        return f"attack strength {number}"
     head, space, tail = words(plural).partition(" per ")
     return f"{number:,} {head.removesuffix('s') if number == 1 else head}{space}{tail}"
 
 
 def budget(changes: Mapping[str, int]) -> str:
     return " with ".join(counted(number, kind) for kind, number in changes.items()) or "radius 0"
+
+
+def caveats(role: str, certificate: Mapping[str, Any]) -> Iterator[str]:
+    """What makes a certificate's curve lower, or higher, than its method alone would."""
+    if role != "pagerank" and certificate.get("abstained"):
+        yield f"The vote abstains on {percent(certificate['abstained'])} of the test set, which counts as wrong."
+    if certificate.get("no_flip_share"):
+        yield f"This budget allows {percent(certificate['no_flip_share'])} of the nodes no change at all."
 
 
 def points(curve: Mapping[Any, float]) -> list[tuple[float, float]]:

@@ -21,7 +21,11 @@ def full(make_report):
     report = make_report(epsilon=2.001, curve=[0.8, 0.7, 0.4])
     report["audit"] = {"privacy": {"epsilon_lower_bound": 0.75, "epsilon_claimed": 2.001, "statement": "Audited."}}
     report["certificates"]["smoothing"] |= {
-        "heat_map": {"rows": "edge_additions", "columns": "edge_deletions", "certified_accuracy": [[0.8, 0.7], [0.3, 0]]},
+        "heat_map": {
+            "rows": "edge_additions",
+            "columns": "edge_deletions",
+            "certified_accuracy": [[0.8, 0.7], [0.3, 0]],
+        },
         "attack": {"statement": "Attacked.", "unit": "edge_deletions", "accuracy": {"0": 0.8, "2": 0.55}},
         "baseline": {"statement": "No edges.", "accuracy": 0.61},
         "collective": {
@@ -50,9 +54,20 @@ def test_the_page_has_every_section_in_order_and_loads_nothing(full):
 
 def test_the_summary_has_every_finding(full):
     certificate = full["certificates"]["smoothing"]
-    full["certificates"] |= {"pagerank": certificate | {"stale": True}, "edge_hash": certificate | {"statement": "Hashed."}}
+    full["certificates"] |= {
+        "pagerank": certificate | {"stale": True},
+        "edge_hash": certificate | {"statement": "Hashed."},
+    }
     text = " ".join(summarise(full).split())
-    for words in ("0.400 at 2", "0.250 at 1000", "0.550 at 2", "Accuracy 0.610", "Audited.", "Stale (pagerank)", "Hashed."):
+    for words in (
+        "0.400 at 2",
+        "0.250 at 1000",
+        "0.550 at 2",
+        "Accuracy 0.610",
+        "Audited.",
+        "Stale (pagerank)",
+        "Hashed.",
+    ):
         assert words in text
 
 

@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import DDP, fit, make_trainer, on_two_ranks
+from pages import Page
+from plain import Plain, loader, make_graph
+
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate, TrustReport
+from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.report import sharing
+
+pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
+
+
+def stored(folder):
+    return json.loads(Path(folder, "report.json").read_bytes())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_it_reports_the_callbacks_results_in_any_order(order):
+    data, module, report = make_graph(), Plain(lr=0.03), TrustReport()
+    privacy, smoothing = DifferentialPrivacy(noise_multiplier=5), SmoothingCertificate(samples=50)
+    trainer = fit(module, data, *[report, privacy, smoothing][::order], validate=True)
+    assert stored("reports/1")["test"] is None
+    assert stored("reports/1")["validation"] == {"loss": float(trainer.callback_metrics["val_loss"])}
+    (scores,) = trainer.test(module, loader(data), verbose=False)
+    content = stored(report.dirpath)
+    assert content["test"]["accuracy"] == scores["test_accuracy"]
+    assert content["privacy"]["epsilon"] == privacy.result.epsilon
+    assert content["certificates"]["smoothing"]["graph_digest"] == smoothing.result.graph_digest
+    assert "model.lr 0.03" in Page("reports/1/report.html").text
+
+
+def test_a_request_rewrites_the_files_which_name_no_node():
+    data, report = make_graph(), TrustReport("out")
+    data.node_id = [f"<b>patient-{number}" for number in range(60)]
+    unlearning, smoothing = ShardedUnlearning(num_shards=2), SmoothingCertificate(samples=50)
+    trainer = fit(Plain(), data, report, unlearning, smoothing)
+    trainer.test(unlearning.ensemble, loader(data), verbose=False)
+    receipt = unlearning.forget(nodes=[data.node_id[3]])
+    content, page = stored("out"), Page("out/report.html")
+    assert content["certificates"]["smoothing"]["stale"]
+    assert content["test"]["stale"]
+    assert "1 node Unconditional" in page.text
+    assert "patient" not in page.source + json.dumps(content)
+    assert receipt.subjects[0] in json.dumps(content)
+    assert receipt.subjects[0] not in json.dumps(sharing.outgoing(content, include_uncovered=True))
+    trainer.test(unlearning.ensemble, loader(data), verbose=False)
+    assert "Stale" not in Page("out/report.html").text
+
+
+def test_a_new_fit_drops_the_claims_of_the_last_and_a_new_callback_gets_a_new_folder():
+    report = TrustReport()
+    fit(Plain(), make_graph(), report, DifferentialPrivacy(noise_multiplier=5))
+    fit(Plain(), make_graph(), report, validate=True, check_val_every_n_epoch=2)
+    assert stored("reports/1")["privacy"] is None
+    assert stored("reports/1")["validation"] is None
+    fit(Plain(), make_graph(), other := TrustReport())
+    assert other.dirpath.name == "2"
+
+
+def test_it_refuses_to_replace_a_runs_report():
+    Path("run").mkdir()
+    for name in ("config.yaml", "report.json"):
+        Path("run", name).write_text("kept")
+    with pytest.raises(GraphTrustError, match="holds a run"):
+        fit(Plain(), make_graph(), TrustReport("run"))
+    assert Path("run/report.json").read_text() == "kept"
+    with pytest.raises(GraphTrustError, match="nothing to report"):
+        TrustReport().write()
+
+
+def test_only_rank_zero_writes():
+    def train():
+        fit(Plain(), make_graph(), TrustReport(f"rank{Ranks.current().rank}"), **DDP)
+
+    on_two_ranks(train)
+    assert [path.parent.name for path in Path().glob("*/report.html")] == ["rank0"]
+
+
+def test_spawned_stages_add_to_one_report():
+    data, module, report = make_graph(), Plain(), TrustReport()
+    trainer = make_trainer(report, strategy="ddp_fork", devices=2)
+    trainer.fit(module, loader(data), loader(data))
+    trainer.test(module, loader(data), verbose=False)
+    assert [path.name for path in Path("reports").iterdir()] == ["1"]
+    assert report.result["validation"] == stored("reports/1")["validation"] is not None
+    assert report.result["test"] == stored("reports/1")["test"] is not None
