@@ -44,7 +44,7 @@ class Sweep:
             changed = [key for key, value in self._record["definition"].items() if stored["definition"][key] != value]
             require(
                 not changed,
-                f"{folder} holds a sweep with other {' and '.join(changed)}. Restore them, or choose another --run_dir.",
+                f"{folder} holds a sweep with other {' and '.join(changed)}. Restore them, or use another --run_dir.",
             )
             self._record = stored
         else:

@@ -104,9 +104,8 @@ def test_a_trial_is_a_process_of_its_own_and_needs_no_account(graphtrust, monkey
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "client"))
     command = ["graphtrust", "fit", "-c", "callbacks/wandb.yaml", "${args}"]
-    graphtrust(
-        f"sweep {write({'model.lr': {'min': 0.1, 'max': 0.2}}, 'random', command=command)} --run_dir out --count 1 {SMALL}"
-    )
+    file = write({"model.lr": {"min": 0.1, "max": 0.2}}, "random", command=command)
+    graphtrust(f"sweep {file} --run_dir out --count 1 {SMALL}")
     lr = yaml.safe_load(Path("out/trial-001/config.yaml").read_bytes())["model"]["init_args"]["lr"]
     assert lr == read("out/sweep.json")["trials"]["trial-001"]["parameters"]["model.lr"]
     assert len(list(Path("wandb").glob("offline-run-*"))) == 1
