@@ -1,24 +1,26 @@
-"""A metric that steers stopping, checkpoints or the learning rate must be computed without training nodes."""
+"""A metric that steers stopping, checkpoints or the learning rate must be computed without training data."""
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
-from torch_geometric.data import Data
+from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import callbacks_of
+from lightning_graphtrust.callbacks._privacy_data import collection_of
+from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.modules import attributes, clone, perturbed
 from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.loaders import only_graph, stage_loaders
+from lightning_graphtrust.privacy.graphs import Graphs
+from lightning_graphtrust.privacy.population import Population
 
 _PUBLIC_METRICS = ("epoch", "step")
 
 
-def check_monitors(trainer: Trainer, module: LightningModule, like: Graph, num_classes: int) -> None:
+def check_monitors(trainer: Trainer, module: LightningModule, population: Population, nodes: TrainingNodes) -> None:
     configs = trainer.lr_scheduler_configs
     for name, value in attributes(module):
         require(
@@ -31,48 +33,62 @@ def check_monitors(trainer: Trainer, module: LightningModule, like: Graph, num_c
     monitors = {metric: who for who, metric in watched if isinstance(metric, str) and metric not in _PUBLIC_METRICS}
     if not monitors:
         return
-    safe = _safe_metrics(trainer, module, like, num_classes)
+    safe = _safe_metrics(trainer, module, population) if _is_held_out(trainer, population, nodes) else set()
+    where = (
+        "on graphs that are not training graphs"
+        if population.unit == "graph"
+        else "on one graph with a train_mask (with snapshots, a node_id), so that the training nodes can be removed"
+    )
     for metric, who in monitors.items():
         require(
             metric in safe or metric.removesuffix("_epoch") in safe,
-            f"{who} monitors `{metric}`, which would let training nodes steer the weights outside ε. Monitor a metric "
-            "that validation computes from its batch alone, on a graph with a train_mask so that the training nodes "
-            f"can be removed. Such metrics here: {', '.join(sorted(safe)) or 'none'}.",
+            f"{who} monitors `{metric}`, which would let training {population.unit}s steer the weights outside ε. "
+            f"Monitor a metric that validation computes from its batch alone, {where}. Such metrics here: "
+            f"{', '.join(sorted(safe)) or 'none'}.",
         )
 
 
-def can_drop_training_nodes(batch: object) -> bool:
-    return isinstance(batch, Data) and "train_mask" in batch and getattr(batch, "num_graphs", 1) == 1
-
-
-def _safe_metrics(trainer: Trainer, module: LightningModule, like: Graph, num_classes: int) -> set[str]:
-    """The metrics that change with the validation batch, and not with an earlier training step."""
+def _is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes) -> bool:
+    """Whether validation will run without any training data."""
     loaders = stage_loaders(trainer, "fit_validation")
-    if not can_drop_training_nodes(only_graph(loaders)):
-        return set()
+    if isinstance(population, Graphs):
+        graphs = collection_of(loaders)
+        return bool(graphs) and not population.overlaps(graphs or [])
+    if not nodes.can_drop(only_graph(loaders)):
+        return False
     refuse_global_transforms(loaders[0])
+    return True
 
-    def validate(copy: LightningModule, size: int) -> dict[str, str]:
-        graph = lookalike(like, [size], num_classes, seed=size)
-        everyone = graph.mask("train_mask")
-        graph = graph.with_nodes(train_mask=~everyone, val_mask=everyone)
-        with seeded(0, like.x.device), torch.no_grad():
-            metrics = StepRunner(trainer).validation_metrics(clone(copy).eval(), graph)
+
+def _safe_metrics(trainer: Trainer, module: LightningModule, population: Population) -> set[str]:
+    """The metrics that change with the validation batch, and not with an earlier training step."""
+    device = population.device
+
+    def made_up(size: int) -> Batch:
+        return population.made_up([size] if population.unit == "node" else [3] * size, seed=size).batch()
+
+    first_batch, other_batch, training_batch = map(made_up, (37, 53, 41))
+    for batch in (first_batch, other_batch) if population.unit == "node" else ():
+        batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
+
+    def validate(copy: LightningModule, batch: Batch) -> dict[str, str]:
+        with seeded(0, device), torch.no_grad():
+            metrics = StepRunner(trainer).validation_metrics(clone(copy).eval(), batch.clone())
         return {name: f"{value:.6g}" for name, value in metrics.items()}
 
     reads_batch, reads_training = set(), set()
     try:
         for seed in range(3):  # With one set of weights, a coarse metric may tie by chance.
-            with seeded(seed, like.x.device):
+            with seeded(seed, device):
                 copy, training = perturbed(module), StepRunner(trainer)
-                first, other = validate(copy, 37), validate(copy, 53)
-                training.training_loss(copy.train(), lookalike(like, [41], num_classes))
-                after_training = validate(copy, 37)
+                first, other = validate(copy, first_batch), validate(copy, other_batch)
+                training.training_loss(copy.train(), training_batch.clone())
+                after_training = validate(copy, first_batch)
             reads_batch |= {name for name in first if first[name] != other.get(name)}
             reads_training |= {name for name in first if first[name] != after_training.get(name)}.union(training.logged)
     except Exception as error:
         raise GraphTrustError(
-            f"Validation failed on a made-up graph without training nodes ({type(error).__name__}: {error}), so it "
-            "cannot steer private training. Let validation_step score only the val_mask of its batch."
+            f"Validation failed on a made-up batch without training data ({type(error).__name__}: {error}), so it "
+            "cannot steer private training. Let validation_step score only the held-out data in its batch."
         ) from error
     return reads_batch - reads_training

@@ -2,15 +2,13 @@
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
-from torch.nn.parameter import is_lazy
 
+from lightning_graphtrust.callbacks._base import ranks_of
 from lightning_graphtrust.callbacks._privacy_monitors import check_monitors
+from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
-from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.modules import refuse_hidden_graph
-from lightning_graphtrust.models.adapter import LogitsFn, count_classes
+from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.privacy.population import Population
 from lightning_graphtrust.privacy.probe import probe
 from lightning_graphtrust.privacy.watch import StateWatch
 
@@ -28,23 +26,16 @@ class Vetting:
         self._watch = StateWatch(module)
         self._warned: set[str] = set()
 
-    def start(self, graph: Graph, logits_fn: LogitsFn | None) -> Graph:
-        """Refuse what ε would not cover. Returns the units: the labelled training nodes and the edges among them."""
-        module = self._module
-        refuse_hidden_graph(module, graph.num_nodes, "nodes would influence each other's gradients")
+    def start(self, population: Population, training_nodes: TrainingNodes) -> None:
+        """Refuse what ε would not cover."""
+        self._population = population
+        self._watch.follow(ranks_of(self._trainer))
         self._watch.check_start(resumed=bool(self._trainer.ckpt_path))
-        try:
-            self._num_classes = count_classes(module, graph, logits_fn)
-        except GraphTrustError:
-            # Privacy can do without logits. This number only shapes the made-up graphs.
-            self._num_classes = max([2, *(graph.labels + 1).tolist()])
-            if any(map(is_lazy, module.parameters())):  # A first step gives lazy layers their shapes.
-                StepRunner(self._trainer).training_loss(module, lookalike(graph, [6], self._num_classes))
-        self._units = graph.subgraph(graph.labelled("train_mask", self._num_classes))
         self._watch.behaviour_changed()
         self._probe()
-        check_monitors(self._trainer, module, self._units, self._num_classes)
-        return self._units
+        check_monitors(self._trainer, self._module, population, training_nodes)
+        if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._module.parameters()):
+            warn("Gradient hooks on parameters, as wandb.watch sets, would see raw gradients. They will not be called.")
 
     def allows_single_pass(self) -> bool:
         """Before each step. A module that has changed is probed again."""
@@ -64,9 +55,7 @@ class Vetting:
         trained = {name for name, parameter in self._module.named_parameters() if parameter in optimized}
         require(trained, "The optimizer has no trainable parameter.")
         runner = StepRunner(self._trainer)
-        obstacle = probe(
-            self._module, runner.training_loss, trained, self._units, self._num_classes, self._loss_reduction
-        )
+        obstacle = probe(self._module, runner.training_loss, trained, self._population, self._loss_reduction)
         if runner.asked & _CLOCKS:
             obstacle = "the step reads the epoch, so it may later behave unlike it does now"
         if obstacle and self._single_pass:

@@ -8,9 +8,8 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor
+from torch_geometric.data import Batch
 from torchmetrics import Metric
-
-from lightning_graphtrust.graph import Graph, to_batch
 
 
 class StepRunner:
@@ -26,18 +25,17 @@ class StepRunner:
         self.asked: set[str] = set()
         self._trainer = _Observed(trainer, self.asked)
 
-    def training_loss(self, module: LightningModule, graph: Graph) -> Tensor | None:
-        batch = to_batch(graph.copy())
+    def training_loss(self, module: LightningModule, batch: Batch) -> Tensor | None:
         with self._diverted(module):
             module.on_train_batch_start(batch, 0)
             output = _call(module.training_step, batch)
         return output.get("loss") if isinstance(output, Mapping) else output
 
-    def validation_metrics(self, module: LightningModule, graph: Graph) -> dict[str, float]:
+    def validation_metrics(self, module: LightningModule, batch: Batch) -> dict[str, float]:
         with self._diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()
-            _call(module.validation_step, to_batch(graph.copy()))
+            _call(module.validation_step, batch)
             module.on_validation_epoch_end()
         return {name: float(v.compute() if isinstance(v, Metric) else v) for name, v in self.logged.items()}
 

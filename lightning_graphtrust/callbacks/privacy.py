@@ -1,49 +1,39 @@
-"""The callback for node-level differential privacy."""
+"""The callback for differential privacy."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers.logger import DummyLogger
-from torch import nn
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import (
-    Guarantee,
-    callbacks_of,
-    find,
-    log_metrics,
-    planned_steps,
-    training_graph,
-)
+from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of, find, log_metrics, planned_steps, ranks_of
+from lightning_graphtrust.callbacks._privacy_audit import audit_mechanism
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse_tuners
-from lightning_graphtrust.callbacks._privacy_monitors import can_drop_training_nodes
-from lightning_graphtrust.callbacks._privacy_vetting import Vetting
-from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.callbacks._privacy_data import NAME
+from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
+from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
-from lightning_graphtrust.graph import Graph, from_data, overwrite
-from lightning_graphtrust.graph.hashing import graph_digest
+from lightning_graphtrust.graph import from_data, overwrite
 from lightning_graphtrust.models.adapter import LogitsFn
-from lightning_graphtrust.models.scoring import NodeScorer
-from lightning_graphtrust.privacy.accounting import Ledger
-from lightning_graphtrust.privacy.clipping import Gradients
+from lightning_graphtrust.models.scoring import Scorer
+from lightning_graphtrust.privacy.accounting import Ledger, milestones
+from lightning_graphtrust.privacy.audit import AuditResult
 from lightning_graphtrust.privacy.mechanism import Mechanism
-from lightning_graphtrust.privacy.optimizer import PrivateOptimizer
+from lightning_graphtrust.privacy.population import Unit
 from lightning_graphtrust.privacy.result import PrivacyResult
-from lightning_graphtrust.privacy.splitting import sensitivity
-from lightning_graphtrust.privacy.step import PrivateStep
 
-_NAME = "DifferentialPrivacy"
 _STATE_FORMAT = 1
-_LOGGED_POINTS = 10  # Each costs a run of the accountant.
 
 
 class DifferentialPrivacy(Guarantee):
     """Trains with (ε, δ)-differential privacy for each training node, with its features, label and edges.
 
     Each step cuts the training nodes into secret subgraphs, clips each subgraph's gradient, and adds Gaussian noise
-    before the module's own optimizer sees the sum. Validation runs without the training nodes.
+    before the module's own optimizer sees the sum. Validation runs without the training nodes. If the data has one
+    label per graph, each whole graph is protected instead. An epoch is always one step.
 
     Args:
         epsilon: The ε to spend over the Trainer's max_epochs or max_steps. Give this or noise_multiplier.
@@ -52,13 +42,16 @@ class DifferentialPrivacy(Guarantee):
         max_epsilon: The ε that is never passed, over resumed fits and retrained shards. Shards require it.
         clip_norm: The bound on each subgraph's gradient norm.
         num_splits: The number of random subgraphs, or singleton for one node each, which is the most accurate.
-        sample_rate: The probability that a node takes part in a step.
-        loss_reduction: Whether the module's loss is a mean or a sum over nodes.
+        sample_rate: The probability that a node or graph takes part in a step.
+        loss_reduction: Whether the module's loss is a mean or a sum over nodes or graphs.
         denominator: The public constant that divides the noisy sum. By default 1 for a summed loss, and otherwise
             num_splits, or 1000 * sample_rate for singletons.
         gradients: auto uses the single pass if it agrees with the loop on made-up graphs. loop always runs one pass
             per subgraph.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
+
+    Attributes:
+        test_scores: After a test, accuracy_without_training_nodes and accuracy_without_edges.
     """
 
     role = "privacy"
@@ -93,31 +86,44 @@ class DifferentialPrivacy(Guarantee):
         )
         self._gradients = gradients
         self._ledger = Ledger()
-        self._units: Graph | None = None
-        self._step: PrivateStep | None = None
+        self._unit: Unit = "node"
+        self._training_nodes = TrainingNodes()
+        self._fit: PrivateFit | None = None
+        self._accuracies: FurtherAccuracies | None = None
+        self.test_scores: dict[str, float] = {}
 
     @property
     def result(self) -> PrivacyResult | None:
         """The privacy spent so far, or None before the first step."""
-        return self._mechanism.result(self._ledger) if self._ledger.steps else None
+        return self._mechanism.result(self._ledger, self._unit) if self._ledger.steps else None
+
+    def audit(self, canaries: int = 1000, confidence: float = 0.95) -> AuditResult:
+        """Try to refute ε, by taking the ledger's steps again on synthetic canaries. It touches no data."""
+        if self.result is None:
+            raise GraphTrustError("No private step has been taken, so there is no ε to audit. Fit first.")
+        callback = partial(DifferentialPrivacy, gradients=self._gradients)
+        return audit_mechanism(callback, self._mechanism, self.result, canaries, confidence)
 
     @override
     def state_dict(self) -> dict[str, Any]:
-        return {"format": _STATE_FORMAT, "ledger": self._ledger.to_list()}
+        ledger, snapshots = self._ledger.to_list(), self._training_nodes.snapshots
+        return {"format": _STATE_FORMAT, "ledger": ledger, "unit": self._unit, "snapshots": snapshots}
 
     @override
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         require(state_dict.get("format") == _STATE_FORMAT, "This privacy ledger needs a newer lightning_graphtrust.")
-        self._record(Ledger.from_list(state_dict["ledger"]))
+        self._record(Ledger.from_list(state_dict["ledger"]), state_dict["unit"])
+        self._training_nodes = replace(self._training_nodes, snapshots=state_dict["snapshots"])
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        if isinstance(pl_module, NodeScorer):
+        if isinstance(pl_module, Scorer):
             pl_module.private = True
         if stage == "fit":
             refuse_tuners(trainer)
-            self._vetting = Vetting(trainer, pl_module, self._mechanism.loss_reduction, self._gradients == "auto")
+            if not find(trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
+                self._fit = PrivateFit(trainer, pl_module, self._mechanism, self._gradients == "auto", self._logits_fn)
         # Run after the other callbacks, so that none of them can change a batch once it is cut.
         order = sorted(callbacks_of(trainer), key=lambda each: (isinstance(each, Checkpoint), each is self))
         trainer.callbacks = order  # type: ignore[attr-defined]
@@ -125,26 +131,20 @@ class DifferentialPrivacy(Guarantee):
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         check_trainer(trainer, pl_module)
-        if find(trainer, "unlearning"):
-            return  # Each shard trains under a callback of its own.
-        self._planned = planned_steps(trainer, _NAME)
-        self._graph: Graph | None = training_graph(trainer, _NAME).to(pl_module.device)
-        if not self._ledger.steps and any(parameter.grad is not None for parameter in pl_module.parameters()):
+        if self._fit is None:
+            return
+        self._planned, mechanism, ledger = planned_steps(trainer, NAME), self._mechanism, self._ledger
+        if not ledger.steps and any(parameter.grad is not None for parameter in pl_module.parameters()):
             warn("This module has been trained before. ε covers only the steps from here on.")
-
-        mechanism = self._mechanism
-        resumed = self._ledger.steps and mechanism.noise_multiplier is None
-        z = self._ledger.history[-1][0] if resumed else mechanism.noise_for(self._planned)
-        self._optimizer = PrivateOptimizer(
-            trainer.optimizers[0],
-            self._clipped_sum,
-            noise_multiplier=sensitivity(mechanism.num_splits) * z,
-            clip_norm=mechanism.clip_norm,
-            denominator=mechanism.divisor,
+        resumed = ledger.steps and mechanism.noise_multiplier is None
+        self._z = ledger.history[-1][0] if resumed else mechanism.noise_for(self._planned)
+        self._fit.start(self._z, self._account)
+        unit = self._fit.data.unit
+        require(
+            not ledger.steps or unit == self._unit,
+            f"The ledger protects {self._unit}s, but this data's units are {unit}s. Use a new {NAME}.",
         )
-        self._optimizer.attach_step_hook(self._account)
-        trainer.strategy.optimizers = [self._optimizer]
-        self._z = z
+        self._unit, self._training_nodes, self.test_scores = unit, self._fit.training_nodes, {}
 
     @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -164,100 +164,109 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self._finish_batch()
+        self._undo.close()
         require(self._ledger.steps < self._last_step, self._exhausted())
-        require(
-            trainer.optimizers == [self._optimizer] and trainer.accumulate_grad_batches == 1,
-            "The optimizer or gradient accumulation changed during private training, which ε would not cover.",
-        )
-        if self._graph is not None:  # The first batch. From here on, each step is cut from our own copy.
-            graph, self._graph = self._graph, None
-            require(
-                graph_digest(graph) == graph_digest(from_data(batch)),
-                "The batch differs from the loader's graph, so a hook, callback or random transform changes it before "
-                "it is cut, where one node can affect others. Move that work into training_step.",
-            )
-            self._units = self._vetting.start(graph, self._logits_fn)
-        assert self._units is not None
-        smoothing = find(trainer, "smoothing")
-        self._step = PrivateStep(
-            pl_module,
-            self._optimizer.params,
-            self._units,
-            self._mechanism,
-            partial(StepRunner(trainer).training_loss, pl_module),
-            self._vetting.allows_single_pass(),
-            smoothing._augment if smoothing else None,
-        )
-        self._undo.callback(self._step.close)
-        self._undo.callback(overwrite(batch, self._step.graph))
+        assert self._fit is not None
+        self._undo.enter_context(self._fit.step(batch))
 
     @override
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        pl_module.zero_grad(set_to_none=False)  # Hooks that log gradient norms must not see raw ones.
+        assert self._fit is not None
+        self._fit.end_pass()
 
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
-        self._finish_batch()
-        self._vetting.warn_of_logs()
-        steps = self._ledger.steps
-        logged = not isinstance(trainer.logger, DummyLogger | None)
-        if logged and (steps >= self._last_step or steps % max(1, self._planned // _LOGGED_POINTS) == 0):
-            log_metrics(trainer, {"privacy_epsilon": self._ledger.epsilon(self._mechanism.delta)})
-        if steps >= self._last_step:
+        self._undo.close()
+        assert self._fit is not None
+        self._fit.vetting.warn_of_logs()
+        if self._ledger.steps in milestones(self._last_step):
+            self._log_epsilon(trainer)
+        if self._ledger.steps >= self._last_step:
             trainer.should_stop = True
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._vetting.warn_of_logs()
-
-    @override
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.loggers and not isinstance(pl_module, NodeScorer):
-            warn("Test scores that propagate over training nodes are outside ε. Keep those logs private.")
+        assert self._fit is not None
+        self._fit.vetting.warn_of_logs()
+        if self._ledger.steps not in milestones(self._last_step):  # It was stopped early.
+            self._log_epsilon(trainer)
 
     @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
-        if can_drop_training_nodes(batch):
-            graph = from_data(batch)
-            self._undo.callback(overwrite(batch, graph.subgraph(~graph.mask("train_mask"))))
+        if self._labels_graphs(pl_module):
+            return
+        if self._training_nodes.can_drop(batch):
+            self._undo.callback(overwrite(batch, self._training_nodes.dropped(from_data(batch))))
         else:
             warn("The validation batch has no train_mask or holds several graphs, so its metrics are outside ε.")
 
     @override
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
-        self._finish_batch()
+        self._undo.close()
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.test_scores = {}
+        if not self._labels_graphs(pl_module):
+            self._accuracies = FurtherAccuracies(self._training_nodes, self._logits_fn, ranks_of(trainer))
+            if trainer.loggers and not isinstance(pl_module, Scorer):
+                warn("Test scores that propagate over training nodes are outside ε. Keep those logs private.")
+
+    @override
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._accuracies and not dataloader_idx:
+            self._accuracies.update(pl_module, batch)
+
+    @override
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._accuracies:
+            self.test_scores = self._accuracies.compute()
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if trainer.validating or trainer.sanity_checking:
-            exception.add_note(f"{_NAME} removes the training nodes from validation, so train_mask is empty there.")
+        if (trainer.validating or trainer.sanity_checking) and not self._labels_graphs(pl_module):
+            exception.add_note(f"{NAME} removes the training nodes from validation, so train_mask is empty there.")
         super().on_exception(trainer, pl_module, exception)
+        self._release()
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
-        self._graph = self._units = None
+        self._release()
 
-    def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
-        step, self._step = self._step, None
-        if step is None:
-            raise GraphTrustError("The optimizer was stepped twice on one secret draw, which ε would not cover.")
-        return step.clipped_sum(parameters)
+    @override
+    def _outcome(self) -> Any:
+        return self._ledger, self._unit, self._training_nodes, self.test_scores
 
-    def _account(self, _: PrivateOptimizer) -> None:
-        # Opacus' own hook would record the optimizer's multiplier, which includes the sensitivity, and understate ε.
+    @override
+    def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        ledger, unit, self._training_nodes, self.test_scores = outcome
+        self._record(ledger, unit)
+        if isinstance(pl_module, Scorer):
+            pl_module.private = True
+
+    def _account(self) -> None:
         self._ledger = self._ledger.spend(self._z, self._mechanism.sample_rate)
 
-    def _record(self, ledger: Ledger) -> None:
+    def _record(self, ledger: Ledger, unit: Unit = "node") -> None:
         # Going back to an earlier checkpoint does not give spent privacy back.
-        self._ledger = max(ledger, self._ledger, key=lambda each: each.steps)
+        self._ledger, self._unit = max(ledger, self._ledger, key=lambda each: each.steps), unit
 
-    def _finish_batch(self) -> None:
-        self._step = None
-        self._undo.close()
+    def _labels_graphs(self, module: LightningModule) -> bool:
+        return self._unit == "graph" or bool(getattr(module, "graph_level", False))
+
+    def _log_epsilon(self, trainer: Trainer) -> None:
+        if not isinstance(trainer.logger, DummyLogger | None):  # Working ε out takes a moment.
+            log_metrics(trainer, {"privacy_epsilon": self._ledger.epsilon(self._mechanism.delta)})
+
+    def _release(self) -> None:
+        if self._fit is not None:
+            self._fit.close()
+        self._fit = self._accuracies = None
 
     def _exhausted(self) -> str:
         return (

@@ -1,1 +1,1 @@
-"""Node-level differential privacy: graph splitting, per-subgraph gradients and accounting. Internal."""
+"""Differential privacy for nodes or whole graphs: the secret draw, clipping, accounting and the audit. Internal."""

@@ -20,6 +20,7 @@ from lightning_graphtrust.errors import GraphTrustError
 _PRV_LIMIT = 200.0
 # Its error margin is 0.01, so it cannot confirm a smaller target than this.
 TARGET_RANGE = (0.02, 100.0)
+_MILESTONES = 10
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class Ledger:
         """An upper bound on ε for the whole history, at one δ."""
         return _epsilon(self.history, delta) if self.history else 0.0
 
+    def first(self, steps: int) -> Ledger:
+        """As it was after that many steps."""
+        runs = []
+        for z, rate, count in self.history:
+            if steps > 0:
+                runs.append((z, rate, min(count, steps)))
+            steps -= count
+        return Ledger(tuple(runs))
+
     def affordable(self, z: float, sample_rate: float, steps: int, cap: float | None, delta: float) -> int:
         """How many of ``steps`` further steps keep ε within ``cap``."""
 
@@ -60,6 +70,11 @@ class Ledger:
         if cap is None or epsilon_after(steps) <= cap:
             return steps
         return bisect_right(range(1, steps), cap, key=epsilon_after)
+
+
+def milestones(steps: int) -> list[int]:
+    """The steps of a run at which ε is worked out for logs and plots. Each costs a run of the accountant."""
+    return sorted({-(-steps * point // _MILESTONES) for point in range(1, _MILESTONES + 1)})
 
 
 @lru_cache

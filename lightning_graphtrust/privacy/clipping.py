@@ -2,9 +2,15 @@
 
 A linear layer's weight gradient is a sum of outer products gᵢaᵢᵀ, of output gradients and inputs, one per row. The
 squared norm of subgraph S's share is Σ_{i,j∈S} (aᵢ·aⱼ)(gᵢ·gⱼ), and the clipped sum is Σᵢ c_{S(i)} gᵢaᵢᵀ.
+
+All of it is float64, so that no rounding, and no setting that trades precision for speed, loosens the bound.
 """
 
+from __future__ import annotations
+
+import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +19,33 @@ Gradients = dict[nn.Parameter, Tensor]
 
 _EPS = torch.finfo(torch.float64).eps
 _CHUNK = 2**22  # Entries of an intermediate result.
+_SPARSE = 0.1  # Below this share of non-zero entries, a sparse product is the faster.
+
+
+class SparseInput:
+    """A mostly zero input that recurs in every step, such as bag-of-words features, with what clipping needs of it."""
+
+    def __init__(self, dense: Tensor) -> None:
+        self.dense = dense
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse")
+            entries = dense.to_sparse().double()
+            self.transposed = entries.t().to_sparse_csr()
+        squares = entries.values().square()
+        self.lengths = squares.new_zeros(len(dense)).index_add_(0, entries.indices()[0], squares).sqrt()
+
+    @classmethod
+    def if_sparse(cls, x: Tensor) -> SparseInput | None:
+        return cls(x) if x.dim() == 2 and x.is_floating_point() and x.count_nonzero() < _SPARSE * x.numel() else None
 
 
 @dataclass(frozen=True)
 class Rows:
-    """One parameter's gradient as rows: ``Σ gᵢaᵢᵀ``, or ``Σ gᵢ`` if ``a`` is None. Both are float64 matrices."""
+    """One parameter's gradient as rows: ``Σ gᵢaᵢᵀ``, or ``Σ gᵢ`` if ``a`` is None. Tensors are float64 matrices."""
 
     subgraph: Tensor
     g: Tensor
-    a: Tensor | None = None
+    a: Tensor | SparseInput | None = None
 
 
 def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
@@ -33,48 +57,84 @@ def clipped_sum(rows: dict[nn.Parameter, Rows], count: int, clip_norm: float) ->
     """Clip the gradient of each of ``count`` subgraphs, over all parameters together, and add them up."""
     if not rows:
         return {}
-    squared = torch.stack([squared_norm_bounds(part, count) for part in rows.values()]).sum(0)
+    layouts = {subgraph: _Layout(subgraph, count) for subgraph in {part.subgraph for part in rows.values()}}
+    squared = torch.stack([_squared_norm_bounds(part, layouts[part.subgraph]) for part in rows.values()]).sum(0)
     factors = clip_factors(squared.sqrt(), clip_norm)
+    all_finite = bool(factors.all())
     sums = {}
     for parameter, part in rows.items():
-        g, a, factor = part.g, part.a, factors[part.subgraph]
-        if not factor.all():  # Zero times NaN is NaN, so these rows must go.
-            keep = factor > 0
-            g, a, factor = g[keep], None if a is None else a[keep], factor[keep]
-        total = factor @ g if a is None else (g * factor[:, None]).T @ a
-        sums[parameter] = total.view(parameter.shape)
+        factor, a = factors[part.subgraph, None], part.a
+        g = part.g * factor
+        if not all_finite:  # Zero times NaN is NaN, so these rows must go.
+            g = g.where(factor > 0, 0.0)
+            a = None if a is None else _dense(a).double().where(factor > 0, 0.0)
+        total = g.sum(0) if a is None else (a.transposed @ g).T if isinstance(a, SparseInput) else g.T @ a
+        sums[parameter] = total.reshape(parameter.shape)
     return sums
 
 
-def squared_norm_bounds(rows: Rows, count: int) -> Tensor:
+class _Layout:
+    """Which rows belong to each subgraph."""
+
+    def __init__(self, subgraph: Tensor, count: int) -> None:
+        self.subgraph, self.count = subgraph, count
+        self.sizes = torch.bincount(subgraph, minlength=count)
+
+    def totals(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.subgraph, values)
+
+    @cached_property
+    def batches(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The subgraphs of several rows, batched by similar size: their numbers, their rows, and which rows are real.
+
+        A shorter one is padded with its own first row, so that nothing crosses from another subgraph.
+        """
+        several = (self.sizes > 1).nonzero().view(-1)
+        if not len(several):
+            return []
+        order, starts = self.subgraph.argsort(stable=True), self.sizes.cumsum(0) - self.sizes
+        classes = (2 * self.sizes[several].log2()).ceil()
+        batches = []
+        for size_class in classes.unique():
+            members = several[classes == size_class]
+            offsets = torch.arange(int(self.sizes[members].max()), device=order.device)
+            real = offsets < self.sizes[members, None]
+            batches.append((members, order[starts[members, None] + offsets * real], real))
+        return batches
+
+
+def _squared_norm_bounds(rows: Rows, layout: _Layout) -> Tensor:
     """An upper bound on each subgraph's squared norm that holds despite rounding.
 
     Large rows that nearly cancel can make the computed norm far too small, and the gradient would escape clipping.
     The error is at most (operations in the longest chain) × eps × (Σ|aᵢ||gᵢ|)², which is added.
     """
-    sizes = torch.bincount(rows.subgraph, minlength=count)
-    lengths = rows.g.norm(dim=1) if rows.a is None else rows.g.norm(dim=1) * rows.a.norm(dim=1)
-    mass = lengths.new_zeros(count).index_add_(0, rows.subgraph, lengths)
-    if rows.a is None:
-        squared = rows.g.new_zeros(count, rows.g.size(1)).index_add_(0, rows.subgraph, rows.g).square().sum(1)
+    g, a = rows.g, rows.a
+    chain = g.size(1) + 2 * layout.sizes
+    if a is None:
+        mass, squared = layout.totals(g.norm(dim=1)), layout.totals(g).square().sum(1)
     else:
+        mass = layout.totals(g.norm(dim=1) * (a.lengths if isinstance(a, SparseInput) else a.norm(dim=1)))
         squared = mass.square()  # Exact for one row.
-        order, starts = rows.subgraph.argsort(stable=True), sizes.cumsum(0) - sizes
-        for size in sizes[sizes > 1].unique().tolist():
-            members = (sizes == size).nonzero().view(-1)
-            index = order[starts[members, None] + torch.arange(size, device=order.device)]
-            squared[members] = _squared_norms(rows.g, rows.a, index)
-    chain = rows.g.size(1) + (0 if rows.a is None else rows.a.size(1)) + 2 * sizes
-    return squared.clamp(min=0) + chain * _EPS * mass.square()
+        for members, index, real in layout.batches:
+            squared[members] = _squared_norms(g, _dense(a), index, real)
+        chain = chain + _dense(a).size(1)
+    return squared.clamp(min=0) + _EPS * mass.square() * chain
 
 
-def _squared_norms(g: Tensor, a: Tensor, index: Tensor) -> Tensor:
-    """For subgraphs of one size, whose rows ``index`` lists. Large ones form the gradient, never an n × n matrix."""
+def _squared_norms(g: Tensor, a: Tensor, index: Tensor, real: Tensor) -> Tensor:
+    """For the subgraphs whose rows ``index`` lists. Large ones form the gradient, never an n × n matrix."""
     size, width, weights = index.size(1), g.size(1) + a.size(1), g.size(1) * a.size(1)
     use_gram = size * width < weights
+    step = max(1, _CHUNK // (size * width + (size * size if use_gram else weights)))
     results = []
-    for chunk in index.split(max(1, _CHUNK // (size * width + (size * size if use_gram else weights)))):
-        left, right = g[chunk], a[chunk]
+    for chunk, keep in zip(index.split(step), real.split(step), strict=True):
+        left, right = (each.index_select(0, chunk.view(-1)).double().unflatten(0, chunk.shape) for each in (g, a))
+        left *= keep[..., None]
         products = (left @ left.mT) * (right @ right.mT) if use_gram else (left.mT @ right).square()
         results.append(products.sum(2).sum(1))
     return torch.cat(results)
+
+
+def _dense(a: Tensor | SparseInput) -> Tensor:
+    return a.dense if isinstance(a, SparseInput) else a

@@ -1,31 +1,23 @@
 """Per-subgraph gradients by one pass per subgraph: slow, but right for any module."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.privacy.clipping import Gradients, clip_factors
-from lightning_graphtrust.privacy.splitting import Cut
-
-Loss = Callable[[Graph], Tensor | None]
+from lightning_graphtrust.privacy.population import Cut, Loss
 
 
-def loss_scale(graph: Graph, loss_reduction: str) -> int:
-    """What undoes a mean over the graph's nodes, so that no private count scales a gradient."""
-    return graph.num_nodes if loss_reduction == "mean" else 1
-
-
-def gradient(loss: Loss, graph: Graph, parameters: Sequence[nn.Parameter], loss_reduction: str) -> Tensor:
-    """The gradient of the graph's summed loss, as one float64 vector. Zero if the step returns no loss."""
+def gradient(loss: Loss, cut: Cut, parameters: Sequence[nn.Parameter], loss_reduction: str) -> Tensor:
+    """The gradient of the cut's summed loss, as one float64 vector. Zero if the step returns no loss."""
     with torch.enable_grad():
-        value = loss(graph)
+        value = loss(cut.batch())
     if value is None or not value.requires_grad:
         parts = tuple(torch.zeros_like(parameter) for parameter in parameters)
     else:
         parts = torch.autograd.grad(value, parameters, materialize_grads=True)
-    return torch.cat([part.to_dense().reshape(-1).double() for part in parts]) * loss_scale(graph, loss_reduction)
+    return torch.cat([part.to_dense().reshape(-1).double() for part in parts]) * cut.loss_scale(loss_reduction)
 
 
 def clipped_sum_by_loop(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lightning_graphtrust.errors import require, require_choice, require_count
 from lightning_graphtrust.privacy.accounting import TARGET_RANGE, Ledger, calibrate
+from lightning_graphtrust.privacy.population import Unit
 from lightning_graphtrust.privacy.result import PrivacyResult
 from lightning_graphtrust.privacy.splitting import Splits
 
@@ -73,7 +74,7 @@ class Mechanism:
     def affordable(self, ledger: Ledger, z: float, steps: int) -> int:
         return ledger.affordable(z, self.sample_rate, steps, self.cap, self.delta)
 
-    def result(self, ledger: Ledger) -> PrivacyResult:
+    def result(self, ledger: Ledger, unit: Unit = "node") -> PrivacyResult:
         return PrivacyResult(
             epsilon=ledger.epsilon(self.delta),
             delta=self.delta,
@@ -83,4 +84,6 @@ class Mechanism:
             clip_norm=self.clip_norm,
             sample_rate=self.sample_rate,
             num_splits=self.num_splits,
+            unit=unit,
+            ledger=ledger.history,
         )

@@ -7,6 +7,7 @@ from opacus.optimizers import DPOptimizerFastGradientClipping
 from torch import nn
 from torch.optim import Optimizer
 
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.clipping import Gradients
 
@@ -19,6 +20,7 @@ class PrivateOptimizer(DPOptimizerFastGradientClipping):
 
     Args:
         noise_multiplier: The noise's standard deviation in clipping norms: the sensitivity times the ledger's ``z``.
+        ranks: Each brings the sum over its own subgraphs. The first adds the noise, once, and all take the same step.
     """
 
     def __init__(
@@ -29,11 +31,13 @@ class PrivateOptimizer(DPOptimizerFastGradientClipping):
         noise_multiplier: float,
         clip_norm: float,
         denominator: float,
+        ranks: Ranks,
     ) -> None:
         super().__init__(
             optimizer, noise_multiplier=noise_multiplier, max_grad_norm=clip_norm, expected_batch_size=denominator
         )
         self._clipped_sum = clipped_sum
+        self._ranks = ranks
 
     def accumulate(self) -> None:
         sums = self._clipped_sum(self.params)
@@ -43,9 +47,13 @@ class PrivateOptimizer(DPOptimizerFastGradientClipping):
             parameter.summed_grad = sums[parameter] if parameter in sums else torch.zeros_like(parameter)
 
     def add_noise(self) -> None:
-        # Opacus would draw from torch's generator, which keeps only 32 bits of its seed.
-        for parameter in self.params:
-            noise = randomness.gaussian(parameter.shape).to(parameter.device)
-            noisy = parameter.summed_grad + self.noise_multiplier * self.max_grad_norm * noise
-            parameter.grad = noisy.to(parameter.dtype)
+        parameters = self.params
+        total = torch.cat([parameter.summed_grad.reshape(-1).double() for parameter in parameters])
+        if self._ranks.rank == 0:
+            # Opacus would draw from torch's generator, which keeps only 32 bits of its seed.
+            noise = randomness.gaussian(total.shape, total.device)
+            total.add_(noise, alpha=self.noise_multiplier * self.max_grad_norm)
+        parts = self._ranks.sum(total).split([parameter.numel() for parameter in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
+            parameter.grad = part.view(parameter.shape).to(parameter.dtype, copy=True)
             parameter.summed_grad = None

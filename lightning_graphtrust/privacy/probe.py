@@ -9,89 +9,71 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch_geometric.data import Batch
 from torch_geometric.nn import norm
 
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.graph.modules import clone, perturbed
 from lightning_graphtrust.graph.seeding import generator_states, seeded
-from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient, loss_scale
+from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient
+from lightning_graphtrust.privacy.population import Cut, Population, is_real
 from lightning_graphtrust.privacy.single_pass import SinglePass
-from lightning_graphtrust.privacy.splitting import Cut, cut_graph
 
-Step = Callable[[Any, Graph], Tensor | None]
+Step = Callable[[Any, Batch], Tensor | None]
 
-_MIXING_LAYERS = (
-    nn.modules.batchnorm._BatchNorm,
-    norm.BatchNorm,
-    norm.DiffGroupNorm,
-    norm.GraphNorm,
-    norm.GraphSizeNorm,
-    norm.InstanceNorm,
-    norm.MeanSubtractionNorm,
-    norm.PairNorm,
-)
+_BATCH_LAYERS = (nn.modules.batchnorm._BatchNorm, norm.BatchNorm, norm.DiffGroupNorm)
+# Given `batch`, these stay within each graph, so they are sound where a whole graph is the unit.
+_GRAPH_LAYERS = (norm.GraphNorm, norm.GraphSizeNorm, norm.InstanceNorm, norm.MeanSubtractionNorm, norm.PairNorm)
 _DROPOUTS = (functional.dropout, functional.alpha_dropout, torch.dropout)
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 2e-4}
 
 
 def probe(
-    module: nn.Module, step: Step, trained: Collection[str], like: Graph, num_classes: int, loss_reduction: str
+    module: nn.Module, step: Step, trained: Collection[str], population: Population, loss_reduction: str
 ) -> str | None:
     """Refuse a module whose loss is not a sum of independent per-subgraph terms.
 
-    Only copies of the module run, and only on graphs that have the attributes of ``like`` but none of its values.
+    Only copies of the module run, and only on graphs that have the population's attributes but none of its values.
 
     Args:
-        step: Computes a module's training loss on a graph.
+        step: Computes a module's training loss on a batch.
         trained: The names of the parameters that the optimizer updates.
 
     Returns:
         None if the single pass gives the same gradients as the loop, and otherwise the reason why it does not.
     """
     for name, layer in module.named_modules():
+        per_graph = isinstance(layer, _GRAPH_LAYERS) or (isinstance(layer, norm.LayerNorm) and layer.mode == "graph")
         require(
-            not isinstance(layer, _MIXING_LAYERS) and not (isinstance(layer, norm.LayerNorm) and layer.mode == "graph"),
-            f"Layer `{name}` ({type(layer).__name__}) normalises over the whole batch, so one node changes every "
-            "subgraph's gradient. Use a per-node layer such as torch.nn.LayerNorm.",
+            not isinstance(layer, _BATCH_LAYERS) and not (per_graph and population.unit == "node"),
+            f"Layer `{name}` ({type(layer).__name__}) normalises over the whole batch, so one {population.unit} "
+            "changes every subgraph's gradient. Use a per-node layer such as torch.nn.LayerNorm.",
         )
-    cuts = _cuts(like, num_classes)
-    with seeded(0, like.x.device), _WithoutDropout():
-        subject = _runnable(module, step, trained, loss_reduction, cuts[0].graph)
-        subject.check_stateless(cuts[0].graph, cuts[1].graph)
-        subject.check_reads_batch(*(lookalike(like, [1] * 9, num_classes, seed) for seed in (1, 2)))
-        if all(subject.ignores_seed(cut.graph) for cut in cuts):
+    # Singletons, uneven parts, a large part, and outliers that would trip a limit on the batch's loss.
+    shapes = [((1,) * 5, 0), ((3, 1, 8, max(30, 2 * population.num_classes)), 0), ((4, 2, 150), 0), ((1, 2, 2), 3)]
+    cuts = [population.made_up(sizes, seed, outliers) for seed, (sizes, outliers) in enumerate(shapes)]
+    with seeded(0, population.device), _Probing():
+        subject = _runnable(module, step, trained, loss_reduction, cuts[0], population.unit)
+        subject.check_stateless(cuts[0], cuts[1])
+        subject.check_reads_batch(*(population.made_up([1] * 9, seed) for seed in (1, 2)))
+        if all(map(subject.ignores_seed, cuts)):
             for cut in cuts:
                 subject.check_additive(cut)
-        if any(subject.draws(cut.graph) for cut in cuts):  # Even a branch that is seldom taken could mix subgraphs.
+        if any(map(subject.draws, cuts)):  # Even a branch that is seldom taken could mix subgraphs.
             return "the step draws random numbers outside dropout, so its subgraphs cannot be shown to be independent"
         return next(filter(None, map(subject.single_pass_obstacle, cuts)), None)
 
 
-def _cuts(like: Graph, num_classes: int) -> list[Cut]:
-    """Singletons, uneven parts, a large part, and outliers that would trip a limit on the batch's loss."""
-    cuts = []
-    shapes = [((1,) * 5, 0), ((3, 1, 8, max(30, 2 * num_classes)), 0), ((4, 2, 150), 0), ((1, 2, 2), 3)]
-    for seed, (sizes, outliers) in enumerate(shapes):
-        graph = lookalike(like, sizes, num_classes, seed)
-        groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        if graph.x.is_floating_point():
-            graph = graph.with_nodes(x=torch.cat([graph.x[:outliers] * 1000, graph.x[outliers:]]))
-        order = torch.randperm(len(groups), generator=torch.Generator().manual_seed(seed))
-        cuts.append(cut_graph(graph.subgraph(order), groups[order]))
-    return cuts
-
-
-def _runnable(module: nn.Module, step: Step, trained: Collection[str], reduction: str, graph: Graph) -> "_Subject":
+def _runnable(
+    module: nn.Module, step: Step, trained: Collection[str], reduction: str, cut: Cut, unit: str
+) -> "_Subject":
     """A copy in float64, which shows far weaker coupling, or in float32 if the module insists on it."""
     failure = None
     for dtype in _TOLERANCE:
-        copy = perturbed(module).to(dtype).train()
-        subject = _Subject(copy, step, trained, reduction, dtype)
+        subject = _Subject(perturbed(module).to(dtype).train(), step, trained, reduction, dtype, unit)
         try:
-            replace(subject, module=clone(copy)).gradient(graph)
+            replace(subject, module=clone(subject.module)).gradient(cut)
         except GraphTrustError as error:
             failure = error
         else:
@@ -107,29 +89,34 @@ class _Subject:
     trained: Collection[str]
     reduction: str
     dtype: torch.dtype
+    unit: str
 
     @property
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for name, parameter in self.module.named_parameters() if name in self.trained]
 
-    def loss(self, graph: Graph) -> Tensor | None:
-        return self.step(self.module, graph.to(graph.x.device, self.dtype))
+    def loss(self, batch: Batch) -> Tensor | None:
+        batch.apply(lambda value: value.to(self.dtype) if is_real(value) else value)
+        return self.step(self.module, batch)
 
-    def gradient(self, graph: Graph, seed: int = 0) -> Tensor:
+    def gradient(self, cut: Cut, seed: int = 0) -> Tensor:
         try:
-            with seeded(seed, graph.x.device):
-                return gradient(self.loss, graph, self.parameters, self.reduction)
+            with seeded(seed, cut.subgraph.device):
+                return gradient(self.loss, cut, self.parameters, self.reduction)
+        except GraphTrustError:
+            raise
         except Exception as error:
+            smallest = "one node without edges" if self.unit == "node" else "one small graph"
             raise GraphTrustError(
-                f"The training step failed on a made-up graph of {graph.num_nodes} node(s) "
-                f"({type(error).__name__}: {error}). Under privacy it must work on any subgraph, down to one node "
-                "without edges, and take all its data from the batch."
+                f"The training step failed on a made-up batch of {len(cut.subgraph)} node(s) "
+                f"({type(error).__name__}: {error}). Under privacy it must work on any batch, down to {smallest}, "
+                "and take all its data from the batch."
             ) from error
 
     def agree(self, first: Tensor, second: Tensor) -> bool:
         return bool((first - second).norm() <= _TOLERANCE[self.dtype] * second.norm())
 
-    def check_stateless(self, first: Graph, second: Graph) -> None:
+    def check_stateless(self, first: Cut, second: Cut) -> None:
         fresh = replace(self, module=clone(self.module))
         before = self._state()
         require(
@@ -149,20 +136,20 @@ class _Subject:
             "subgraph. Remove caches and running statistics, and draw random numbers from the global generators.",
         )
 
-    def check_reads_batch(self, first: Graph, second: Graph) -> None:
+    def check_reads_batch(self, first: Cut, second: Cut) -> None:
         require(
             not self.agree(self.gradient(first), self.gradient(second)),
             "The training step gives the same gradient on different batches, so every subgraph would see the same "
             "data. Take all data from the batch, not from a global variable or the DataModule.",
         )
 
-    def ignores_seed(self, graph: Graph) -> bool:
-        return self.agree(self.gradient(graph, seed=1), self.gradient(graph, seed=2))
+    def ignores_seed(self, cut: Cut) -> bool:
+        return self.agree(self.gradient(cut, seed=1), self.gradient(cut, seed=2))
 
-    def draws(self, graph: Graph) -> bool:
-        before = generator_states(graph.x.device)
-        self.loss(graph)
-        return generator_states(graph.x.device) != before
+    def draws(self, cut: Cut) -> bool:
+        before = generator_states(cut.subgraph.device)
+        self.loss(cut.batch())
+        return generator_states(cut.subgraph.device) != before
 
     def check_additive(self, cut: Cut) -> None:
         if self._adds_up(cut):
@@ -170,24 +157,24 @@ class _Subject:
         other = "sum" if self.reduction == "mean" else "mean"
         require(
             not replace(self, reduction=other)._adds_up(cut),
-            f'The loss is a {other} over nodes, but loss_reduction is "{self.reduction}". '
+            f'The loss is a {other} over {self.unit}s, but loss_reduction is "{self.reduction}". '
             f'Pass loss_reduction="{other}".',
         )
         raise GraphTrustError(
-            "The loss on a batch is not the total of its subgraphs' losses, so one node changes other subgraphs' "
-            "gradients and clipping would not bound its influence. Look for statistics over the batch, global "
-            "pooling, a class-weighted mean, ignore_index on a real class, a loss over edges, or data that does not "
-            "come from the batch. The loss must be a plain mean or sum over the nodes in train_mask."
+            "The loss on a batch is not the total of its subgraphs' losses, so one of them changes the others' "
+            "gradients and clipping would not bound its influence. Look for statistics or pooling over the "
+            "batch, a class-weighted mean, ignore_index on a real class, a loss over edges, or data that does not "
+            f"come from the batch. The loss must be a plain mean or sum over the training {self.unit}s."
         )
 
     def single_pass_obstacle(self, cut: Cut) -> str | None:
-        parameters = self.parameters
+        parameters, batch = self.parameters, cut.batch()
         try:
-            with SinglePass(self.module, parameters, cut) as recording, torch.enable_grad():
-                loss = self.loss(cut.graph)
+            with SinglePass(self.module, parameters, cut, batch) as recording, torch.enable_grad():
+                loss = self.loss(batch)
                 if loss is not None:
                     loss.backward()
-            compute = partial(recording.clipped_sum, scale=loss_scale(cut.graph, self.reduction))
+            compute = partial(recording.clipped_sum, scale=cut.loss_scale(self.reduction))
             # With a tiny norm every subgraph is clipped, and with a huge one none is.
             results = {clip_norm: compute(clip_norm) for clip_norm in (1e-6, 1e30)}
         except Exception as error:
@@ -205,17 +192,23 @@ class _Subject:
         return None
 
     def _adds_up(self, cut: Cut) -> bool:
-        return self.agree(self.gradient(cut.graph), torch.stack([self.gradient(part) for part in cut.parts()]).sum(0))
+        return self.agree(self.gradient(cut), torch.stack([self.gradient(part) for part in cut.parts()]).sum(0))
 
     def _state(self) -> dict[str, str]:
         state = self.module.state_dict() | dict(self.module.named_buffers())
         return {name: digest({name: value}) for name, value in state.items()}
 
 
-class _WithoutDropout(TorchFunctionMode):
+class _Probing(TorchFunctionMode):
     """Training mode with dropout as the identity. Eval mode would also hide what only happens in training."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DROPOUTS and args:
             return args[0]
+        # Every rank probes the same graphs, so mixing their batches would go unnoticed.
+        if getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":
+            raise GraphTrustError(
+                f"The training step calls {func.__name__}, so one rank's data could change another's gradients. "
+                "Remove it: the callback adds the ranks' gradients up itself."
+            )
         return func(*args, **(kwargs or {}))

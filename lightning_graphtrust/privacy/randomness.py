@@ -18,16 +18,16 @@ from lightning_graphtrust.graph.seeding import forked
 _STATE_BYTES, _WORDS_START, _WORDS = 5056, 24, 624
 
 
-def uniform(count: int) -> Tensor:
+def uniform(count: int, device: torch.device | None = None) -> Tensor:
     """``count`` float64 draws from the open interval (0, 1)."""
-    bits = np.frombuffer(os.urandom(8 * count), dtype=np.uint64) >> np.uint64(12)
-    return torch.from_numpy((bits + 0.5) * 2.0**-52)
+    words = torch.from_numpy(np.frombuffer(bytearray(os.urandom(8 * count)), dtype=np.int64)).to(device)
+    return words.bitwise_and_(2**52 - 1).double().add_(0.5).mul_(2.0**-52)
 
 
-def gaussian(shape: torch.Size) -> Tensor:
+def gaussian(shape: torch.Size, device: torch.device | None = None) -> Tensor:
     """Standard normal float64 draws, by the Box–Muller transform."""
     count = shape.numel()
-    first, second = uniform(2 * ((count + 1) // 2)).view(2, -1)
+    first, second = uniform(2 * ((count + 1) // 2), device).view(2, -1)
     radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
     return torch.cat([radius * angle.cos(), radius * angle.sin()])[:count].view(shape)
 
@@ -42,7 +42,12 @@ def secret_generators(device: torch.device) -> Iterator[None]:
     with forked(device):
         random.seed(secrets.randbits(256))
         np.random.seed(np.frombuffer(os.urandom(32), dtype=np.uint32))
-        torch.manual_seed(secrets.randbits(63))
+        if device.type == "cuda":  # Its generator has a 64-bit key, and a counter that can be secret too.
+            generator = torch.cuda.default_generators[device.index or 0]
+            generator.manual_seed(secrets.randbits(64)).set_offset(4 * secrets.randbits(60))
+        elif device.type != "cpu":
+            torch.get_device_module(device).manual_seed(secrets.randbits(63))
+        torch.default_generator.manual_seed(secrets.randbits(63))
         # manual_seed gives the CPU generator only 32 bits, few enough to search. Fill its whole state.
         state = torch.get_rng_state()
         require(len(state) == _STATE_BYTES, f"Private training does not support torch {torch.__version__}'s generator.")

@@ -1,8 +1,9 @@
 """Per-subgraph gradients from one forward and one backward pass over a block-diagonal graph.
 
-Linear layers have their inputs and output gradients recorded. Every other parameter is broadcast in the forward
-pass, so it is replaced by one copy per node (or per edge), whose gradients arrive separately. Both assume that rows
-are nodes, in order. The probe compares the outcome with the loop before any module is trusted with this.
+Linear layers and layer norms have their inputs and output gradients recorded. Every other parameter is broadcast in
+the forward pass, so it is replaced by one copy per node (or per edge), whose gradients arrive separately. Both assume
+that rows are nodes or graphs, in order. The probe compares the outcome with the loop before any module is trusted
+with this. The parameters themselves are out of the pass, so their ordinary gradients are never computed.
 """
 
 from collections import defaultdict
@@ -12,10 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATv2Conv, Linear, SuperGATConv
+from torch.nn import functional
+from torch_geometric.data import Batch
+from torch_geometric.nn import GATv2Conv, LayerNorm, Linear, SuperGATConv
 
-from lightning_graphtrust.privacy.clipping import Gradients, Rows, clipped_sum
-from lightning_graphtrust.privacy.splitting import Cut
+from lightning_graphtrust.privacy.clipping import Gradients, Rows, SparseInput, clipped_sum
+from lightning_graphtrust.privacy.population import Cut
 
 # Parameters that act on edges: the hook that sees those edges, how to find their target nodes, and the names.
 _PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {
@@ -25,28 +28,31 @@ _PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {
 
 
 class SinglePass:
-    """A context manager around the forward and backward pass. Afterwards, :meth:`clipped_sum` has the result.
+    """A context manager around the forward and backward pass on ``batch``. Then :meth:`clipped_sum` has the result.
 
     Attributes:
         obstacle: Why the recording cannot be used, or None.
     """
 
-    def __init__(self, module: nn.Module, parameters: Iterable[nn.Parameter], cut: Cut) -> None:
+    def __init__(self, module: nn.Module, parameters: Iterable[nn.Parameter], cut: Cut, batch: Batch) -> None:
         self.obstacle: str | None = None
         self._module = module
         self._parameters = set(parameters)
         self._cut = cut
-        self._recorded: dict[nn.Parameter, list[tuple[Tensor, Tensor, Tensor | None]]] = defaultdict(list)
+        self._x, self._x_version = batch.x, None if batch.x is None else batch.x._version
+        self._recorded: dict[nn.Parameter, list[tuple[Tensor, Tensor, Tensor | SparseInput | None]]] = defaultdict(list)
         self._output_sums: list[Tensor] = []
         self._undo = ExitStack()
 
     def __enter__(self) -> "SinglePass":
         for layer_name, layer in self._module.named_modules():
             own = {name: p for name, p in layer._parameters.items() if p is not None and p in self._parameters}
-            if isinstance(layer, nn.Linear | Linear) and own.keys() <= {"weight", "bias"}:
-                self._watch_linear(layer_name, layer, own)
+            if not own:
                 continue
             self._undo.callback(layer._parameters.update, own)
+            if (isinstance(layer, nn.Linear | Linear) or _normalises_rows(layer)) and own.keys() <= {"weight", "bias"}:
+                self._watch(layer_name, layer, own)
+                continue
             for name, parameter in own.items():
                 if parameter.dim() > 1 and len(parameter) > 1:
                     self.obstacle = f"`{layer_name}.{name}` is a matrix outside a linear layer"
@@ -68,38 +74,58 @@ class SinglePass:
 
         A module may then have skipped or zeroed the whole batch's loss, and one node would have silenced all others.
         """
-        uses = [use for recorded in self._recorded.values() for use in recorded]
-        sums = [*self._output_sums, *(g.sum() for _, g, _ in uses)]
-        return any(g.any() for _, g, _ in uses) and bool(torch.stack(sums).isfinite().all())
+        gradients = [g for recorded in self._recorded.values() for _, g, _ in recorded if g.numel()]
+        if not gradients:
+            return False
+        largest = torch.stack([g.abs().max() for g in gradients]).max()
+        return bool((largest > 0) & torch.stack([largest, *self._output_sums]).isfinite().all())
 
     def clipped_sum(self, clip_norm: float, scale: float) -> Gradients:
         """``scale`` turns the loss that was differentiated into a sum over subgraphs."""
         rows = {}
         for parameter, uses in self._recorded.items():
-            subgraphs, gs, inputs = zip(*uses, strict=True)
-            a = None if inputs[0] is None else _matrix(inputs)
-            rows[parameter] = Rows(torch.cat(subgraphs), _matrix(gs) * scale, a)
+            subgraph, g, a = uses[0]
+            if len(uses) > 1:  # The layer ran several times.
+                subgraphs, gs, inputs = zip(*uses, strict=True)
+                subgraph, g = torch.cat(subgraphs), torch.cat(gs)
+                if a is not None:
+                    a = torch.cat([each.dense if isinstance(each, SparseInput) else each for each in inputs])
+            rows[parameter] = Rows(subgraph, g.detach().double() * scale, a.double() if isinstance(a, Tensor) else a)
         return clipped_sum(rows, self._cut.count, clip_norm)
 
-    def _watch_linear(self, name: str, layer: nn.Module, own: dict[str, nn.Parameter]) -> None:
-        def after_forward(_: nn.Module, args: tuple[Any, ...], output: Tensor) -> None:
-            if not output.requires_grad:
-                return
-            if not args or args[0].dim() < 2 or len(args[0]) != len(self._cut.subgraph):
+    def _watch(self, name: str, layer: Any, own: dict[str, nn.Parameter]) -> None:
+        def after_forward(_: nn.Module, args: tuple[Any, ...], output: Tensor) -> Tensor:
+            if not torch.is_grad_enabled():
+                return output
+            if not output.requires_grad:  # A first layer, whose weights were all that needed a gradient.
+                output = output + output.new_zeros((), requires_grad=True)
+            subgraph = self._cut.owners(len(args[0])) if args and args[0].dim() > 1 else None
+            if subgraph is None:
                 self.obstacle = f"layer `{name}` does not get one row per node"
-                return
+                return output
             self._output_sums.append(output.detach().sum())
             a = args[0].detach().to_dense().flatten(0, -2)
-            subgraph = self._cut.subgraph.repeat_interleave(args[0].shape[1:-1].numel())
+            if args[0].dim() > 2:
+                subgraph = subgraph.repeat_interleave(args[0].shape[1:-1].numel())
+            is_x = args[0] is self._x and args[0]._version == self._x_version
+            inputs = (is_x and self._cut.sparse_x) or a
 
             def after_backward(g: Tensor) -> None:
+                g = g.flatten(0, -2)
                 for role, parameter in own.items():
-                    self._recorded[parameter].append((subgraph, g.flatten(0, -2), a if role == "weight" else None))
+                    if role == "bias":
+                        self._recorded[parameter].append((subgraph, g, None))
+                    elif _normalises_rows(layer):
+                        normalised = functional.layer_norm(a, a.shape[1:], eps=layer.eps)
+                        self._recorded[parameter].append((subgraph, g * normalised, None))
+                    else:
+                        self._recorded[parameter].append((subgraph, g, inputs))
 
             output.register_hook(after_backward)
+            return output
 
-        if own:
-            self._undo.callback(layer.register_forward_hook(after_forward).remove)
+        layer._parameters.update({role: parameter.detach() for role, parameter in own.items()})
+        self._undo.callback(layer.register_forward_hook(after_forward, prepend=True).remove)
 
     def _copy_per_edge(self, layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
         register, targets, _ = _PER_EDGE[type(layer)]
@@ -116,5 +142,7 @@ class SinglePass:
         layer._parameters[name] = copies
 
 
-def _matrix(parts: tuple[Any, ...]) -> Tensor:
-    return (parts[0] if len(parts) == 1 else torch.cat(parts)).detach().double()
+def _normalises_rows(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.LayerNorm):
+        return len(layer.normalized_shape) == 1
+    return isinstance(layer, LayerNorm) and layer.mode == "node"

@@ -1,29 +1,27 @@
 """One private step, from the secret draw to the clipped sum."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.privacy.clipping import Gradients
-from lightning_graphtrust.privacy.loop import Loss, clipped_sum_by_loop, loss_scale
+from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
 from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.privacy.population import Augment, Loss, Population
 from lightning_graphtrust.privacy.randomness import secret_generators
 from lightning_graphtrust.privacy.single_pass import SinglePass
-from lightning_graphtrust.privacy.splitting import draw_cut
+from lightning_graphtrust.privacy.splitting import draw_share
 
 
 class PrivateStep:
-    """Run the module's forward and backward pass on :attr:`graph`, then ask for the sum, then :meth:`close`.
+    """Run the module's forward and backward pass on :attr:`batch`, then ask for the sum, then :meth:`close`.
 
-    Until it is closed, the global random generators are secret.
+    Until it is closed, the global random generators are secret. With several ranks, each holds its own subgraphs.
 
     Args:
-        units: The labelled training nodes and the edges among them.
-        loss: The module's loss on a graph, for the loop.
+        loss: The module's loss on a batch, for the loop.
         augment: Training noise, applied after the cut.
     """
 
@@ -31,34 +29,57 @@ class PrivateStep:
         self,
         module: nn.Module,
         parameters: list[nn.Parameter],
-        units: Graph,
+        population: Population,
         mechanism: Mechanism,
         loss: Loss,
         single_pass: bool,
-        augment: Callable[[Graph], Graph] | None = None,
+        augment: Augment | None = None,
+        ranks: Ranks | None = None,
     ) -> None:
         self._mechanism = mechanism
         self._loss = loss
         self._recording: SinglePass | None = None
         with ExitStack() as undo:
-            undo.enter_context(secret_generators(units.x.device))
-            cut = draw_cut(units, mechanism.num_splits, mechanism.sample_rate)
-            if augment is not None:
-                cut = replace(cut, graph=augment(cut.graph).within(cut.subgraph))
+            undo.enter_context(secret_generators(population.device))
+            undo.enter_context(_without_gradient_hooks(parameters))
+            drawn = draw_share(
+                population.size, mechanism.num_splits, mechanism.sample_rate, ranks or Ranks(), augment is not None
+            )
+            cut = population.cut(drawn)
+            if augment is not None and cut.count:
+                cut = cut.augmented(augment)
             self._cut = cut
             # Few modules survive an empty batch. A stand-in goes through the motions, and its gradient is ignored.
-            self.graph = cut.graph.copy() if cut.count else lookalike(units, [2], num_classes=2)
+            self.batch = (cut if cut.count else population.made_up([2])).batch()
             if single_pass and cut.count:
-                self._recording = undo.enter_context(SinglePass(module, parameters, cut))
+                self._recording = undo.enter_context(SinglePass(module, parameters, cut, self.batch))
             self._undo = undo.pop_all()
+
+    def end_pass(self) -> None:
+        """After the backward pass, the module has its own parameters again."""
+        if self._recording is not None:
+            self._recording.stop()
 
     def clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
         clip_norm, reduction = self._mechanism.clip_norm, self._mechanism.loss_reduction
-        if self._recording is not None:
-            self._recording.stop()
-            if not self._recording.obstacle and self._recording.looks_ordinary():
-                return self._recording.clipped_sum(clip_norm, loss_scale(self._cut.graph, reduction))
+        self.end_pass()
+        if self._recording is not None and not self._recording.obstacle and self._recording.looks_ordinary():
+            return self._recording.clipped_sum(clip_norm, self._cut.loss_scale(reduction))
         return clipped_sum_by_loop(self._loss, self._cut, parameters, clip_norm, reduction)
 
     def close(self) -> None:
         self._undo.close()
+
+
+@contextmanager
+def _without_gradient_hooks(parameters: list[nn.Parameter]) -> Iterator[None]:
+    """Hooks on parameters, such as those of ``wandb.watch``, would be shown gradients without noise."""
+    tables = [table for p in parameters for table in (p._backward_hooks, p._post_accumulate_grad_hooks) if table]
+    saved = [dict(table) for table in tables]
+    for table in tables:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, hooks in zip(tables, saved, strict=True):
+            table.update(hooks)

@@ -8,6 +8,7 @@ from torch.nn.parameter import is_lazy
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.graph.modules import attributes, held_tensors, is_blank, scalar_settings
+from lightning_graphtrust.graph.ranks import Ranks
 
 
 class StateWatch:
@@ -15,12 +16,17 @@ class StateWatch:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._held = _digests(held_tensors(module))
+        self._held = set(_digests(held_tensors(module)).items())
         # A lazy layer initialises its other parameters again when it first runs.
         layers = [list(layer.parameters(recurse=False)) for layer in module.modules()]
         lazy = {parameter for own in layers if any(map(is_lazy, own)) for parameter in own}
         self._parameters = _digests({name: p for name, p in module.named_parameters() if p not in lazy})
         self._behaviour: Any = None
+
+    def follow(self, ranks: Ranks) -> None:
+        """DDP copies the first rank's parameters and buffers to the others, and is no hook."""
+        held, self._parameters = ranks.broadcast((self._held, self._parameters))
+        self._held |= held
 
     def check_start(self, resumed: bool) -> None:
         held = _digests(held_tensors(self._module))
@@ -50,7 +56,7 @@ class StateWatch:
     def _refuse_new(self, digests: dict[str, str]) -> None:
         for name, value in digests.items():
             require(
-                self._held.get(name) == value,
+                (name, value) in self._held,
                 f"A hook has set `{name}`. Class weights, feature means and other statistics of the graph would reach "
                 "the model without noise. Remove it or, if it is a public constant, set it in __init__.",
             )

@@ -1,8 +1,10 @@
 """What reaches the weights through a real Trainer, and what the ledger says of it."""
 
+import json
 import math
 import random
 import warnings
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -13,11 +15,13 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from plain import Plain, loader, make_graph
 from scipy import optimize, stats
-from torch_geometric.nn import GraphSAGE
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.nn import GraphSAGE, LayerNorm
 from torchmetrics.classification import MulticlassAccuracy
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, SmoothingCertificate
+from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.accounting import Ledger
@@ -56,11 +60,6 @@ class Watching(Plain):
         super().validation_step(batch, batch_idx)
 
 
-@pytest.fixture
-def no_noise(monkeypatch):
-    monkeypatch.setattr(randomness, "gaussian", lambda shape: torch.zeros(shape, dtype=torch.float64))
-
-
 @pytest.mark.parametrize(("num_splits", "sensitivity"), [("singleton", 1), (4, 2)])
 def test_the_noise_in_the_weights_gives_the_reported_epsilon(num_splits, sensitivity):
     data = make_graph(features=6000)
@@ -95,7 +94,7 @@ def test_a_step_is_the_clipped_sum_over_labelled_training_nodes(no_noise, gradie
     torch.testing.assert_close(weights(module), expected, rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch != "label_propagation"])
 def test_every_architecture_takes_the_single_pass_without_a_warning(arch):
     privacy = DifferentialPrivacy(noise_multiplier=1, num_splits=5)
     with warnings.catch_warnings():
@@ -125,13 +124,6 @@ def test_the_secret_generator_is_not_one_of_the_32_bit_seeds():
         seed, drawn = torch.initial_seed(), torch.rand(2000)
     assert not torch.equal(drawn, torch.rand(2000, generator=torch.Generator().manual_seed(seed)))
     assert stats.kstest(drawn, "uniform").pvalue > 1e-7
-
-
-def test_an_empty_draw_is_a_noisy_accounted_step():
-    module, privacy, recorder = WithSGD(), DifferentialPrivacy(noise_multiplier=1, sample_rate=1e-12), Recorder()
-    fit(module, make_graph(), privacy, recorder, epochs=2)
-    assert privacy.result.steps == 2
-    assert (recorder.weights[0] != recorder.weights[1]).all() and weights(module).isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -272,3 +264,92 @@ def test_a_module_without_forward_and_with_ordinary_hooks():
         warnings.simplefilter("error", GraphTrustWarning)
         make_trainer(privacy).fit(Wrapper(), loader(make_graph()))
     assert privacy.result.steps == 3
+
+
+def test_the_result_has_the_history_and_the_ledger():
+    privacy = DifferentialPrivacy(2.0)
+    fit(Plain(), make_graph(), privacy, epochs=20)
+    section, z = privacy.result.to_dict(), privacy.result.noise_multiplier
+    assert json.loads(json.dumps(section)) == section and section["ledger"] == [[z, 1.0, 20]]
+    assert [step for step, _ in section["history"]] == list(range(2, 21, 2))
+    assert all(0 <= epsilon - gaussian_epsilon(z, step) < 0.02 for step, epsilon in section["history"])
+    assert section["history"][-1][1] == section["epsilon"]
+
+
+def test_the_three_accuracies():
+    module, data, privacy = Plain(), make_graph(300), DifferentialPrivacy(noise_multiplier=0.1)
+    data.x = data.x + torch.randn_like(data.x)
+    fit(module, data, privacy, epochs=10).test(module, loader(data), verbose=False)
+
+    def accuracy(graph):
+        return (module.eval()(graph.x, graph.edge_index).argmax(1) == graph.y)[graph.test_mask].double().mean().item()
+
+    expected = {
+        "accuracy_without_training_nodes": accuracy(data.subgraph(~data.train_mask)),
+        "accuracy_without_edges": accuracy(data.clone().update({"edge_index": data.edge_index[:, :0]})),
+    }
+    assert privacy.test_scores == pytest.approx(expected)
+
+
+def test_a_sampled_step_never_touches_the_whole_graph():
+    class Largest(TorchDispatchMode):
+        """The most values that an operation has made."""
+
+        size = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and not func.is_view:
+                self.size = max(self.size, result.numel())
+            return result
+
+    class FromTheSecondStep(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.current_epoch == 1:
+                stack.enter_context(largest)
+
+    largest, privacy = Largest(), DifferentialPrivacy(noise_multiplier=1, sample_rate=0.004, num_splits=3)
+    with ExitStack() as stack:
+        fit(Plain(), make_graph(20_000), privacy, FromTheSecondStep())
+    assert 100 < largest.size < 6000  # The generator's state has 5,056 bytes, and 12,000 nodes train.
+
+
+def test_a_one_cycle_schedule_plans_for_one_step_per_epoch():
+    class Cycles(NodeClassifier):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            self.cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, self.trainer.estimated_stepping_batches)
+            return [optimizer], [{"scheduler": self.cycle, "interval": "step"}]
+
+    module, privacy = Cycles(), DifferentialPrivacy(2.0)
+    make_trainer(privacy, epochs=5).fit(module, GraphDataModule(make_graph(), num_neighbors=[2], batch_size=4))
+    assert module.cycle.total_steps == module.cycle.last_epoch == privacy.result.steps == 5
+
+
+@pytest.mark.parametrize("gradients", ["auto", "loop"])
+def test_no_hook_sees_a_raw_gradient(gradients):
+    class Logs(Callback):
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            seen.extend(parameter.grad.abs().max().item() for parameter in module.parameters())
+
+    module, seen, data = Plain(), [], make_graph()
+    module.first.lin.weight.register_hook(lambda gradient: seen.append("hook"))
+    with pytest.warns(GraphTrustWarning, match="wandb.watch"):
+        fit(module, data, DifferentialPrivacy(2.0, gradients=gradients), Logs(), epochs=2)
+    assert seen == [0] * 8
+    module.loss(data, data.train_mask).backward()
+    assert seen[-1] == "hook"
+
+
+@pytest.mark.parametrize("norm", [torch.nn.LayerNorm(8), LayerNorm(8, mode="node")])
+def test_layer_norms_and_reused_layers_take_the_single_pass(norm):
+    class Normed(Plain):
+        def forward(self, x, edge_index):
+            return self.second(self.norm(self.first(self.first(x, edge_index).relu_(), edge_index)), edge_index)
+
+    module, privacy = Normed(), DifferentialPrivacy(noise_multiplier=1, num_splits=4)
+    module.norm = norm
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", GraphTrustWarning)  # The probe has then compared it with the loop.
+        fit(module, make_graph(), privacy, epochs=1)
+    assert privacy.result.steps == 1

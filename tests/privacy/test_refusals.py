@@ -20,8 +20,8 @@ from torch_geometric.loader import DataLoader, RandomNodeLoader
 from torch_geometric.nn import GCNConv, GraphNorm, LayerNorm, PairNorm
 from torchmetrics import MeanMetric
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning
-from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy, PageRankCertificate
 
 
 class Between(Plain):
@@ -161,10 +161,8 @@ def test_trainer_settings(settings, message):
         fit(Plain(), make_graph(), DifferentialPrivacy(2.0), **settings)
 
 
-def test_several_devices_and_an_accumulation_schedule():
+def test_an_accumulation_schedule_and_a_tuner():
     privacy = DifferentialPrivacy(2.0)
-    with pytest.raises(GraphTrustError, match="one device only"):
-        privacy.setup(make_trainer(privacy, strategy="ddp", devices=2), Plain(), "fit")
     with pytest.raises(GraphTrustError, match="gradient accumulation"):
         fit(Plain(), make_graph(), privacy, GradientAccumulationScheduler({1: 2}))
     with pytest.raises(GraphTrustError, match="finder"):
@@ -174,8 +172,8 @@ def test_several_devices_and_an_accumulation_schedule():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: DataLoader([make_graph()] * 2, batch_size=2), "one whole PyG Data graph"),
-        (lambda: DataLoader([make_graph()] * 2), "one whole PyG Data graph"),
+        (lambda: DataLoader([make_graph(ids=False)] * 2, batch_size=2), "one whole PyG Data graph"),
+        (lambda: DataLoader([make_graph(ids=False)] * 2), "one whole PyG Data graph"),
         (lambda: RandomNodeLoader(make_graph(), num_parts=1), "one whole PyG Data graph"),
         (lambda: DataLoader(OneGraph(transforms.NormalizeFeatures())), "subtracts a minimum"),
         (lambda: DataLoader(OneGraph(transforms.Compose([transforms.LocalDegreeProfile()]))), "LocalDegreeProfile"),
@@ -209,7 +207,7 @@ def test_steering_by_training_nodes(steering):
     ("make", "message"),
     [
         (LogsLoss, "logs train_loss"),
-        (lambda: Between(nn.LayerNorm(8)), "one pass per subgraph"),
+        (lambda: Between(nn.PReLU(8)), "one pass per subgraph"),
         (lambda: Between(lambda h: h + torch.randn_like(h)), "random numbers outside dropout"),
         (lambda: Between(lambda h: h - h.mean(0) if torch.rand(()) < 1e-9 else h), "random numbers outside dropout"),
         (lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) ** (1 + s.current_epoch)), "reads the epoch"),
@@ -288,3 +286,12 @@ class SharesAMetric(Plain):
 def test_a_validation_metric_that_sees_training_nodes_cannot_steer(make):
     with pytest.raises(GraphTrustError, match="monitors `val_loss`"):
         fit(make(), make_graph(), DifferentialPrivacy(2.0), EarlyStopping("val_loss"), validate=True)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_robust_pagerank_training_and_label_propagation(reverse):
+    callbacks = [DifferentialPrivacy(2.0), PageRankCertificate(robust_loss="rce")]
+    with pytest.raises(GraphTrustError, match="cannot be private"):
+        fit(NodeClassifier(arch="ppnp"), make_graph(), *(callbacks[::-1] if reverse else callbacks))
+    with pytest.raises(GraphTrustError, match="(?i)label propagation"):
+        fit(NodeClassifier(arch="label_propagation"), make_graph(), DifferentialPrivacy(2.0))

@@ -1,0 +1,148 @@
+"""Reading the training data once, and standing in for its loader afterwards."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_info
+from torch.nn.parameter import is_lazy
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
+from torch_geometric.data import Batch, Data
+
+from lightning_graphtrust.callbacks._base import ranks_of, training_graph
+from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph import from_data, to_batch
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.graph.modules import refuse_hidden_graph
+from lightning_graphtrust.models.adapter import LogitsFn, count_classes
+from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders
+from lightning_graphtrust.privacy.graphs import Graphs, fingerprint, has_one_label
+from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.privacy.nodes import Nodes
+from lightning_graphtrust.privacy.population import Population, Unit
+
+NAME = "DifferentialPrivacy"
+_FIRST_GRAPHS = 32
+
+
+class TrainingData:
+    """Takes the place of the training loader, so that an epoch is one step and no step pays for the whole graph.
+
+    Its first batch is real data, read a second time, which shows whether anything alters a batch on its way. The
+    later ones are made up. The callback replaces the content of all of them by a secret draw.
+
+    Attributes:
+        snapshot_ids: With snapshots, the ids that are training nodes in any of them.
+    """
+
+    def __init__(self, trainer: Trainer, module: LightningModule, mechanism: Mechanism) -> None:
+        self._trainer, self._module, self._singletons = trainer, module, mechanism.num_splits == "singleton"
+        self.snapshot_ids: frozenset[str] | None = None
+        loaders = stage_loaders(trainer, "fit")
+        self.unit: Unit = "graph" if is_collection(module, loaders) else "node"
+        whole = self._read_graphs(loaders) if self.unit == "graph" else self._read_nodes(loaders)
+        require(
+            len(set(ranks_of(trainer).gather(whole))) == 1,
+            "The processes' training loaders hold different data. Under privacy they share one secret draw, so give "
+            "each the whole training set, split with a fixed seed.",
+        )
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        first, self._first = self._first, None
+        yield self._stand_in.clone() if first is None else first
+
+    def install(self) -> None:
+        """Lightning has no public way to change a loader. Other callbacks can still ask for the user's own."""
+        loop: Any = self._trainer.fit_loop
+        own, loop._data_source.instance, loop._combined_loader = loop._data_source.instance, self, None
+        try:
+            loop.setup_data()
+        finally:
+            loop._data_source.instance = own
+
+    def population(self, first_batch: Any, logits_fn: LogitsFn | None) -> Population:
+        """The units, once the module's own hooks have run. The data is handed over, so this works once."""
+        seen = fingerprint(first_batch) if self.unit == "graph" else graph_digest(from_data(first_batch))
+        require(
+            seen == self._expected,
+            "The batch differs from the loader's graph, so a hook, callback or random transform changes it before "
+            "it is cut, where one record can affect others. Move that work into training_step.",
+        )
+        module, data = self._module, vars(self).pop("_data")
+        rows = data.num_nodes if self.unit == "node" else None
+        refuse_hidden_graph(module, rows, f"{self.unit}s would influence each other's gradients")
+        population = data
+        if self.unit == "node":
+            try:
+                num_classes = count_classes(module, data, logits_fn)
+            except GraphTrustError:  # Privacy can do without logits. This number only shapes the made-up graphs.
+                num_classes = max(2, int(data.labels.max()) + 1 if data.num_nodes else 0)
+            population = Nodes(data, num_classes, self._singletons)
+        if any(map(is_lazy, module.parameters())):  # A first step gives lazy layers their shapes.
+            StepRunner(self._trainer).training_loss(module, population.made_up([6]).batch())
+        return population
+
+    def _read_nodes(self, loaders: list[Any]) -> str:
+        graph = training_graph(self._trainer, NAME)
+        if "snapshot" in graph.nodes:
+            trains = graph.mask("train_mask").tolist()
+            self.snapshot_ids = frozenset(node for node, kept in zip(graph.ids, trains, strict=True) if kept)
+        self._expected = graph_digest(graph)
+        self._data: Any = graph.to(self._module.device)
+        self._first: Batch | None = to_batch(stacked_graph(loaders, NAME))
+        self._stand_in = to_batch(lookalike(self._data, [2], num_classes=2))
+        return self._expected
+
+    def _read_graphs(self, loaders: list[Any]) -> str:
+        trainer = self._trainer
+        require(self._singletons, 'With one label per graph, each graph is its own unit. Leave num_splits="singleton".')
+        steps = getattr(getattr(trainer, "datamodule", None), "graph_wide", None)
+        require(
+            not steps,
+            f"{NAME} cannot keep its guarantee with {', '.join(steps or ())}: one graph then changes the data of "
+            "others. Turn it off in the DataModule.",
+        )
+        require(
+            not trainer.reload_dataloaders_every_n_epochs,  # type: ignore[attr-defined]
+            f"{NAME} reads the graphs once. Set reload_dataloaders_every_n_epochs=0.",
+        )
+        graphs = collection_of(loaders)
+        if graphs is None:
+            raise GraphTrustError(
+                f"For whole graphs, {NAME} needs one torch_geometric.loader.DataLoader over a list or data set, "
+                "without a weighted or custom sampler, since it draws each step's graphs itself."
+            )
+        collate = loaders[0].collate_fn
+        self._data = Graphs(graphs, collate, self._module.device)
+        self._expected = fingerprint(collate(graphs[:_FIRST_GRAPHS]))
+        self._first = collate(collection_of(loaders, _FIRST_GRAPHS) or [])
+        self._stand_in = self._data.made_up([2]).batch()
+        if len(loaders[0]) > 1:
+            rank_zero_info("Under privacy an epoch is one step, and sample_rate takes the place of the batch size.")
+        return digest({"graphs": [fingerprint(graph) for graph in graphs]}) if trainer.world_size > 1 else ""
+
+
+def is_collection(module: LightningModule, loaders: list[Any]) -> bool:
+    """Whether the module says that it labels whole graphs, or else the loader's first graph has one label."""
+    return bool(getattr(module, "graph_level", False)) or any(map(has_one_label, collection_of(loaders, 1) or ()))
+
+
+def collection_of(loaders: list[Any], limit: int | None = None) -> list[Data] | None:
+    """The graphs that one loader batches, each once and in the data set's order, if we can tell which they are."""
+    loader = loaders[0] if len(loaders) == 1 else None
+    if not isinstance(loader, DataLoader) or loader.batch_size is None:
+        return None
+    dataset: Any = loader.dataset
+    if type(loader.sampler) is SubsetRandomSampler:
+        numbers: Any = sorted({int(number) for number in loader.sampler.indices})
+    elif isinstance(loader.sampler, SequentialSampler | RandomSampler | DistributedSampler):
+        numbers = range(len(dataset))
+    else:
+        return None
+    graphs = [dataset[number] for number in numbers[:limit]]
+    return graphs if all(isinstance(graph, Data) for graph in graphs) else None

@@ -1,0 +1,202 @@
+"""Whole graphs as the units of privacy, for graph classification and regression."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from typing_extensions import override
+
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
+from lightning_graphtrust.privacy.splitting import Draw
+
+Collate = Callable[[list[Data]], Batch]
+
+_EXAMPLES = 100  # Graphs that show which attributes belong to nodes, to edges and to the graph.
+
+
+class GraphCut(Cut):
+    """A batch in which each graph is one subgraph."""
+
+    def __init__(self, graphs: list[Data], source: Graphs) -> None:
+        self._graphs, self._source = graphs, source
+        self.count = self.terms = len(graphs)
+        sizes = torch.tensor([graph.num_nodes for graph in graphs], dtype=torch.long)
+        self.subgraph = torch.repeat_interleave(sizes).to(source.device)
+
+    @override
+    def batch(self) -> Batch:
+        return self._batch.clone()
+
+    @override
+    def parts(self) -> Iterator[Cut]:
+        return (GraphCut([graph], self._source) for graph in self._graphs)
+
+    @override
+    def augmented(self, augment: Augment) -> Cut:
+        graphs = []
+        for data in self._graphs:
+            edges = {name: data[name] for name in self._source.edge_names}
+            seen = augment(Graph(data.edge_index, {"x": data.x}, edges))
+            graphs.append(copy.copy(data).update({"x": seen.x, "edge_index": seen.edge_index, **seen.edges}))
+        return GraphCut(graphs, self._source)
+
+    @override
+    def owners(self, rows: int) -> Tensor | None:
+        # No graph is empty, so with as many graphs as nodes the two readings agree.
+        return self._numbers if rows == self.count else super().owners(rows)
+
+    @cached_property
+    def _numbers(self) -> Tensor:
+        return torch.arange(self.count, device=self.subgraph.device)
+
+    @cached_property
+    def _batch(self) -> Batch:
+        batch = self._source.collate(self._graphs)
+        require(
+            isinstance(batch, Batch) and torch.equal(batch.batch.to(self.subgraph.device), self.subgraph),
+            "Graph-level privacy needs a loader that joins its graphs, in order, into one PyG Batch. Use "
+            "torch_geometric.loader.DataLoader.",
+        )
+        return batch.to(self.subgraph.device)
+
+
+class Graphs(Population):
+    """The labelled graphs of a training set. A negative class number means unlabelled."""
+
+    unit = "graph"
+
+    def __init__(self, graphs: Sequence[Data], collate: Collate, device: torch.device) -> None:
+        _check(graphs)
+        self.device, self.collate = device, collate
+        self._like, self._example = _attributes(graphs[:_EXAMPLES]).to(torch.device("cpu")), graphs[0]
+        self.edge_names = list(self._like.edges)
+        classes = [int(graph.y) if _is_class(graph.y) else 0 for graph in graphs]
+        self.num_classes = max(2, max(classes) + 1)
+        self.graphs = [copy.copy(graph).to(device) for graph, y in zip(graphs, classes, strict=True) if y >= 0]
+        self.size = len(self.graphs)
+        self._originals = graphs  # Kept, so that no other graph can take their place in memory.
+
+    @override
+    def cut(self, draw: Draw) -> GraphCut:
+        if len(draw.units) == self.size:
+            return self._whole
+        return GraphCut([self.graphs[unit] for unit in draw.units.tolist()], self)
+
+    @override
+    def made_up(self, sizes: Sequence[int], seed: int = 0, outliers: int = 0) -> GraphCut:
+        if max(sizes) >= 2 * self.num_classes > len(sizes):  # Where nodes would show every class, so do graphs.
+            sizes = [*sizes, *[1] * self.num_classes]
+        generator = torch.Generator().manual_seed(seed)
+        labelled = self._like.with_nodes(y=torch.zeros(0, dtype=torch.long))
+        classes = lookalike(labelled, [len(sizes)], self.num_classes, seed).labels
+        example, graphs = self._example.to_dict(), []
+        for number, size in enumerate(sizes):
+            part = lookalike(self._like, [size + 2], self.num_classes, 1000 * seed + number)
+            values = part.nodes | part.edges | {"edge_index": part.edge_index, "num_nodes": part.num_nodes}
+            values["x"] = with_outliers(part.x, 0 if number else outliers)
+            values |= {name: _made_up_value(example[name], generator) for name in self._like.constants}
+            if _is_class(example["y"]):
+                values["y"] = _like_class(example["y"], int(classes[number]))
+            graphs.append(copy.copy(self._example).update({name: values[name] for name in example}).to(self.device))
+        return GraphCut(graphs, self)
+
+    def overlaps(self, others: Sequence[Data]) -> bool:
+        """Whether any is a training graph: by ``graph_id``, or by being the same object.
+
+        Distinct records may be equal graphs, so equal content counts only if most of them have it.
+        """
+        if all(map(identify, others)) and all(map(identify, self.graphs)):
+            return not set(map(identify, self.graphs)).isdisjoint(map(identify, others))
+        if not set(map(_place, self._originals)).isdisjoint(map(_place, others)):
+            return True
+        known = set(map(fingerprint, self.graphs))
+        return 2 * sum(fingerprint(graph) in known for graph in others) > len(others)
+
+    @cached_property
+    def _whole(self) -> GraphCut:
+        return GraphCut(self.graphs, self)
+
+
+def fingerprint(graph: Data) -> str:
+    return digest(graph.to_dict())
+
+
+def identify(graph: Data) -> str | None:
+    """The graph's ``graph_id`` as text, if it has one."""
+    value = graph.get("graph_id")
+    return None if value is None else str(value.tolist() if isinstance(value, Tensor) else value)
+
+
+def has_one_label(graph: object) -> bool:
+    """Whether this is a graph with one label, or one row of targets, and no training nodes of its own."""
+    if not isinstance(graph, Data) or "train_mask" in graph or graph.y is None:
+        return False
+    return isinstance(graph.y, int | float) or (isinstance(graph.y, Tensor) and graph.y.shape[:1] in ((), (1,)))
+
+
+def _place(graph: Data) -> tuple[int, ...]:
+    """Where it lies in memory. PyG's data sets make a new Data for each access, around the same tensors."""
+    return tuple(value.data_ptr() for value in graph.to_dict().values() if isinstance(value, Tensor))
+
+
+def _check(graphs: Sequence[Data]) -> None:
+    require(graphs, "The training loader holds no graph.")
+    for number, graph in enumerate(graphs):
+        require(has_one_label(graph), f"Training graph {number} needs one label `y`, and no train_mask.")
+        require(graph.num_nodes, f"Training graph {number} has no nodes. Remove it.")
+        for name, value in graph.items():
+            if is_real(value) and not value.isfinite().all():
+                raise GraphTrustError(f"`{name}` is NaN or infinite in training graph {number}. Replace such values.")
+    for name, count in Counter(filter(None, map(identify, graphs))).most_common(1):
+        require(count == 1, f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy.")
+
+
+def _attributes(graphs: Sequence[Data]) -> Graph:
+    """A graph without rows that has the examples' node and edge columns, and their other names as constants."""
+    nodes: dict[str, Any] = {"x": torch.zeros(0, 1)}
+    edges: dict[str, Any] = {}
+    constants: dict[str, Any] = {}
+    for name, value in graphs[0].items():
+        if name in ("edge_index", "num_nodes"):
+            continue
+        shapes = [getattr(graph.get(name), "shape", ()) for graph in graphs]
+        per_node = all(shape[:1] == (graph.num_nodes,) for shape, graph in zip(shapes, graphs, strict=True))
+        per_edge = all(shape[:1] == (graph.num_edges,) for shape, graph in zip(shapes, graphs, strict=True))
+        if name not in ("y", "graph_id") and isinstance(value, Tensor) and (per_node or per_edge):
+            (edges if per_edge and (not per_node or "edge" in name) else nodes)[name] = value[:0]
+        else:
+            require(
+                len(set(shapes)) == 1,
+                f"The graphs' attribute `{name}` is neither one record per node, one per edge nor of a fixed shape, "
+                "so the module cannot be tried on made-up graphs. Compute it in the forward pass, or delete it.",
+            )
+            constants[name] = None
+    return Graph(torch.zeros(2, 0, dtype=torch.long), nodes, edges, constants)
+
+
+def _made_up_value(real: Any, generator: torch.Generator) -> Any:
+    if isinstance(real, Tensor):
+        values = torch.rand(real.shape, generator=generator)
+        return (values if real.is_floating_point() else values.round()).to(real.dtype)
+    if isinstance(real, float):
+        return float(torch.rand((), generator=generator))
+    return type(real)() if isinstance(real, str | int) else real
+
+
+def _like_class(real: Any, number: int) -> Any:
+    return torch.full_like(real, number) if isinstance(real, Tensor) else number
+
+
+def _is_class(y: Any) -> bool:
+    return isinstance(y, int) or (isinstance(y, Tensor) and y.numel() == 1 and not y.is_floating_point())
