@@ -22,7 +22,7 @@ def eigendecompositions(graphs: Sequence[Data], label_columns: int) -> np.ndarra
         matrix[tuple(graph.edge_index.numpy())] = 1
         degrees = matrix.sum(1)
         scale = np.maximum(degrees, 1) ** -0.5
-        values, vectors = linalg.eigh(scale[:, None] * matrix * scale)
+        values, vectors = linalg.eigh(scale[:, None] * matrix * scale, driver="evd")  # The default is slower.
         x = x if label_columns else degrees[:, None]
         x[:, label_columns:] -= x[:, label_columns:].mean(0)
         projections = vectors.T @ (x / np.maximum(np.linalg.norm(x, axis=0), 1e-9))
@@ -52,24 +52,32 @@ def tree_loop(graphs: Sequence[Data], trees: Sequence[list[tuple[int, int]]]) ->
 def _row(what: str, ours: Callable[[], object], name: str, plain: Callable[[], object], target: int | None) -> Row:
     fast, slow = seconds(ours, 1 if "REDDIT" in what else 7), seconds(plain, 1 if "REDDIT" in what else 3)
     aim = f"≥ {target}×" if target else ""
-    return Row(what, duration(fast), f"{name}: {duration(slow)}", f"{slow / fast:.1f}× faster", aim, slow / fast >= (target or 0))
+    return Row(
+        what,
+        duration(fast),
+        f"{name}: {duration(slow)}",
+        f"{slow / fast:.1f}× faster",
+        aim,
+        slow / fast >= (target or 0),
+    )
 
 
 def _adoge(name: str, step: int) -> Row:
     data = GraphCollectionDataModule(name=name)
     graphs, labels = data.graphs[::step], data.label_columns
-    sample = graphs[:10]
-    np.testing.assert_allclose(ADOGE(histogram="hard").fit_transform(sample), eigendecompositions(sample, labels), atol=1e-8)
+    sample = sorted(graphs, key=lambda graph: graph.num_nodes)[:10]
+    np.testing.assert_allclose(
+        ADOGE(histogram="hard").fit_transform(sample), eigendecompositions(sample, labels), atol=1e-8
+    )
     what = f"A-DOGE of {len(graphs):,} graphs of {name}"
     ours, plain = lambda: ADOGE().fit_transform(graphs), lambda: eigendecompositions(graphs, labels)
     return _row(what, ours, "SciPy's eigh per graph", plain, 3)
 
 
-def _trees(graphs: Sequence[Data], densities: HomomorphismDensities, target: int | None) -> Row:
+def _trees(graphs: Sequence[Data], densities: HomomorphismDensities, which: str, target: int | None) -> Row:
     trees = [list(nx.bfs_edges(pattern.to_networkx(), 0))[::-1] for pattern in densities.fit().patterns_]
     np.testing.assert_allclose(densities.transform(graphs[:20]), tree_loop(graphs[:20], trees), rtol=1e-10)
-    origin = f"from {densities.draws} draws" if densities.patterns else "(the default)"
-    what = f"Densities of {len(trees)} trees {origin} in PROTEINS"
+    what = f"Densities of {len(trees)} {which} in PROTEINS"
     ours, plain = lambda: densities.transform(graphs), lambda: tree_loop(graphs, trees)
     return _row(what, ours, "A loop over graphs and patterns", plain, target)
 
@@ -77,7 +85,9 @@ def _trees(graphs: Sequence[Data], densities: HomomorphismDensities, target: int
 def measure() -> Iterator[Row]:
     yield _adoge("PROTEINS", 1)
     yield _adoge("IMDB-BINARY", 1)
-    yield _adoge("REDDIT-BINARY", 20)
+    yield _adoge("REDDIT-BINARY", 25)
     graphs = GraphCollectionDataModule(name="PROTEINS").graphs
-    yield _trees(graphs, HomomorphismDensities("trees", draws=50), 50)
-    yield _trees(graphs, HomomorphismDensities(), None)
+    distinct = HomomorphismDensities("trees", draws=300).fit().patterns_[:50]
+    yield _trees(graphs, HomomorphismDensities(distinct), "distinct trees, the paper's number,", 50)
+    yield _trees(graphs, HomomorphismDensities("trees", draws=50), "trees left of 50 draws", 50)
+    yield _trees(graphs, HomomorphismDensities(), "default trees", None)

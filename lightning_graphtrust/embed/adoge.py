@@ -164,17 +164,19 @@ class ADOGE(GraphTransformer):
             size = int(batch.sizes[largest])
             what = f"The eigenvectors of graph {batch.names[largest]}"
             require_memory(32 * size * (size + self._num_histograms), what, "Use smoothed histograms.")
+        count, size = len(self._signals.names()), int(batch.sizes.max())
+        require_memory(24 * self.ldos_moments * count * (size + count), f"The moments of {count:,} signals", _FEWER)
         signals, pairs = self._signals.values(batch), torch.from_numpy(self._pairs()).to(device)
         expand = spectra.aggregate_matrix(self.bins, aggregates)
         to_dos, to_ldos = (
-            torch.from_numpy(expand if hard else spectra.smoothing_matrix(count, self.bins) @ expand).to(device)
-            for count in (self.dos_moments, self.ldos_moments)
+            torch.from_numpy(expand if hard else spectra.smoothing_matrix(moments, self.bins) @ expand).to(device)
+            for moments in (self.dos_moments, self.ldos_moments)
         )
         rows, normalised = np.empty((len(batch), 1 + pairs.size(1), length)), batch.normalised()
 
         def width(size: int) -> float:
             columns = size if hard else min(size, self.probes or size)
-            return max(columns, signals.shape[1], pairs.size(1) * (1 if hard else self.ldos_moments / size))
+            return max(columns, pairs.size(1) if hard else signals.shape[1] * (1 + signals.shape[1] / size))
 
         for block in normalised.blocks(width, device, equal=hard, progress=self.progress):
             own = torch.from_numpy(np.ascontiguousarray(signals[block.nodes])).to(device)
@@ -207,7 +209,9 @@ class ADOGE(GraphTransformer):
         require_choice("signals", self.signals, ("attributes", "degree", "none"))
         require_choice("histogram", self.histogram, ("smoothed", "hard"))
         require_choice("dos_total", self.dos_total, ("one", "nodes"))
-        require(isinstance(self.pairs, bool | list | tuple | np.ndarray), "pairs must be True, False or a list of pairs.")
+        require(
+            isinstance(self.pairs, bool | list | tuple | np.ndarray), "pairs must be True, False or a list of pairs."
+        )
         require(self.probes is None or self.histogram == "smoothed", "probes apply only to smoothed histograms.")
 
     def _describe(self, settings: dict[str, Any]) -> dict[str, Any]:

@@ -30,8 +30,9 @@ class Reidentification:
     @property
     def statement(self) -> str:
         return (
-            f"Someone who holds the graphs can match {self.informed:.1%} of the rows to theirs, and {self.node_count:.1%} "
-            "by the number of nodes alone. These figures read the clean graphs, so ε does not cover them."
+            f"Someone who holds the graphs can match {self.informed:.1%} of the rows to theirs, and "
+            f"{self.node_count:.1%} by the number of nodes alone. These figures read the clean graphs, so ε does not "
+            "cover them."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.progress import progress_bar
 
-_CPU_BUDGET, _GPU_BUDGET = 2**16, 2**25  # Numbers in one work array.
+_CPU_BUDGET, _GPU_BUDGET = 2**17, 2**25  # Numbers in one work array.
 _FEWEST_COLUMNS = 32
 
 
@@ -110,7 +110,8 @@ class Block:
         self.graphs, self.nodes, self.device = graphs, local + batch.starts[graphs].repeat(sizes), device
         self.largest = int(sizes.max())
         rows = batch.adjacency[self.nodes]
-        columns = rows.indices + (bounds[:-1] - batch.starts[graphs]).repeat(np.diff(rows.indptr[bounds]))
+        shift = (bounds[:-1] - batch.starts[graphs]).astype(rows.indices.dtype)
+        columns = rows.indices + shift.repeat(np.diff(rows.indptr[bounds]))
         self.matrix = _csr(rows.indptr, columns, rows.data, len(local), device)
         self._pooling = _csr(bounds, np.arange(len(local)), np.ones(len(local)), len(local), device)
         self.sizes = torch.from_numpy(sizes).to(device, torch.float64)[:, None]
@@ -136,13 +137,17 @@ class Block:
         return matrices
 
 
+def index_type(largest: int) -> type:
+    return np.int32 if largest < 2**31 else np.int64
+
+
 def _budget(device: torch.device) -> int:
     return _CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET
 
 
 def _csr(bounds: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int, device: torch.device) -> Tensor:
-    index = np.int32 if max(len(values), width) < 2**31 else np.int64
-    crow, col, data = (torch.from_numpy(part) for part in (bounds.astype(index), columns.astype(index), values))
+    index = index_type(max(len(values), width))
+    crow, col, data = (torch.from_numpy(part) for part in (bounds.astype(index), columns.astype(index, copy=False), values))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
         return torch.sparse_csr_tensor(crow, col, data, (len(bounds) - 1, width), check_invariants=False).to(device)

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
-from lightning_graphtrust.embed.batch import GraphBatch
+from lightning_graphtrust.embed.batch import GraphBatch, index_type
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _NO_EDGES = np.empty((2, 0), dtype=np.int64)
@@ -56,15 +56,17 @@ def as_batch(graphs: Any, wanted: Wanted) -> GraphBatch:
     counts, sizes = np.array([part.shape[1] for part in edges]), np.array(sizes)
     batch = GraphBatch(None, sizes, names, guessed=np.flatnonzero(guessed).tolist())
     _require_nodes(batch)
-    ends = np.concatenate(edges, axis=1)
-    if (outside := (np.maximum(*ends) >= sizes.repeat(counts)) | (np.minimum(*ends) < 0)).any():
-        entry = int(outside.argmax())
-        graph = int(np.searchsorted(counts.cumsum(), entry, "right"))
-        raise GraphTrustError(f"Graph {names[graph]} has {sizes[graph]} nodes, but the edge {ends[:, entry].tolist()}.")
+    ends, busy = np.concatenate(edges, axis=1), np.flatnonzero(counts)
+    # Seen as unsigned, a negative number is too large as well.
+    highest = np.maximum.reduceat(ends.view(np.uint64), (counts.cumsum() - counts)[busy], axis=1).max(0)
+    if (outside := highest >= sizes[busy]).any():
+        graph = busy[outside.argmax()]
+        raise GraphTrustError(f"Graph {names[graph]} has an edge to a node outside 0 to {sizes[graph] - 1}.")
     values = None
     if any(part is not None for part in weights):
         values = np.concatenate([np.ones(n) if part is None else part for part, n in zip(weights, counts, strict=True)])
-    ends += batch.starts.repeat(counts)
+    ends = ends.astype(index_type(int(sizes.sum())))
+    ends += batch.starts.astype(ends.dtype).repeat(counts)
     features, labels = _joined(batch, features, wanted.features), _joined(batch, labels, wanted.labels)
     return _checked(batch, ends, values, features, labels)
 
@@ -105,16 +107,23 @@ def _checked(batch: GraphBatch, ends: np.ndarray, values: np.ndarray | None, fea
     size = int(batch.sizes.sum())
     if values is not None and not (valid := np.isfinite(values) & (values >= 0)).all():
         entry = int(valid.argmin())
-        raise batch.refuse(ends[0, entry], f"has the edge weight {values[entry]}. Weights must be finite and not negative.")
-    index = ends.astype(np.int32) if size < 2**31 else ends
+        raise batch.refuse(
+            ends[0, entry], f"has the edge weight {values[entry]}. Weights must be finite and not negative."
+        )
+    index = ends.astype(index_type(size), copy=False)
     matrix = sparse.csr_array((np.ones(ends.shape[1]) if values is None else values, tuple(index)), (size, size))
-    matrix.eliminate_zeros()
+    if values is not None:
+        matrix.eliminate_zeros()
     mirrored = matrix.T.tocsr()
-    if not all(np.array_equal(getattr(matrix, name), getattr(mirrored, name)) for name in ("indptr", "indices", "data")):
+    if not all(
+        np.array_equal(getattr(matrix, name), getattr(mirrored, name)) for name in ("indptr", "indices", "data")
+    ):
         matrix = _symmetrised(batch, matrix, mirrored)
     if features is not None:
         features = _array(features)
-        require(features.dtype.kind in "fiub" and len(features) == size, "Node features must be a row of numbers per node.")
+        require(
+            features.dtype.kind in "fiub" and len(features) == size, "Node features must be a row of numbers per node."
+        )
         features = features.reshape(size, -1)
         if not (finite := np.isfinite(features)).all():
             raise batch.refuse(int(finite.all(1).argmin()), "has a node feature that is NaN or infinite.")
@@ -158,13 +167,15 @@ def _joined(batch: GraphBatch, parts: Sequence[Any], key: str | None) -> np.ndar
 
 
 def _read(graph: Any, position: int, wanted: Wanted) -> _Parts:
-    if isinstance(graph, Data) and not isinstance(graph, Batch):
+    if type(graph) is Data or (isinstance(graph, Data) and not isinstance(graph, Batch)):
         return _from_pyg(graph, position, wanted)
     if isinstance(graph, nx.Graph):
         return _from_networkx(graph, position, wanted)
     require(not isinstance(graph, HeteroData), f"Graph {position} is heterogeneous, which is not supported.")
     require(
-        (sparse.issparse(graph) or _is_matrix(graph)) and graph.shape == graph.shape[:1] * 2 and graph.dtype.kind != "c",
+        (sparse.issparse(graph) or _is_matrix(graph))
+        and graph.shape == graph.shape[:1] * 2
+        and graph.dtype.kind != "c",
         f"Graph {position} is a {type(graph).__name__}: not a PyG Data, a NetworkX graph or a square, real matrix.",
     )
     entries = sparse.coo_array(graph, dtype=float)
@@ -202,7 +213,9 @@ def _from_pyg_batch(graphs: Any, wanted: Wanted) -> GraphBatch:
     if graphs.batch is None or graphs.edge_index is None or isinstance(graphs.get(wanted.labels), list):
         return as_batch(graphs.to_data_list(), wanted)
     names = graphs.get("graph_id", range(graphs.num_graphs))
-    weights, features, labels = map(graphs.get, ("edge_weight" if wanted.weights else None, wanted.features, wanted.labels))
+    weights, features, labels = map(
+        graphs.get, ("edge_weight" if wanted.weights else None, wanted.features, wanted.labels)
+    )
     batch = from_tensors(graphs.edge_index, graphs.batch, weights, features, labels, list(names))
     return batch if "x" in graphs or "num_nodes" in graphs else replace(batch, guessed=range(len(batch)))
 

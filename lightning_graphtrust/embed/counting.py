@@ -15,7 +15,7 @@ from lightning_graphtrust.errors import require
 from lightning_graphtrust.memory import require_memory
 
 _MOST_AXES = 24  # Torch's limit on a GPU, less the batch.
-_APEX_COLUMNS = 32
+_APEX_COLUMNS = 64
 
 
 class _Plan:
@@ -26,7 +26,11 @@ class _Plan:
         self.general: list[Elimination] = []
         self.owners: list[int] = []  # The pattern of each elimination.
         self.components = [
-            [self._add(graph.subgraph(nodes).copy(), number) for nodes in nx.connected_components(graph) if len(nodes) > 1]
+            [
+                self._add(graph.subgraph(nodes).copy(), number)
+                for nodes in nx.connected_components(graph)
+                if len(nodes) > 1
+            ]
             for number, graph in enumerate(pattern.to_networkx() for pattern in patterns)
         ]
 
@@ -36,7 +40,9 @@ class _Plan:
         if (apex := find_apex(graph)) is not None:
             return 1, self.apexes.add(graph, apex)
         degeneracy = max(nx.core_number(graph).values())  # At most the treewidth, and quick to find.
-        require(degeneracy < _MOST_AXES, f"Pattern {owner} has a treewidth of {degeneracy} or more. No memory holds that.")
+        require(
+            degeneracy < _MOST_AXES, f"Pattern {owner} has a treewidth of {degeneracy} or more. No memory holds that."
+        )
         self.general.append(Elimination(graph))
         self.owners.append(owner)
         require(self.general[-1].rank <= _MOST_AXES, f"The treewidth of pattern {owner} is too high for any memory.")

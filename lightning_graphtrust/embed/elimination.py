@@ -40,7 +40,9 @@ class Elimination:
         for result, (factors, averaged) in enumerate(self._steps, self._edges):
             axis = {node: number for number, node in enumerate(self._union(factors), 1)}
             *inputs, output = ([0, *(axis[node] for node in self._scopes[each])] for each in (*factors, result))
-            operands = [part for factor, axes in zip(factors, inputs, strict=True) for part in (arrays.pop(factor), axes)]
+            operands = [
+                part for factor, axes in zip(factors, inputs, strict=True) for part in (arrays.pop(factor), axes)
+            ]
             product = torch.einsum(*operands, output)
             arrays[result] = product.div_(sizes.view(-1, *[1] * (product.dim() - 1))) if averaged else product
         return arrays.popitem()[1]

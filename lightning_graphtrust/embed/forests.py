@@ -4,6 +4,8 @@ A rooted subtree u has the vector f_u = Π_children (A f_c / n), and a tree's de
 an apex, each image of the apex is one column, and the nodes next to it are multiplied by that column of A.
 """
 
+from functools import reduce
+
 import networkx as nx
 import torch
 from torch import Tensor
@@ -58,15 +60,12 @@ class Forests:
         wanted = {root for roots in self.roots for root in roots}
         messages, means = {}, {}
         for (marked, children), number in self.subtrees.items():
-            factors = [leaf] * marked + [messages[child] for child in children] or [ones]
-            values = factors[0]
-            for factor in factors[1:]:
-                values = values * factor
+            values = reduce(torch.mul, [leaf] * marked + [messages[child] for child in children] or [ones])
             if number in sent:
-                messages[number] = (block.matrix @ values).mul_(share)
+                messages[number] = (block.matrix @ values.squeeze(1)).view_as(values).mul_(share)
             if number in wanted:
                 means[number] = block.total(values) / block.sizes
-        return [torch.stack(torch.broadcast_tensors(*(means[root] for root in roots))).prod(0) for roots in self.roots]
+        return [reduce(torch.mul, [means[root] for root in roots]) for roots in self.roots]
 
 
 def _without(graph: nx.Graph, node: int) -> nx.Graph:

@@ -59,7 +59,7 @@ def plot_alignment(graph: Any, feature_names: Sequence[str] | None = None, **set
     batch = adoge._read(graph)
     require(len(batch) == 1, f"plot_alignment takes one graph, not {len(batch)}.")
     dos, *local = adoge.fit(batch).histograms(batch)[0]
-    signals, names = adoge.signals_.values(batch), adoge.signals_.names(feature_names and list(feature_names) or None)
+    signals, names = adoge.signals_.values(batch), adoge.signals_.names((feature_names and list(feature_names)) or None)
     present = np.flatnonzero(signals.any(0))
     require(len(present), "This graph has no signal that is not zero. Give it node labels or features.")
     shown = sorted(sorted(present, key=lambda number: -abs(local[number] - dos).sum())[:_MOST_CURVES])

@@ -62,7 +62,9 @@ class Signals:
 def choose_signals(batch: GraphBatch, kind: str, label_columns: int | None) -> Signals:
     if kind != "attributes":
         return Signals([], 0, [], [], kind == "degree")
-    labels = [] if batch.labels is None else sorted(np.unique(batch.labels).tolist(), key=lambda text: (len(text), text))
+    labels = (
+        [] if batch.labels is None else sorted(np.unique(batch.labels).tolist(), key=lambda text: (len(text), text))
+    )
     x = batch.features
     if x is None or (label_columns is None and x.shape[1] == 1 and (x == 1).all()):  # The mark of a featureless graph.
         return Signals(labels, 0, [], [], not labels)

@@ -15,7 +15,7 @@ def trace_moments(block: Block, count: int, probes: int | None, seed: int) -> Te
     """``[graphs, count]``: tr T_k(S) / n. A graph with more nodes than ``probes`` gets an estimate from ±1 vectors."""
 
     def inner(first: Tensor, second: Tensor) -> Tensor:
-        return block.total(first * second).sum(1)
+        return block.total(torch.linalg.vecdot(first, second)[:, None])[:, 0]
 
     if probes is None or block.largest <= probes:
         return sum(_moments(block, start, count, inner) for start in block.identity()) / block.sizes
@@ -34,13 +34,16 @@ def signal_moments(block: Block, signals: Tensor, pairs: Tensor, count: int) -> 
     """``[graphs, pairs, count]``: xᵀ T_k(S) y for the columns of ``signals`` that ``[2, pairs]`` names."""
     if pairs.size(1) == signals.size(1):  # Each signal with itself.
         return _moments(block, signals, count, lambda first, second: block.total(first * second))
-    rows = block.owner * block.largest + block.local
-
-    def padded(values: Tensor) -> Tensor:
-        zeros = values.new_zeros(len(block.graphs) * block.largest, values.size(1))
-        return zeros.index_copy_(0, rows, values).unflatten(0, (-1, block.largest))
-
-    return _moments(block, signals, count, lambda x, y: (padded(x).mT @ padded(y))[:, pairs[0], pairs[1]])
+    vectors = [signals, block.matrix @ signals]
+    while len(vectors) <= count // 2:
+        vectors.append(torch.addmm(vectors[-2], block.matrix, vectors[-1], beta=-1, alpha=2))
+    padded = signals.new_zeros(len(vectors), len(block.graphs) * block.largest, signals.size(1))
+    padded = padded.index_copy_(1, block.owner * block.largest + block.local, torch.stack(vectors))
+    padded = padded.unflatten(1, (-1, block.largest))
+    even, odd = padded.mT @ padded, padded[:-1].mT @ padded[1:]
+    moments = signals.new_empty(2 * len(vectors) - 1, len(block.graphs), pairs.size(1))
+    moments[::2], moments[1::2] = ((2 * grams - grams[0])[..., pairs[0], pairs[1]] for grams in (even, odd))
+    return moments[:count].permute(1, 2, 0)
 
 
 def _moments(block: Block, start: Tensor, count: int, inner: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
