@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.data.collection_graphs import checked_graphs, clean_edges, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
+from lightning_graphtrust.data.named.common import canonical_name
 from lightning_graphtrust.data.splits import hash_split
 from lightning_graphtrust.data.tu import NAMED_SETS, TUSet, locate_tu, read_tu
 from lightning_graphtrust.errors import require, require_choice, require_count
@@ -81,8 +82,7 @@ class GraphCollectionDataModule(LightningDataModule):
         require_count("batch_size", batch_size)
         require_count("num_workers", num_workers, 0)
         if name is not None:
-            name = name.upper()
-            require_choice("name", name, NAMED_SETS)
+            name = canonical_name(name, NAMED_SETS)
         self.name = name or (Path(path).name.removesuffix(".zip") if path else "graphs")
         self.batch_size = batch_size
         self.num_workers = num_workers

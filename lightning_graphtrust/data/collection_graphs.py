@@ -56,7 +56,7 @@ def clean_edges(graphs: list[Data], directed: bool, self_loops: bool) -> dict[st
     The attributes that follow the edges are those with ``edge`` in their name. Lengths decide nothing: in a graph
     with one edge, a target of the whole graph has as many rows as the edges.
     """
-    sizes = np.array([len(graph.x) for graph in graphs])
+    sizes = np.array([graph.num_nodes for graph in graphs])
     counts = np.array([graph.edge_index.size(1) for graph in graphs])
     owner = np.repeat(np.arange(len(graphs)), counts)
     ends = torch.cat([graph.edge_index.cpu() for graph in graphs], dim=1).numpy()
@@ -74,8 +74,9 @@ def clean_edges(graphs: list[Data], directed: bool, self_loops: bool) -> dict[st
     keep &= ~loops
     reverse = target * sizes.sum() + source
     mirror = keep & (keys[np.searchsorted(keys, reverse).clip(max=len(keys) - 1)] != reverse) & (not directed)
+    starts = counts.cumsum() - counts
     for number in np.unique(owner[~keep | mirror]):
-        start = counts[:number].sum()
+        start = starts[number]
         kept, mirrored = (
             torch.from_numpy(mask[start : start + counts[number]].nonzero()[0]) for mask in (keep, mirror)
         )

@@ -124,6 +124,10 @@ class ADOGE(GraphTransformer):
         return np.array([f"{name}.{part}" for name in self.histogram_names(input_features) for part in parts], object)
 
     @property
+    def num_features_out(self) -> int:
+        return self._num_histograms * self._length
+
+    @property
     def _signals(self) -> Signals:
         if not hasattr(self, "signals_"):
             raise _NotFitted("ADOGE is not fitted. Call fit on the training graphs first, which fixes the columns.")

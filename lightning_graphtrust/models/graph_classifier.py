@@ -1,19 +1,22 @@
 """The LightningModule for graph classification."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from typing_extensions import override
 
-from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork
-from lightning_graphtrust.models.loaders import Stage, listed_graphs, stage_loaders
+from lightning_graphtrust.models.loaders import Stage, listed_graphs, read_sizes, stage_loaders
 from lightning_graphtrust.models.scoring import Predictions, Scorer
+from lightning_graphtrust.models.settings import check_settings, fill_settings, make_optimizer
 
-_OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+_EMBEDDINGS = ("adoge", "hom")
+_EMBEDDED_AT_ONCE = 256
 
 
 class GraphClassifier(Scorer):
@@ -24,14 +27,19 @@ class GraphClassifier(Scorer):
     Args:
         in_channels: The number of node features. If unset, it is read from the data when a Trainer starts.
         num_classes: The number of classes, likewise.
-        arch: gin or gcn.
+        arch: gin or gcn; or a head on an embedding: adoge, or hom for homomorphism densities.
         hidden_channels: The width of the hidden layers.
         lr: The learning rate.
-        num_layers: The number of message-passing layers.
+        num_layers: The number of message-passing layers, or of the layers of a head, where 1 is linear.
         dropout: The dropout rate in the head.
         pooling: How the nodes of a graph become one vector: mean, sum or max.
         degree_features: Add each node's degree to its features, inside the forward pass. By default, if the
             DataModule is featureless.
+        embedding: The arguments of ADOGE or HomomorphismDensities, such as {"pairs": false}.
+        label_columns: For adoge, how many of the first features are one-hot labels, which are not centred. By
+            default, as the DataModule says.
+        standardize: Scale the embedding by its mean and deviation over the training graphs. By default it is on,
+            except under differential privacy, since ε would not cover those statistics.
         weight_decay: The optimizer's L2 penalty.
         optimizer: adam or sgd.
         net: Your own network, in place of arch. Its forward takes (x, edge_index, batch).
@@ -51,38 +59,40 @@ class GraphClassifier(Scorer):
         dropout: float = 0.2,
         pooling: str = "sum",
         degree_features: bool | None = None,
+        embedding: dict[str, Any] | None = None,
+        label_columns: int | None = None,
+        standardize: bool | None = None,
         weight_decay: float = 0.0,
         optimizer: Literal["adam", "sgd"] = "adam",
         net: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        require_choice("arch", arch, MESSAGE_PASSING)
+        require_choice("arch", arch, MESSAGE_PASSING + _EMBEDDINGS)
         require_choice("pooling", pooling, POOLINGS)
-        require_choice("optimizer", optimizer, _OPTIMIZERS)
-        require_count("hidden_channels", hidden_channels)
-        require_count("num_layers", num_layers)
-        require(0 <= dropout < 1, f"dropout must be at least 0 and below 1, not {dropout!r}.")
-        require(lr > 0, f"lr must be positive, not {lr!r}.")
-        require(weight_decay >= 0, f"weight_decay must not be negative, but is {weight_decay!r}.")
+        require(
+            (arch in _EMBEDDINGS and net is None) or not (embedding or standardize),
+            "embedding and standardize apply only when arch is adoge or hom.",
+        )
         self.save_hyperparameters(ignore="net")
+        check_settings(self.hparams)
         self.net = net
         self._stock = net is None
         if in_channels is not None and num_classes is not None:
             self.build(in_channels, num_classes)
 
-    def build(self, in_channels: int, num_classes: int, degree_features: bool = False) -> None:
+    def build(self, in_channels: int, num_classes: int, degree_features: bool = False, label_columns: int = 0) -> None:
         """Create the network, unless there is one. Values given to the constructor take precedence."""
         if self.net is not None:
             return
-        settings: Any = self.hparams
-        initial: Any = self._hparams_initial  # What checkpoints and loggers record.
         found = {"in_channels": in_channels, "num_classes": num_classes, "degree_features": degree_features}
-        for name, value in found.items():
-            settings[name] = initial[name] = value if settings[name] is None else settings[name]
-        require_count("in_channels", settings["in_channels"])
-        require_count("num_classes", settings["num_classes"], 2)
-        names = (*found, "arch", "hidden_channels", "num_layers", "dropout", "pooling")
-        self.net = PooledNetwork(**{name: settings[name] for name in names})
+        settings = fill_settings(self, **found, label_columns=label_columns)
+        shape = {name: settings[name] for name in (*found, "arch", "hidden_channels", "num_layers", "dropout")}
+        if settings["arch"] in MESSAGE_PASSING:
+            self.net = PooledNetwork(**shape, pooling=settings["pooling"])
+        else:
+            from lightning_graphtrust.models.embedding_head import EmbeddingHead  # It loads scikit-learn.
+
+            self.net = EmbeddingHead(**shape, label_columns=settings["label_columns"], embedding=settings["embedding"])
 
     @override
     def setup(self, stage: str) -> None:
@@ -90,12 +100,32 @@ class GraphClassifier(Scorer):
             return
         data: Any = getattr(self.trainer, "datamodule", None)
         if hasattr(data, "num_features") and hasattr(data, "num_classes"):
-            self.build(data.num_features, data.num_classes, getattr(data, "featureless", False))
+            self.build(**read_sizes(data, list), label_columns=getattr(data, "label_columns", 0))
             return
         graphs = listed_graphs(stage_loaders(self.trainer, cast(Stage, stage)))
         if not graphs or graphs[0].x is None or any(graph.y is None for graph in graphs):
             raise GraphTrustError("The sizes cannot be read from this loader. Set in_channels and num_classes.")
         self.build(graphs[0].x.size(-1), max(int(torch.as_tensor(graph.y).max()) for graph in graphs) + 1)
+
+    @override
+    def on_fit_start(self) -> None:
+        if (head := self._embedding_head) is None:
+            return
+        wanted = self.hparams["standardize"]
+        require(
+            not (self.private and (wanted or head.standardized)),
+            "Standardising uses the mean and deviation of all training graphs, which ε does not cover. Under "
+            "differential privacy, leave standardize unset and start from a new model.",
+        )
+        standardize = wanted is not False and not self.private and not head.standardized
+        head.remember(self._batches("fit", needed=standardize), standardize)
+        if self.trainer.limit_val_batches:
+            head.remember(self._batches("fit_validation", needed=False), standardize=False)
+
+    @override
+    def on_fit_end(self) -> None:
+        if (head := self._embedding_head) is not None:
+            head.forget()
 
     @override
     def forward(
@@ -144,10 +174,19 @@ class GraphClassifier(Scorer):
 
     @override
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.hparams
-        return _OPTIMIZERS[settings["optimizer"]](
-            self.parameters(), settings["lr"], weight_decay=settings["weight_decay"]
-        )
+        return make_optimizer(self)
+
+    @property
+    def _embedding_head(self) -> Any:
+        return self.net if self._stock and self.hparams["arch"] in _EMBEDDINGS else None
+
+    def _batches(self, stage: Stage, needed: bool) -> Iterable[Data]:
+        """All of a stage's graphs, in every process. A loader of another kind is run only if they are ``needed``."""
+        loaders = stage_loaders(self.trainer, stage)
+        if (graphs := listed_graphs(loaders)) is None:
+            return (batch for loader in loaders if needed for batch in loader)
+        starts = range(0, len(graphs), _EMBEDDED_AT_ONCE)
+        return (Batch.from_data_list(graphs[start : start + _EMBEDDED_AT_ONCE]) for start in starts)
 
     def _logits(self, batch: Data) -> Tensor:
         weights = {} if batch.edge_weight is None else {"edge_weight": batch.edge_weight}
