@@ -90,6 +90,8 @@ def test_ids_come_back_in_certificates_and_receipts(graphtrust):
     assert "abstains" not in rows(graphtrust(f"predict {NEW} --plain").out)["0007x"]
     receipt = graphtrust("forget --run_dir run --nodes 007 9007199254740993").out
     assert "007" in receipt and "9007199254740993" in receipt
+    facts = json.loads(graphtrust("inspect --run_dir run --json").out)
+    assert (facts["nodes"], facts["classes"]) == (6, {"churn": 2, "stay": 3})
     again = graphtrust("predict --run_dir run --nodes nodes.csv --edges edges.csv --plain")
     assert list(rows(again.out)) == [name for name in IDS if name not in ("007", "9007199254740993")]
     assert "2 node(s) have the ids of forgotten nodes" in again.err
@@ -159,3 +161,18 @@ def test_new_graphs_for_a_graph_classifier(graphtrust, flags):
     assert [row["label"] for row in new.values()] == [old[name]["label"] for name in new]
     assert json.loads(graphtrust("inspect --run_dir run --graphs new --json").out)["graphs"] == 5
     assert "Give it --graphs" in graphtrust(f"predict {NEW}", 1).err
+
+
+def test_new_snapshots(graphtrust):
+    write("nodes.csv", "id,time,size,label\na,1,1,x\nb,1,2,y\nc,2,3,x\nd,3,4,y\n")
+    write("edges.csv", "source,target\na,b\nb,c\nc,d\n")
+    write("new.csv", "size,id,time\n5,@p,1\n6,007,3\n")
+    write("new_edges.csv", "source,target\n@p,007\n")
+    data = (
+        "--data EvolvingDataModule --data.nodes nodes.csv --data.edges edges.csv --data.val_from 2 --data.test_from 3"
+    )
+    assert json.loads(graphtrust(f"inspect {data} --json").out)["snapshots"] == [2, 3, 4]
+    graphtrust(f"fit {data} --trainer.max_epochs 1 --run_dir run")
+    graphtrust(f"predict {NEW} --out out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert list(zip(found.id, found.snapshot, strict=True)) == [("@p", 0), ("@p", 1), ("@p", 2), ("007", 2)]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from lightning_graphtrust.callbacks._certificate import with_snapshots
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.cli.inspection import describe, render
 from lightning_graphtrust.cli.output import check_output, write_csv
@@ -36,7 +37,11 @@ def predict(options: Namespace, settings: list[str]) -> None:
 def inspect(options: Namespace, settings: list[str]) -> None:
     if options.run_dir:
         flags, others = split_settings(settings)
-        datamodule = choose_data(Run(options.run_dir, others), options, flags)
+        run = Run(options.run_dir, others)
+        datamodule = choose_data(run, options, flags)
+        if run.unlearning and datamodule is run.datamodule and isinstance(datamodule, GraphDataModule):
+            # The store keeps what remains of the graph, and the report its names.
+            datamodule.name, datamodule._class_names = (run.report["data"][key] for key in ("name", "class_names"))
     else:
         datamodule = GraphTrustCLI(source_flags(options) + settings).datamodule
     facts = describe(datamodule)
@@ -54,9 +59,7 @@ def _predict_nodes(run: Run, voter: Any) -> Rows:
     graph = run.datamodule.graph
     if run.unlearning and (gone := graph.num_nodes - len(rows.ids)):
         warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
-    if "snapshot" in graph:  # An id has a row in each of its snapshots.
-        rows = rows._replace(details={"snapshot": served_graph(run.module, graph).tensor("snapshot"), **rows.details})
-    return rows
+    return with_snapshots(rows, served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 
 def _predict_graphs(run: Run, voter: Any) -> Rows:
