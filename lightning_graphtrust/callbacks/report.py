@@ -100,7 +100,7 @@ class TrustReport(Guarantee):
         report, results = self._report, {role: each.result for role, each in self._guarantees.items()}
         if results.get("unlearning"):
             unlearning = self._guarantees["unlearning"]
-            document.follow_requests(report, results["unlearning"].to_dict(), lambda: unlearning.graph)
+            document.follow_requests(report, results["unlearning"].to_dict(), unlearning.graph_counts)
             results["privacy"] = unlearning.privacy_result
         report["privacy"] = results["privacy"].to_dict() if results.get("privacy") else None
         report["certificates"] = {role: results[role].to_dict() for role in CERTIFICATES if results.get(role)} or None

@@ -33,7 +33,7 @@ GUARANTEES = {
     "pagerank": PageRankCertificate,
     "unlearning": ShardedUnlearning,
 }
-_INVOCATION = ("run_dir", "overwrite", "ckpt_path", "config")  # Left out of the saved config.
+_INVOCATION = ("run_dir", "overwrite", "ckpt_path", "include_uncovered", "config")  # Left out of the saved config.
 _FROM_DATA = ("in_channels", "num_classes", "degree_features", "label_columns")
 _DEFAULT_EPOCHS = 100
 _SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.
@@ -87,6 +87,9 @@ class GraphTrustCLI(LightningCLI):
         parser.add_argument("--run_dir", type=str | None, help="Where the run is written. By default, runs/N.")
         parser.add_argument("--overwrite", action="store_true", help="Replace the run in run_dir.")
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+        parser.add_argument(
+            "--include_uncovered", action="store_true", help="Under privacy, send W&B the figures outside ε, too."
+        )
         for key, callback in GUARANTEES.items():
             parser.add_argument(
                 f"--{key}", type=callback | None, help=f"{callback.__name__}: off until one of --{key}.* is set."

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
-from torch_geometric.data import Data
 
 from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
 from lightning_graphtrust.callbacks._base import CERTIFICATES
@@ -28,7 +27,7 @@ from lightning_graphtrust.report import document, summary
 from lightning_graphtrust.report.edges import edges_csv
 from lightning_graphtrust.report.page import write_page
 
-_FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite")
+_FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite", "include_uncovered")
 
 
 class Run:
@@ -47,6 +46,7 @@ class Run:
         self.report = document.read_report(self.dir.report)
         self._written = deepcopy(self.report)
         self._loggers = loggers
+        self._config_text = self.dir.config.read_text(encoding="utf-8")
         base = ["--config", str(self.dir.config), "--config", json.dumps({"trainer": ONE_DEVICE})]
         for key, last in (self.report["certificates"] or {}).items():
             base += ["--config", json.dumps({key: last["settings"]})]
@@ -63,6 +63,7 @@ class Run:
                 logits_fn=self.cli.logits_fn,
                 progress=self.cli.config.trainer.enable_progress_bar is not False,
                 drop_failed=drop_failed,
+                trainer=self.cli.scoring_trainer([], logger=False) if self.ranks.size > 1 else None,
             )
         self.save()
 
@@ -126,28 +127,29 @@ class Run:
             tree = next(each.result.fixed_edges for each in certificates if each.role == "pagerank")
             write_atomically(self.dir.fixed_edges, edges_csv(tree).encode())
 
-    def close(self) -> None:
-        """End a command: write the report and its page, and print the summary."""
+    def close(self, include_uncovered: bool = False) -> None:
+        """End a command: write the report, tell the loggers, and print the summary."""
         self.save()
-        config = self.dir.config.read_text(encoding="utf-8")
-        write_page(self.dir.page, self.report, config)
-        _tracking.publish(self._loggers or [], self.report, config)
+        if not self.dir.page.exists():
+            write_page(self.dir.page, self.report, self._config_text)
+        _tracking.publish(self._loggers or [], self.report, self._config_text, include_uncovered)
         print(summary.summarise(self.report))
         print(summary.table([("Report", str(self.dir.page))]))
 
     def save(self) -> None:
-        """Write the report if it has changed, after catching up with requests made from anywhere."""
-        if self.unlearning:
-            result, privacy = self.unlearning.result, self.unlearning.privacy_result
+        """Write the report and its page if it has changed, after catching up with requests made from anywhere."""
+        if unlearning := self.unlearning:
+            result, privacy = unlearning.result, unlearning.privacy_result
             assert result is not None
-            if self.report["unlearning"] and self.report["unlearning"]["requests"] != result.requests:
-                document.mark_stale(self.report)
-                self.report["graph"] = self.report["graph"] and graph_section(self.unlearning.graph)
-            self.report["unlearning"] = result.to_dict()
+            document.follow_requests(self.report, result.to_dict(), unlearning.graph_counts)
             self.report["privacy"] = privacy and privacy.to_dict()
         if self.report != self._written:
+            had_page = self.dir.page.exists()
+            self.dir.page.unlink(missing_ok=True)  # An interruption must not leave a page that shows older claims.
             document.write_report(self.dir.report, self.report)
             self._written = deepcopy(self.report)
+            if had_page:
+                write_page(self.dir.page, self.report, self._config_text)
 
 
 class _Freshness(Callback):
@@ -179,8 +181,3 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} is damaged, or is not a checkpoint of tensors and plain values ({type(error).__name__})."
         ) from None
     return checkpoint
-
-
-def graph_section(graph: Data) -> dict[str, Any]:
-    counts = {name.replace("mask", "nodes"): int(graph[name].sum()) for name in ("train_mask", "val_mask", "test_mask")}
-    return {"nodes": graph.num_nodes, "edges": graph.num_edges, **counts}

@@ -1,7 +1,7 @@
 """The training half of ``graphtrust fit``."""
 
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger
@@ -10,18 +10,21 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_graphtrust import __version__
 from lightning_graphtrust.callbacks import _tracking
 from lightning_graphtrust.callbacks._base import CERTIFICATES
+from lightning_graphtrust.callbacks._describe import data_sections
 from lightning_graphtrust.cli.parser import GraphTrustCLI
-from lightning_graphtrust.cli.run import graph_section, read_checkpoint
+from lightning_graphtrust.cli.run import read_checkpoint
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report import document
 
 
-def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
-    """Fit and save. The run is whole before any scoring starts, so an interrupted certificate loses nothing."""
+def train(cli: GraphTrustCLI, cleanup: ExitStack) -> tuple[RunDir, list[Logger]]:
+    """Fit and save. The run is whole before any scoring starts, so an interrupted certificate loses nothing.
+
+    The loggers stay open until ``cleanup`` closes.
+    """
     config, unlearning, privacy = cli.config, cli.guarantees.get("unlearning"), cli.guarantees.get("privacy")
     require(
         not unlearning or unlearning.store is None,
@@ -42,11 +45,13 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
         )
         if unlearning:
             unlearning.store = staged.store
-        _tracking.start(trainer.loggers, yaml.safe_load(cli.saved_config()), private=bool(privacy))
+        cleanup.push(lambda failure, *_: _tracking.finish(trainer.loggers, failed=failure is not None))
+        withheld = bool(privacy) and not config.include_uncovered
+        _tracking.start(trainer.loggers, yaml.safe_load(cli.saved_config()), private=withheld)
         trainer.fit(cli.model, cli.datamodule, ckpt_path=config.ckpt_path, weights_only=True)
         if not unlearning:
             trainer.save_checkpoint(staged.checkpoint, weights_only=False)  # With the optimizer and the ledger.
-        report = document.new_report() | {"version": __version__} | _data_sections(cli.datamodule)
+        report = document.new_report() | {"version": __version__} | data_sections(cli.datamodule)
         if privacy:
             require(
                 privacy.result and privacy.result.steps >= trainer.global_step,
@@ -56,10 +61,3 @@ def train(cli: GraphTrustCLI) -> tuple[RunDir, list[Logger]]:
         write_atomically(staged.config, cli.saved_config().encode())
         document.write_report(staged.report, report)
     return run_dir, trainer.loggers
-
-
-def _data_sections(datamodule: Any) -> dict[str, Any]:
-    if not isinstance(datamodule, GraphDataModule | GraphCollectionDataModule):
-        return {"data": {"name": type(datamodule).__name__, "num_features": None, "class_names": None, "schema": None}}
-    data = {name: getattr(datamodule, name) for name in ("name", "num_features", "class_names", "schema")}
-    return {"data": data, "graph": graph_section(datamodule.graph) if isinstance(datamodule, GraphDataModule) else None}

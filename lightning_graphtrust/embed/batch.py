@@ -147,7 +147,9 @@ def _budget(device: torch.device) -> int:
 
 def _csr(bounds: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int, device: torch.device) -> Tensor:
     index = index_type(max(len(values), width))
-    crow, col, data = (torch.from_numpy(part) for part in (bounds.astype(index), columns.astype(index, copy=False), values))
+    crow, col, data = (
+        torch.from_numpy(part) for part in (bounds.astype(index), columns.astype(index, copy=False), values)
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
         return torch.sparse_csr_tensor(crow, col, data, (len(bounds) - 1, width), check_invariants=False).to(device)

@@ -1,6 +1,6 @@
 """The sections of ``report.json``."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,11 @@ def scores_section(metrics: Mapping[str, float], stage: str) -> dict[str, Any] |
     return scores or None
 
 
-def follow_requests(report: Report, unlearning: dict[str, Any], graph: Callable[[], Data]) -> None:
-    """Take in the store's present state. ``graph`` gives what is left of the data."""
+def follow_requests(report: Report, unlearning: dict[str, Any], counts: dict[str, int]) -> None:
+    """Take in the store's present state. ``counts`` is the ``graph`` section of what is left of the data."""
     if report["unlearning"] and report["unlearning"]["requests"] != unlearning["requests"]:
         mark_stale(report)
-        report["graph"] = report["graph"] and graph_section(graph())
+        report["graph"] = report["graph"] and counts
     report["unlearning"] = unlearning
 
 

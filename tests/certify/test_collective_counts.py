@@ -34,7 +34,9 @@ def fewest_survivors(graph, targets, grid, flippable, budget, edge_hops, local=N
     for deleted in (each for size in range(budget[0] + 1) for each in combinations(graph.edges, size)):
         seen = sum((distance[:, list(edge)].min(1) <= edge_hops for edge in deleted), np.zeros(len(targets), int))
         if attackers is None:
-            allowed = np.full(len(counts), np.bincount(np.array(deleted, int).ravel(), minlength=1).max() <= (local or 9))
+            allowed = np.full(
+                len(counts), np.bincount(np.array(deleted, int).ravel(), minlength=1).max() <= (local or 9)
+            )
         else:
             payers = (np.bincount(np.array(ends, int), minlength=N) for ends in product(*deleted))
             ways = [((counts + paid) > 0).sum(1) <= attackers for paid in payers if paid.max() <= (local or 9)]
@@ -55,8 +57,12 @@ def test_the_integer_program_is_the_enumerated_minimum_and_the_linear_one_no_mor
             "local_budget": local and dict.fromkeys(KINDS, local), "attackers": attackers,
             "flippable": {"feature_deletions": flippable},
         }  # fmt: skip
-        linear, whole = (collective_counts(grid, torch.cat([edges, edges.flip(0)], 1), **arguments, exact=e) for e in (False, True))
-        truth = [fewest_survivors(graph, targets, grid, flippable, each, edge_hops, local, attackers) for each in BUDGETS]
+        linear, whole = (
+            collective_counts(grid, torch.cat([edges, edges.flip(0)], 1), **arguments, exact=e) for e in (False, True)
+        )
+        truth = [
+            fewest_survivors(graph, targets, grid, flippable, each, edge_hops, local, attackers) for each in BUDGETS
+        ]
         assert whole.certified == truth
         assert all(a <= b <= c for a, b, c in zip(linear.naive, linear.certified, truth, strict=True))
         gain += sum(linear.certified) - sum(linear.naive)

@@ -18,7 +18,12 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import add_self_loops, degree
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy, PageRankCertificate, ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.callbacks import (
+    DifferentialPrivacy,
+    PageRankCertificate,
+    ShardedUnlearning,
+    SmoothingCertificate,
+)
 from lightning_graphtrust.certify import collective_counts
 from lightning_graphtrust.certify.collective.program import Attacker
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
@@ -41,7 +46,9 @@ def small(seed=0):
     edges = torch.tensor([[0, 1, 2, 3, 0, 1], [1, 2, 3, 4, 2, 4]])
     x = 3 * torch.randn(6, 8, generator=torch.Generator().manual_seed(seed))
     masks = {"train_mask": torch.tensor([1, 0, 0, 1, 1, 0]).bool(), "test_mask": torch.ones(6, dtype=torch.bool)}
-    return Data(x, torch.cat([edges, edges.flip(0)], 1), y=torch.tensor([0, 1, 2, 1, 2, 0]), node_id=list("abcdef"), **masks)
+    return Data(
+        x, torch.cat([edges, edges.flip(0)], 1), y=torch.tensor([0, 1, 2, 1, 2, 0]), node_id=list("abcdef"), **masks
+    )
 
 
 def served(model, data, matrix=None):
@@ -76,8 +83,13 @@ def test_the_models_are_exact_pagerank_and_learn(arch):
     callback = certificate(strength=8)
     (scores,) = fit(model, data, callback, epochs=15).test(model, loader(data), verbose=False)
     logits = unpropagated(model, data)
-    assert served(model, data).numpy() == pytest.approx(pagerank(adjacency(data.edge_index, 60), 0.6) @ logits, abs=1e-5)
-    assert scores["test_accuracy"] == pytest.approx(callback.result.certified_accuracy[0]) and scores["test_accuracy"] > 0.9
+    assert served(model, data).numpy() == pytest.approx(
+        pagerank(adjacency(data.edge_index, 60), 0.6) @ logits, abs=1e-5
+    )
+    assert (
+        scores["test_accuracy"] == pytest.approx(callback.result.certified_accuracy[0])
+        and scores["test_accuracy"] > 0.9
+    )
     if arch == "label_propagation":
         assert (logits == (functional.one_hot(data.y) * data.train_mask[:, None]).numpy()).all()
     else:
@@ -94,7 +106,10 @@ def test_no_admissible_graph_turns_a_certified_node_and_every_other_has_an_attac
         clean, rows = adjacency(data.edge_index, 6), result.rows()
         fragile = (clean if threat == "remove" else ~np.eye(6, dtype=bool)) & ~matrix_of(result.fixed_edges)
         assert len(result.fixed_edges) == 8 and result.no_flip_share == (~fragile.any(1)).mean()
-        exact = [worst_margins(clean, admissible(clean, fragile, b), unpropagated(model, data), 0.4) for b in range(budget + 1)]
+        exact = [
+            worst_margins(clean, admissible(clean, fragile, b), unpropagated(model, data), 0.4)
+            for b in range(budget + 1)
+        ]
         assert rows.details["worst_margin"].numpy() == pytest.approx(exact[-1], abs=1e-8)
         assert rows.radius["flips_per_node"].tolist() == ((np.array(exact) > 1e-9).sum(0) - 1).tolist()
         for row, node in enumerate(rows.ids):
@@ -113,7 +128,9 @@ def test_a_tie_abstains_and_a_margin_below_the_rounding_is_not_certified():
     result = certificate(local_budget=1).certify(NodeClassifier(8, 3, "label_propagation"), small())
     assert result.rows().label[5] == -1 and result.to_dict()["abstained"] == pytest.approx(1 / 6)
     model = NodeClassifier(8, 3, "feature_propagation")
-    model.load_state_dict({"net.layers.0.weight": torch.zeros(3, 8), "net.layers.0.bias": torch.tensor([1, 1 + 2e-7, 0])})
+    model.load_state_dict(
+        {"net.layers.0.weight": torch.zeros(3, 8), "net.layers.0.bias": torch.tensor([1, 1 + 2e-7, 0])}
+    )
     assert certificate(local_budget=1).certify(model, small()).certified_ratio == {0: 0, 1: 0}
 
 
@@ -121,7 +138,9 @@ def test_a_global_budget_certifies_more_but_nothing_that_an_attack_turns():
     gained = 0
     for seed in range(3):
         data, model = small(seed), NodeClassifier(8, 3, "feature_propagation", damping=0.6)
-        local, limited = (certificate("add_remove", 6, total, local_budget=1).certify(model, data) for total in (None, 1))
+        local, limited = (
+            certificate("add_remove", 6, total, local_budget=1).certify(model, data) for total in (None, 1)
+        )
         clean = adjacency(data.edge_index, 6)
         graphs = admissible(clean, ~np.eye(6, dtype=bool) & ~matrix_of(limited.fixed_edges), 1)
         exact = worst_margins(clean, graphs[(graphs ^ clean).sum((1, 2)) <= 1], unpropagated(model, data), 0.6)
@@ -163,7 +182,12 @@ def test_a_fragile_set_is_read_from_a_list_a_table_or_a_file():
             assert result.rows().details["worst_margin"].numpy() == pytest.approx(exact, abs=1e-8)
             assert result.settings.get("fragile") == (str(Path(given).resolve()) if isinstance(given, str) else None)
     Path("fragile.csv").write_text("source,target\na,b\na,zed\n")
-    for given, message in (("fragile.csv", "'zed'"), ([("a", "zed")], "'zed'"), ("none.csv", "no file"), (["ab"], "pairs")):
+    for given, message in (
+        ("fragile.csv", "'zed'"),
+        ([("a", "zed")], "'zed'"),
+        ("none.csv", "no file"),
+        (["ab"], "pairs"),
+    ):
         with pytest.raises(GraphTrustError, match=message):
             certificate(fragile=given).certify(model, data)
 
@@ -171,7 +195,9 @@ def test_a_fragile_set_is_read_from_a_list_a_table_or_a_file():
 def test_a_foreign_module_that_ends_in_the_layer_is_trained_and_certified():
     data, model, callback = make_graph(), Own(), certificate(local_budget=1, robust_loss="rce")
     (scores,) = fit(model, data, callback, epochs=10).test(model, loader(data), verbose=False)
-    assert callback.result.damping == 0.7 and callback.result.certified_accuracy[0] == pytest.approx(scores["test_accuracy"])
+    assert callback.result.damping == 0.7 and callback.result.certified_accuracy[0] == pytest.approx(
+        scores["test_accuracy"]
+    )
     assert callback.result.certified_accuracy[1] > 0.8 and not model.second._forward_hooks
 
 
@@ -244,7 +270,9 @@ def test_a_robust_step_follows_the_gradient_of_the_enumerated_loss(loss):
     data = small()
     model = NodeClassifier(8, 3, "feature_propagation", lr=1.0, optimizer="sgd", weight_decay=0.0)
     layer, clean = model.net.layers[0], adjacency(data.edge_index, 6)
-    callback = certificate(local_budget=1, robust_loss=loss, margin=2.0, fixed=[(u, v) for u, v in ("ab", "bc", "cd", "de", "ed")])
+    callback = certificate(
+        local_budget=1, robust_loss=loss, margin=2.0, fixed=[(u, v) for u, v in ("ab", "bc", "cd", "de", "ed")]
+    )
     graphs = admissible(clean, clean & ~matrix_of(["ab", "bc", "cd", "de", "ed"]), 1)
     logits, y, train = layer(data.x).double(), data.y, data.train_mask
     worst = margins_on(graphs, logits.detach(), y.numpy()).argmin(0)
@@ -269,7 +297,10 @@ def test_two_ranks_share_class_pairs_and_budgets_and_agree_with_one(monkeypatch)
     def work(**settings):
         calls.clear()
         torch.manual_seed(0)
-        model, callback = NodeClassifier(8, 3, "ppnp", 8, dropout=0.0), certificate("add_remove", 1, robust_loss="cem", local_budget=1)
+        model, callback = (
+            NodeClassifier(8, 3, "ppnp", 8, dropout=0.0),
+            certificate("add_remove", 1, robust_loss="cem", local_budget=1),
+        )
         fit(model, data, callback, epochs=2, **settings).test(model, loader(data), verbose=False)
         grid = torch.arange(3) <= torch.arange(60)[:, None] % 3
         counts = collective_counts(
@@ -277,7 +308,9 @@ def test_two_ranks_share_class_pairs_and_budgets_and_agree_with_one(monkeypatch)
         )  # fmt: skip
         shares = calls.count("maximise"), calls.count("most_turned")
         limited = certificate(global_budget=1, local_budget=2)
-        make_trainer(limited, **settings).test(NodeClassifier(8, 3, "label_propagation", damping=0.95), loader(small()), verbose=False)
+        make_trainer(limited, **settings).test(
+            NodeClassifier(8, 3, "label_propagation", damping=0.95), loader(small()), verbose=False
+        )
         margins = torch.cat([each.result.rows().details["worst_margin"] for each in (callback, limited)])
         return weights(model), margins, counts.certified, shares
 
@@ -289,7 +322,11 @@ def test_two_ranks_share_class_pairs_and_budgets_and_agree_with_one(monkeypatch)
 
 @pytest.mark.cuda
 def test_training_certifying_and_attacking_on_cuda():
-    data, model, callback = make_graph(), NodeClassifier(8, 3, "ppnp"), PageRankCertificate(strength=8, robust_loss="cem")
+    data, model, callback = (
+        make_graph(),
+        NodeClassifier(8, 3, "ppnp"),
+        PageRankCertificate(strength=8, robust_loss="cem"),
+    )
     fit(model, data, callback, accelerator="cuda", devices=1).test(model, loader(data), verbose=False)
     on_device = callback.result.rows().details["worst_margin"]
     assert torch.allclose(on_device, callback.certify(model.cpu(), data).rows().details["worst_margin"], atol=1e-5)

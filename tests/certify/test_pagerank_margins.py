@@ -54,7 +54,10 @@ def test_local_margins_equal_the_enumerated_minimum_and_the_flips_attain_it(thre
     for seed in range(12):
         clean, graphs, logits, arguments = problem(seed, threat)
         damping = arguments["damping"]
-        margins, exact = pagerank_margins(index(clean), logits, **arguments), worst_margins(clean, graphs, logits, damping)
+        margins, exact = (
+            pagerank_margins(index(clean), logits, **arguments),
+            worst_margins(clean, graphs, logits, damping),
+        )
         assert margins.dtype == torch.float64
         assert (margins.numpy() <= exact).all() and margins.numpy() == pytest.approx(exact, abs=1e-9)
 
@@ -99,7 +102,9 @@ def test_every_node_converges_when_the_first_is_in_a_component_of_its_own():
         arguments["local_budget"] = functional.pad(arguments["local_budget"], (2, 0))
         edge_index = torch.cat([torch.tensor([[0, 1], [1, 0]]), index(clean) + 2], 1)
         margins = pagerank_margins(edge_index, torch.cat([logits[:2], logits]), **arguments)
-        assert margins[2:].numpy() == pytest.approx(worst_margins(clean, graphs, logits, arguments["damping"]), abs=1e-9)
+        assert margins[2:].numpy() == pytest.approx(
+            worst_margins(clean, graphs, logits, arguments["damping"]), abs=1e-9
+        )
 
 
 def test_the_bound_holds_when_the_iteration_stops_early():
@@ -200,7 +205,9 @@ def test_a_global_program_that_is_too_large_is_refused():
 
 def stored_arguments(stored):
     names = ("local_budget", "fixed_edge_index")
-    return {"damping": stored["alpha"], "threat": THREATS[stored["threat_model"]]} | {name: stored[name] for name in names}
+    return {"damping": stored["alpha"], "threat": THREATS[stored["threat_model"]]} | {
+        name: stored[name] for name in names
+    }
 
 
 def stored_solver(stored):
@@ -226,7 +233,10 @@ def test_golden_robust_losses_and_gradients(golden):
     margins = class_margins(logits, stored_solver(stored), nodes, labels, Ranks())
     assert (margins - stored["class_margins"]).abs().max() < 1e-5
     plain = functional.cross_entropy(propagate(logits, stored["edge_index"].long(), stored["alpha"])[nodes], labels)
-    losses = {"rce": functional.cross_entropy(-margins, labels), "cem": plain + hinge(margins, labels, stored["cem_margin"])}
+    losses = {
+        "rce": functional.cross_entropy(-margins, labels),
+        "cem": plain + hinge(margins, labels, stored["cem_margin"]),
+    }
     for name, loss in losses.items():
         assert loss.item() == pytest.approx(stored[f"{name}_loss"], abs=1e-5)
         assert (torch.autograd.grad(loss, logits, retain_graph=True)[0] - stored[f"{name}_grad"]).abs().max() < 1e-5
@@ -237,7 +247,9 @@ def test_golden_global_margins(golden, name):
     stored = arrays(golden, f"pagerank_global_{name}")
     bounds = flow_bounds(stored_solver(stored), np.arange(len(stored["logits"])), Ranks())
     assert bounds == pytest.approx(stored["u_bar"].numpy()[:, stored_solver(stored).threat.budget > 0], abs=1e-8)
-    for budget, relaxed, exact in zip(*(stored[key] for key in ("global_budgets", "lp_margin", "exact_worst_margin")), strict=True):
+    for budget, relaxed, exact in zip(
+        *(stored[key] for key in ("global_budgets", "lp_margin", "exact_worst_margin")), strict=True
+    ):
         for fragile in (None, stored["fragile"].T):
             arguments = stored_arguments(stored) | {"global_budget": int(budget), "fragile_edge_index": fragile}
             margins = pagerank_margins(stored["edge_index"], stored["logits"], **arguments)

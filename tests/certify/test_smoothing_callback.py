@@ -223,7 +223,9 @@ def test_figures_are_logged_unless_the_model_is_private():
 def test_the_collective_certificate_starts_from_simultaneous_grids():
     module, data = Plain(), make_graph()
     fit(module, data, SmoothingCertificate(), epochs=20)
-    result = SmoothingCertificate(samples=400, collective=True, collective_budgets=[0, 1, 2, 3, 4]).certify(module, data)
+    result = SmoothingCertificate(samples=400, collective=True, collective_budgets=[0, 1, 2, 3, 4]).certify(
+        module, data
+    )
     together = SmoothingCertificate(samples=400, simultaneous=True, baseline=False).certify(module, data)
     naive = [together.certified_ratio.get(radius, 0) for radius in range(5)]
     assert result.collective["naive_ratio"] == naive != [result.certified_ratio[radius] for radius in range(5)]

@@ -89,7 +89,12 @@ def test_two_ranks_without_a_shared_folder_equal_one_process():
 
 
 def test_spawned_processes_hand_the_store_to_the_main_one(environment):
-    data, module, spawned, single = make_graph(), NodeClassifier(), ShardedUnlearning(**GUIDE), ShardedUnlearning(**GUIDE)
+    data, module, spawned, single = (
+        make_graph(),
+        NodeClassifier(),
+        ShardedUnlearning(**GUIDE),
+        ShardedUnlearning(**GUIDE),
+    )
     fit(module, data, spawned, **FORK)
     fit(NodeClassifier(), data, single)
     ensemble = spawned.ensemble

@@ -13,7 +13,12 @@ from torch import nn
 from torch_geometric.nn import GCNConv, PNAConv
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy, PageRankCertificate, ShardedUnlearning, SmoothingCertificate
+from lightning_graphtrust.callbacks import (
+    DifferentialPrivacy,
+    PageRankCertificate,
+    ShardedUnlearning,
+    SmoothingCertificate,
+)
 from lightning_graphtrust.data import GraphDataModule
 
 

@@ -133,7 +133,9 @@ def _read(options: Namespace, node_labels: list[list[int]] | None) -> _Input:
         return _read_table(path, options)
     _refuse(options, _TABLE, f"is for an edge table, but {path} is a TU data set.")
     used = options.method == "adoge"
-    found = read_tu(path, node_labels=node_labels if used else [], node_attributes=used, edge_weights=options.edge_weights)
+    found = read_tu(
+        path, node_labels=node_labels if used else [], node_attributes=used, edge_weights=options.edge_weights
+    )
     notes = found.notes | (clean_edges(found.graphs, directed=False, self_loops=False) if options.simplify else {})
     settings = {"label_columns": sum(map(len, found.node_labels))} if found.feature_names else {}
     classes = [found.class_names[int(graph.y)] for graph in found.graphs] if found.class_names else None

@@ -1,6 +1,7 @@
 """Training, scoring and exporting a model."""
 
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -16,13 +17,15 @@ from lightning_graphtrust.report import document
 
 
 def fit(_: Namespace, settings: list[str]) -> None:
-    run_dir, loggers = train(GraphTrustCLI(settings))
-    run = Run(run_dir.path, device_flags(settings), loggers)
-    if _can(run, "validation_step", "val_dataloader"):
-        run.validate()
-    if run.certificates or _can(run, "test_step", "test_dataloader"):
-        run.test(*run.certificates.values())
-    run.close()
+    cli = GraphTrustCLI(settings)
+    with ExitStack() as cleanup:
+        run_dir, loggers = train(cli, cleanup)
+        run = Run(run_dir.path, device_flags(settings), loggers)
+        if _can(run, "validation_step", "val_dataloader"):
+            run.validate()
+        if run.certificates or _can(run, "test_step", "test_dataloader"):
+            run.test(*run.certificates.values())
+        run.close(cli.config.include_uncovered)
 
 
 def validate(options: Namespace, settings: list[str]) -> None:

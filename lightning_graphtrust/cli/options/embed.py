@@ -30,7 +30,9 @@ def add(commands: Commands) -> None:
     flag("--plot", type=Path, metavar="IMAGE", help="also draw the spectral density of each class")
 
     flag = parser.add_argument_group("hom").add_argument
-    flag("--patterns", nargs="+", help="trees, cycles, fans or treewidth; or names such as C3 C4 (default: P2 P3 P4 S4)")
+    flag(
+        "--patterns", nargs="+", help="trees, cycles, fans or treewidth; or names such as C3 C4 (default: P2 P3 P4 S4)"
+    )
     flag("--draws", type=int, help="how many patterns to sample from a class (default: 10)")
     flag("--treewidth", type=int, help="the bound for the class treewidth (default: 2)")
     flag("--max_nodes", type=int, help="the largest sampled pattern")

@@ -8,7 +8,9 @@ _DEVICES = "Also takes --trainer.devices, --trainer.num_nodes and --trainer.stra
 
 
 def add(commands: Commands) -> None:
-    forget = commands.add("forget", "Delete data from a sharded run, and retrain the shards that saw it.", settings=_DEVICES)
+    forget = commands.add(
+        "forget", "Delete data from a sharded run, and retrain the shards that saw it.", settings=_DEVICES
+    )
     forget.add_argument("--nodes", nargs="+", action="extend", default=[], metavar="ID", help="nodes to remove")
     forget.add_argument("--edges", nargs="+", action="extend", default=[], metavar="U V", help="edges to remove")
     forget.add_argument("--features", nargs="+", action="extend", default=[], metavar="ID", help="nodes to blank")
