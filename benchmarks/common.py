@@ -5,19 +5,22 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+import torch
 from lightning.pytorch import Callback, Trainer
+from matplotlib.figure import Figure
 
 from lightning_graphtrust.cli import main
+from lightning_graphtrust.cli.terminal import tidy_output
 
 T = TypeVar("T")
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -102,9 +105,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in r) + " |" for r in lines)
 
 
+def spread(values: Sequence[float]) -> str:
+    """The mean, with the standard deviation."""
+    return f"{mean(values):.3f} ± {stdev(values):.3f}" if len(values) > 1 else f"{values[0]:.3f}"
+
+
+@contextmanager
+def plot(name: str, panels: int = 1) -> Iterator[Any]:
+    """Yields the axes of a figure, which then becomes docs/results/NAME.png."""
+    figure = Figure((1.5 + 3.5 * panels, 3.2), layout="constrained")
+    yield figure.subplots(1, panels)
+    (DOCS / "results").mkdir(exist_ok=True)
+    figure.savefig(DOCS / "results" / f"{name}.png", dpi=100)
+
+
 def run_parts(parts: Mapping[str, Callable[[], str]]) -> None:
     """Print the Markdown of the parts that the command line names, or of all."""
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"Unknown parts {sorted(unknown)}. Choose from {', '.join(parts)}.")
+    torch.set_num_threads(1)
     for name in sys.argv[1:] or parts:
-        print(f"## {name}\n\n{parts[name]()}\n", flush=True)
+        with tidy_output():
+            print(f"## {name}\n\n{parts[name]()}\n", flush=True)

@@ -2,20 +2,15 @@
 
 from itertools import pairwise
 from pathlib import Path
-from statistics import mean, stdev
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.common import DOCS, fit, graphtrust, run_parts, table
+from benchmarks.common import fit, graphtrust, plot, run_parts, spread, table
 
 PAGERANK = "-c configs/papers/pagerank_cora_ml.yaml --pagerank.baseline false"
 QUIET = "--trainer.enable_progress_bar false"
 SEEDS = range(3)
 STRENGTHS = ("1", "3", "6", "10")
-
-
-def spread(values: list[float]) -> str:
-    return f"{mean(values):.3f} ± {stdev(values):.3f}" if len(values) > 1 else f"{values[0]:.3f}"
 
 
 def compare(variants: dict[str, str], strengths: tuple[str, ...], seeds: range) -> str:
@@ -73,7 +68,7 @@ def area(budgets: list[int], ratios: list[float]) -> float:
 def collective() -> str:
     report = fit("-c configs/papers/collective_cora_ml.yaml")
     found = report["certificates"]["smoothing"]["collective"]
-    plot(found)
+    draw(found)
     budgets = found["budgets"]
     shown = [place for place, budget in enumerate(budgets) if budget in (0, 4, 8, 16, 32, 64, 128, 256, 512)]
     rows = [
@@ -86,19 +81,14 @@ def collective() -> str:
     return f"{table(['Feature deletions', *(str(budgets[place]) for place in shown), 'Area'], rows)}\n\n{summary}"
 
 
-def plot(found: dict[str, Any]) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((5.5, 3.2), layout="constrained")
-    axes = figure.subplots()
-    for name, key in (("Collective", "certified_ratio"), ("Naive", "naive_ratio")):
-        axes.step(found["budgets"], found[key], label=name)
-    axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
-    axes.xaxis.set_major_formatter("{x:.0f}")
-    axes.set(xlabel="Feature deletions in the whole graph", ylabel="Certified ratio", ylim=(0, 1), xlim=(0, None))
-    axes.legend()
-    (DOCS / "results").mkdir(exist_ok=True)
-    figure.savefig(DOCS / "results" / "collective.png", dpi=110)
+def draw(found: dict[str, Any]) -> None:
+    with plot("collective") as axes:
+        for name, key in (("Collective", "certified_ratio"), ("Naive", "naive_ratio")):
+            axes.step(found["budgets"], found[key], label=name)
+        axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
+        axes.xaxis.set_major_formatter("{x:.0f}")
+        axes.set(xlabel="Feature deletions in the whole graph", ylabel="Certified ratio", ylim=(0, 1), xlim=(0, None))
+        axes.legend()
 
 
 if __name__ == "__main__":

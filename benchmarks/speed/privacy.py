@@ -1,0 +1,63 @@
+"""A private step of Cora's GCN, against a non-private step on the same batch and against the loop."""
+
+import time
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from torch_geometric.data import Data
+
+from benchmarks.common import Row, bare_trainer, duration
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.data import CitationDataModule, GraphDataModule
+
+
+class Stopwatch(Callback):
+    """Times whole epochs, which are one step each, so the draw, the cut and every hook count."""
+
+    def __init__(self) -> None:
+        self.marks: list[float] = []
+
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        if on_cuda := trainer.strategy.root_device.type == "cuda":
+            torch.cuda.synchronize()
+        self.marks.append(time.perf_counter() if on_cuda else time.process_time())
+
+    @property
+    def step(self) -> float:
+        return median(later - earlier for earlier, later in zip(self.marks, self.marks[1:], strict=False))
+
+
+def step_time(graph: Data, device: str, steps: int = 100, **privacy: Any) -> float:
+    torch.manual_seed(0)
+    watch, callbacks = Stopwatch(), [DifferentialPrivacy(noise_multiplier=20.0, **privacy)] if privacy else []
+    module = NodeClassifier(hidden_channels=32, dropout=0.0, weight_decay=0.0)
+    bare_trainer(watch, *callbacks, max_epochs=steps, accelerator=device).fit(module, GraphDataModule(graph))
+    return watch.step
+
+
+def same_batch(graph: Data, splits: int | str) -> Data:
+    """The training nodes with the edges that one draw leaves."""
+    graph = graph.subgraph(graph.train_mask)
+    part = torch.arange(graph.num_nodes) if isinstance(splits, str) else torch.randint(splits, (graph.num_nodes,))
+    return graph.edge_subgraph(part[graph.edge_index[0]] == part[graph.edge_index[1]])
+
+
+def measure() -> Iterator[Row]:
+    graph = CitationDataModule("Cora").graph
+    cases = [("cpu", "singleton", 1.5), ("cpu", 100, 3.5), ("cpu", 1000, 3.5)]
+    for device, splits, target in cases + [("cuda", "singleton", 2)] * torch.cuda.is_available():
+        batch = same_batch(graph, splits)
+        pairs = [(step_time(graph, device, num_splits=splits), step_time(batch, device)) for _ in range(3)]
+        ours, plain = (median(times) for times in zip(*pairs, strict=True))
+        parts = "singletons" if isinstance(splits, str) else f"{splits:,} splits"
+        what = f"A private step of a 32-unit GCN on Cora, {parts}" + ", cuda" * (device == "cuda")
+        baseline, ratio = f"not private: {duration(plain)}", ours / plain
+        yield Row(what, duration(ours), baseline, f"{ratio:.2f}× the time", f"≤ {target}×", ratio <= target)
+        if splits == 1000:
+            loop = step_time(graph, device, 4, num_splits=splits, gradients="loop")
+            baseline, ratio = f"one pass per subgraph: {duration(loop)}", loop / ours
+            yield Row("The same", duration(ours), baseline, f"{ratio:.0f}× faster", "≥ 20×", ratio >= 20)
