@@ -45,6 +45,7 @@ def isolated(tmp_path, monkeypatch):
     """Each test has a working directory and a cache of its own, a seed, and no way to download."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)  # DDP would reseed from an earlier test's command line.
     monkeypatch.setattr("urllib.request.urlopen", open_locally)
     torch.manual_seed(0)
 

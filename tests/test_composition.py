@@ -28,7 +28,7 @@ def members_of(unlearning, shard):
 
 
 def test_the_order_of_the_callbacks_does_not_matter(monkeypatch):
-    monkeypatch.setattr(randomness, "gaussian", lambda shape: torch.ones(shape, dtype=torch.float64))
+    monkeypatch.setattr(randomness, "gaussian", lambda shape, device: torch.ones(shape, dtype=torch.float64))
     outcomes = []
     for order in permutations(range(3)):
         callbacks = [

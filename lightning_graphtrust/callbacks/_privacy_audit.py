@@ -84,7 +84,7 @@ def audit_mechanism(
 def attack_nodes(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> tuple[float, float] | None:
     """Tell training nodes from held-out ones by their loss. Each is scored alone, as singletons are trained."""
     member = graph.mask("train_mask")
-    held_out = torch.stack([graph.nodes.get(name, member & False) for name in ("val_mask", "test_mask")]).any(0)
+    held_out = torch.stack([member & False, *map(graph.mask, graph.nodes.keys() & {"val_mask", "test_mask"})]).any(0)
     held_out &= ~torch.isin(graph.units, graph.units[member])
     graph = graph.keep_edges(graph.edge_index[0] == graph.edge_index[1])
     with evaluating(module), torch.no_grad():

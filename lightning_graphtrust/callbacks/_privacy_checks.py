@@ -15,11 +15,6 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         require(not condition, f"Differential privacy cannot be kept with {what}: {why}")
 
     refuse(
-        any(getattr(layer, "reads_labels", False) for layer in module.modules()),
-        "label propagation",
-        "its predictions are the training labels themselves, without noise. Use a model that has weights.",
-    )
-    refuse(
         not module.automatic_optimization or len(trainer.optimizers) != 1,
         "manual optimisation or anything but one optimizer",
         "gradients could bypass the noise. Return one optimizer and let Lightning step it.",

@@ -1,6 +1,6 @@
 """Reading the training data once, and standing in for its loader afterwards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -36,6 +36,9 @@ class TrainingData:
     Attributes:
         snapshot_ids: With snapshots, the ids that are training nodes in any of them.
     """
+
+    _first: Batch | None
+    _stand_in: Batch
 
     def __init__(self, trainer: Trainer, module: LightningModule, mechanism: Mechanism) -> None:
         self._trainer, self._module, self._singletons = trainer, module, mechanism.num_splits == "singleton"
@@ -94,7 +97,7 @@ class TrainingData:
             self.snapshot_ids = frozenset(node for node, kept in zip(graph.ids, trains, strict=True) if kept)
         self._expected = graph_digest(graph)
         self._data: Any = graph.to(self._module.device)
-        self._first: Batch | None = to_batch(stacked_graph(loaders, NAME))
+        self._first = to_batch(stacked_graph(loaders, NAME))
         self._stand_in = to_batch(lookalike(self._data, [2], num_classes=2))
         return self._expected
 
@@ -129,7 +132,11 @@ class TrainingData:
 
 def is_collection(module: LightningModule, loaders: list[Any]) -> bool:
     """Whether the module says that it labels whole graphs, or else the loader's first graph has one label."""
-    return bool(getattr(module, "graph_level", False)) or any(map(has_one_label, collection_of(loaders, 1) or ()))
+    if getattr(module, "graph_level", False):
+        return True
+    dataset = loaders[0].dataset if len(loaders) == 1 and isinstance(loaders[0], DataLoader) else None
+    first = dataset[0] if isinstance(dataset, Sized) and len(dataset) and hasattr(dataset, "__getitem__") else None
+    return has_one_label(first)
 
 
 def collection_of(loaders: list[Any], limit: int | None = None) -> list[Data] | None:

@@ -89,7 +89,7 @@ class ServedStore:
     def share(self, ranks: Ranks) -> None:
         """Called on every rank, after which all serve rank 0's state."""
         if ranks.size > 1:
-            known = ranks.gather(self.mirror and self.mirror.manifest["signature"])[1:]
+            known = ranks.gather(self.mirror.manifest["signature"] if self.mirror else None)[1:]
             mirror = Crew(self._learner, ranks).lead(partial(self._mirror_unless, set(known)))
             if not ranks.leads:
                 self.adopt(mirror or self.mirror)

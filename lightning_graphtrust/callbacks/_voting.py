@@ -130,7 +130,7 @@ class VotingCertificate(Certificate[Result]):
         self._check_loaders(loaders)
         data = _listed_collection(module, loaders) or only_graph(loaders)
         graph = None if data is None else self._served(module, data)
-        refuse_hidden_graph(module, graph and graph.num_nodes, self._unreached)
+        refuse_hidden_graph(module, graph.num_nodes if graph else None, self._unreached)
         if graph is not None:
             self._check_graph(graph)
 

@@ -157,7 +157,7 @@ class PageRankCertificate(Certificate[PageRankResult]):
             settings=attacker.settings() | {"baseline": self._baseline},
             damping=damping,
             attacker=attacker.description,
-            level=attacker.level,
+            max_radius=attacker.level,
             no_flip_share=float((threat.budget == 0).mean()),
             _ids=graph.ids,
             _threat=threat,

@@ -50,7 +50,7 @@ def hash_votes(logits: Logits, graph: Graph, num_subgraphs: int, seed: int, rank
         refuse_second_adjacency(check_graph(graph))
         graph = graph.sort_edges()  # A subgraph's scores must not depend on where other edges stand in the list.
         subgraph, states = subgraph_of_edges(graph, num_subgraphs, seed), generator_states(graph.x.device)
-        counts = []
+        counts: list[Tensor] = []
         for number in progress_bar("Voting", "subgraph", progress, ranks.share(range(num_subgraphs))):
             # A pass and a copy of its own: nothing that one subgraph does may reach the next.
             scores = logits(view(graph, subgraph, number).copy())

@@ -52,7 +52,7 @@ class Regions:
 
 
 @lru_cache(maxsize=1024)
-def _masses(channel: Channel, additions: int, deletions: int, changes: int) -> tuple[np.ndarray, np.ndarray]:
+def _masses(channel: Channel, additions: int, deletions: int, changes: int) -> tuple[np.ndarray, ...]:
     """P and Q for the regions of one input, in no order."""
     if channel.categories > 2:
         return _categorical_masses(channel, additions, deletions, changes)

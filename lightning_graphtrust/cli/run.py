@@ -54,7 +54,9 @@ class Run:
         fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
         for key in _FIXED:
             require(self.cli.config[key] == fitted[key], f"--{key} cannot change after fit. Start a new run.")
-        self.certificates = {key: self.cli.guarantees[key] for key in CERTIFICATES if key in self.cli.guarantees}
+        self.certificates: dict[str, Any] = {
+            key: self.cli.guarantees[key] for key in CERTIFICATES if key in self.cli.guarantees
+        }
         self.unlearning = None
         if "unlearning" in self.cli.guarantees:
             self.unlearning = ShardedUnlearning.open(

@@ -83,7 +83,7 @@ class GraphCollectionDataModule(LightningDataModule):
         require_count("num_workers", num_workers, 0)
         if name is not None:
             name = canonical_name(name, NAMED_SETS)
-        self.name = name or (Path(path).name.removesuffix(".zip") if path else "graphs")
+        self.name: str = name or (Path(path).name.removesuffix(".zip") if path else "graphs")
         self.batch_size = batch_size
         self.num_workers = num_workers
         self._listed = None if graphs is None else list(graphs)

@@ -7,7 +7,7 @@ import numpy as np
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Table, listing, normal
 from lightning_graphtrust.data.tables.ids import read_ids
 from lightning_graphtrust.data.tables.reader import read_table
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import GraphTrustError, require
 
 _COLUMNS = ("kind", "id", "other")
 _KINDS = {name: f"{kind}s" for kind in ("node", "edge", "feature") for name in (kind, f"{kind}s")}
@@ -19,9 +19,7 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
     The columns are ``kind`` (node, edge or feature), ``id``, and ``other`` for an edge's second end. Further columns
     are ignored. A table of one column lists nodes.
     """
-    table = read_table(source, "requests", names=_COLUMNS, is_record=_is_record)
-    if table.dialect.delimiter == " " and _kind_column(table) is None:  # One id on each line, which may hold spaces.
-        table = read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
+    table = _read(source)
     require(len(table), f"{table.origin} holds no request.")
     if (kind := _kind_column(table)) is None:
         # A deletion cannot be undone, so a table that might list edges or features is not taken for one of nodes.
@@ -47,6 +45,19 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
         "edges": list(zip(ids[kinds == "edges"], ends, strict=True)),
         "features": list(ids[kinds == "features"]),
     }
+
+
+def _read(source: Any) -> Table:
+    """Spaces separate columns only beside a kind. Otherwise they belong to the one id on each line."""
+    try:
+        table = read_table(source, "requests", names=_COLUMNS, is_record=_is_record)
+        if table.dialect.delimiter != " " or _kind_column(table):
+            return table
+    except GraphTrustError:  # A header of one word, above ids of several?
+        lines = read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
+        if len(lines.columns) > 1 or not lines.dialect.header:
+            raise
+    return read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
 
 
 def _is_record(row: list[str]) -> bool:

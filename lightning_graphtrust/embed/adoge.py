@@ -188,9 +188,9 @@ class ADOGE(GraphTransformer):
                 dos, ldos = spectra.hard_histograms(block, own, pairs, self.bins).tensor_split([1], dim=1)
             else:
                 dos = spectra.trace_moments(block, self.dos_moments, self.probes, self.seed)[:, None]
-                ldos = spectra.signal_moments(block, own, pairs, self.ldos_moments) if own.size(1) else None
+                ldos = spectra.signal_moments(block, own, pairs, self.ldos_moments) if own.size(1) else own
             rows[block.graphs, :1] = (dos @ to_dos).cpu().numpy()
-            if ldos is not None:
+            if own.size(1):
                 rows[block.graphs, 1:] = (ldos @ to_ldos).cpu().numpy()
         if self.dos_total == "nodes":
             rows[:, 0] *= batch.sizes[:, None]

@@ -110,7 +110,7 @@ def _checked(batch: GraphBatch, ends: np.ndarray, values: np.ndarray | None, fea
         raise batch.refuse(
             ends[0, entry], f"has the edge weight {values[entry]}. Weights must be finite and not negative."
         )
-    index = ends.astype(index_type(size), copy=False)
+    index: np.ndarray = ends.astype(index_type(size), copy=False)
     matrix = sparse.csr_array((np.ones(ends.shape[1]) if values is None else values, tuple(index)), (size, size))
     if values is not None:
         matrix.eliminate_zeros()

@@ -58,7 +58,7 @@ class Forests:
         share, ones = (1 / block.sizes)[block.owner], leaf.new_ones(len(leaf), 1)
         sent = {child for _, children in self.subtrees for child in children}
         wanted = {root for roots in self.roots for root in roots}
-        messages, means = {}, {}
+        messages, means = dict[int, Tensor](), dict[int, Tensor]()
         for (marked, children), number in self.subtrees.items():
             values = reduce(torch.mul, [leaf] * marked + [messages[child] for child in children] or [ones])
             if number in sent:

@@ -101,7 +101,7 @@ def as_pattern(value: Any, position: int = 0) -> Pattern:
 
 def sample_patterns(kind: str, draws: int, treewidth: int, max_nodes: int | None, seed: int) -> list[Pattern]:
     """The distinct patterns among ``draws``. Each connected pattern of the class within ``max_nodes`` can occur."""
-    generator, graphs = np.random.default_rng(seed), []
+    generator, graphs = np.random.default_rng(seed), list[nx.Graph]()
     while len(graphs) < draws:
         size = 1 + int(generator.geometric(_STOP))
         if max_nodes is not None and size > max_nodes:

@@ -26,7 +26,7 @@ def plot_spectral_density(graphs: Any, labels: Sequence[object] | None = None, *
         labels: Each graph's group, such as its class.
         settings: For ``ADOGE``, such as ``histogram="hard"`` or ``dos_moments=50``.
     """
-    adoge = ADOGE(**settings | {"signals": "none"})
+    adoge = ADOGE(**settings).set_params(signals="none")
     batch = adoge._read(graphs)
     densities = adoge.fit(batch).histograms(batch)[:, 0]
     groups = np.array([str(label) for label in ([""] * len(batch) if labels is None else labels)])
@@ -37,7 +37,8 @@ def plot_spectral_density(graphs: Any, labels: Sequence[object] | None = None, *
     for group in (names := np.unique(groups).tolist()):
         own = densities[groups == group]
         curves += axes.plot(centres, own.mean(0), drawstyle="steps-mid")
-        axes.fill_between(centres, *np.quantile(own, [0.25, 0.75], axis=0), step="mid", alpha=0.2)
+        low, high = np.quantile(own, [0.25, 0.75], axis=0)
+        axes.fill_between(centres, low, high, step="mid", alpha=0.2)
     axes.set(xlabel=_AXIS, ylabel="Share of the eigenvalues", xlim=(-1, 1), ylim=(0, None))
     if labels is not None:
         axes.legend(curves, map(_verbatim, names))
@@ -55,11 +56,11 @@ def plot_alignment(graph: Any, feature_names: Sequence[str] | None = None, **set
         feature_names: The names of the columns of its node features.
         settings: For ``ADOGE``, such as ``node_label="element"``.
     """
-    adoge = ADOGE(**settings | {"pairs": False})
+    adoge = ADOGE(**settings).set_params(pairs=False)
     batch = adoge._read(graph)
     require(len(batch) == 1, f"plot_alignment takes one graph, not {len(batch)}.")
     dos, *local = adoge.fit(batch).histograms(batch)[0]
-    signals, names = adoge.signals_.values(batch), adoge.signals_.names((feature_names and list(feature_names)) or None)
+    signals, names = adoge.signals_.values(batch), adoge.signals_.names(list(feature_names or ()))
     present = np.flatnonzero(signals.any(0))
     require(len(present), "This graph has no signal that is not zero. Give it node labels or features.")
     shown = sorted(sorted(present, key=lambda number: -abs(local[number] - dos).sum())[:_MOST_CURVES])

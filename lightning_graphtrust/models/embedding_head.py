@@ -46,10 +46,11 @@ class EmbeddingHead(nn.Module):
         embedding: dict[str, Any] | None,
     ) -> None:
         super().__init__()
-        kind, settings = ADOGE if arch == "adoge" else HomomorphismDensities, dict(embedding or {})
+        kind: Any = ADOGE if arch == "adoge" else HomomorphismDensities
+        settings = dict(embedding or {})
         known = sorted(kind().get_params().keys() - _OURS)
         require(settings.keys() <= set(known), f"For {arch}, embedding takes {', '.join(known)}; got {list(settings)}.")
-        self.embedding: Any = kind(**settings)
+        self.embedding = kind(**settings)
         if arch == "hom":
             width = len(self.embedding.fit().patterns_) + 1
         else:

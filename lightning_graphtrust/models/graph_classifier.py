@@ -117,7 +117,9 @@ class GraphClassifier(Scorer):
             "Standardising uses the mean and deviation of all training graphs, which ε does not cover. Under "
             "differential privacy, leave standardize unset and start from a new model.",
         )
-        standardize = wanted is not False and not self.private and not head.standardized
+        if self.private:  # The module may keep nothing of the data, so each step embeds its own sample.
+            return
+        standardize = wanted is not False and not head.standardized
         head.remember(self._batches("fit", needed=standardize), standardize)
         if self.trainer.limit_val_batches:
             head.remember(self._batches("fit_validation", needed=False), standardize=False)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -47,7 +47,7 @@ def draw_share(size: int, num_splits: Splits, sample_rate: float, ranks: Ranks, 
     """
     if ranks.size == 1:
         return draw(size, num_splits, sample_rate)
-    dealt = None
+    dealt: Any = None
     if ranks.rank == 0:
         whole = draw(size, num_splits, sample_rate)
         count = len(whole.units)

@@ -4,12 +4,12 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
-from lightning_graphtrust.report.predictions import _as_text
+from lightning_graphtrust.report.predictions import as_text
 
 
 def edges_csv(edges: Iterable[Sequence[str]], header: Sequence[str] = ("source", "target")) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_as_text, row) for row in edges)])
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in edges)])
     return text.getvalue()
 
 

@@ -75,7 +75,7 @@ def _heat_map(axes: Axes, chart: Chart) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True))
     bar = axes.figure.colorbar(mesh, axes.inset_axes((1.03, 0, 0.03, 1)), format=PercentFormatter(1, 0))
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
 
 
 def _series(axes: Axes, chart: Chart) -> None:

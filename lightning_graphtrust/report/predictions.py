@@ -19,7 +19,8 @@ def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tupl
     They are id, label and one probability per class. A certificate adds whether it abstains, one radius per kind of
     change, and its details. An abstention has no label and no radii.
     """
-    ids, label, probabilities, radius, details = (*rows, {}, {})[:5]
+    columns: list[Any] = [*rows, {}, {}]
+    ids, label, probabilities, radius, details = columns[:5]
     names = list(class_names or ())
     names += [str(number) for number in range(len(names), probabilities.size(1))]
     numbers = label.tolist()
@@ -39,7 +40,7 @@ def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tupl
 
 def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
     header, columns = zip(*predictions_table(rows, class_names), strict=True)
-    if escaped := sum(_as_text(name) != name for name in columns[0]):
+    if escaped := sum(as_text(name) != name for name in columns[0]):
         warn(
             f"{escaped:,} id(s) start with =, +, - or @ and got a leading apostrophe, so that no spreadsheet runs "
             "them. Use --out FILE.parquet for the exact ids."
@@ -47,10 +48,6 @@ def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in zip(*columns, strict=True))])
     return text.getvalue()
-
-
-def write_predictions(file: Any, ids: Any, label: Tensor, probabilities: Tensor, class_names: Any) -> None:
-    file.write(predictions_csv((ids, label, probabilities), class_names))
 
 
 def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:
@@ -66,13 +63,13 @@ def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:
 
 def _cell(value: object) -> str:
     if isinstance(value, str):
-        return _as_text(value)
+        return as_text(value)
     if isinstance(value, float):
         return f"{value:.6g}"
     return "" if value is None else str(value).lower()
 
 
-def _as_text(value: str) -> str:
+def as_text(value: str) -> str:
     """A leading apostrophe stops a spreadsheet from running a user's text as a formula."""
     is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(value)
     return f"'{value}" if is_formula else value

@@ -12,6 +12,7 @@ from lightning_graphtrust.report.wording import counted, words
 
 _LABEL_WIDTH = 12
 _RADII_SHOWN = 6
+_IDS_SHOWN = 50
 
 
 def summarise(report: Report) -> str:
@@ -54,6 +55,16 @@ def summarise_comparison(compared: Comparison) -> str:
         rows.append(("Best", f"{best['name']}, with {best['metric']} {best['value']:.4g}"))
     if compared["composed"]:
         rows.append(("Private", compared["composed"]["statement"]))
+    return table(rows)
+
+
+def describe_request(request: Mapping[str, Any]) -> str:
+    """The ids as they were given. They are shown beside the receipt, which stores only their keyed hashes."""
+    rows = []
+    for kind, subjects in request.items():
+        names = [" – ".join(each) if kind == "edges" else each for each in subjects[:_IDS_SHOWN]]
+        more = f" and {len(subjects) - len(names):,} more" * (len(subjects) > len(names))
+        rows += [(kind.capitalize(), ", ".join(names) + more)] * bool(names)
     return table(rows)
 
 

@@ -35,7 +35,7 @@ def fill(scores: np.ndarray, room: np.ndarray) -> np.ndarray:
 def class_quotas(class_sizes: np.ndarray, num_shards: int) -> np.ndarray:
     """``[classes, shards]``: equal shares, with the remainders dealt round-robin from one class on to the next."""
     ends = class_sizes.cumsum()[:, None]
-    dealt_until = (np.append([[0]], ends, axis=0) - np.arange(num_shards) + num_shards - 1) // num_shards
+    dealt_until = (np.pad(ends, ((1, 0), (0, 0))) - np.arange(num_shards) + num_shards - 1) // num_shards
     return np.diff(dealt_until, axis=0)
 
 

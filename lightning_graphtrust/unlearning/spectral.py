@@ -101,7 +101,7 @@ class _Relaxation:
 
 
 def _to_torch(matrix: sparse.csr_array) -> Tensor:
-    parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False)
+        return torch.sparse_csr_tensor(starts, columns, values, size=matrix.shape, check_invariants=False)

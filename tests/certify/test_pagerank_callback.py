@@ -86,10 +86,10 @@ def test_the_models_are_exact_pagerank_and_learn(arch):
     assert served(model, data).numpy() == pytest.approx(
         pagerank(adjacency(data.edge_index, 60), 0.6) @ logits, abs=1e-5
     )
-    assert (
-        scores["test_accuracy"] == pytest.approx(callback.result.certified_accuracy[0])
-        and scores["test_accuracy"] > 0.9
-    )
+    served_right = served(model, data).argmax(1) == data.y
+    answered = callback.result.rows().label >= 0  # A node that no label reaches is a tie, and abstains.
+    assert callback.result.certified_accuracy[0] == (served_right[data.test_mask] & answered).double().mean()
+    assert scores["test_accuracy"] > 0.9 and answered.sum() >= 11
     if arch == "label_propagation":
         assert (logits == (functional.one_hot(data.y) * data.train_mask[:, None]).numpy()).all()
     else:
@@ -136,14 +136,14 @@ def test_a_tie_abstains_and_a_margin_below_the_rounding_is_not_certified():
 
 def test_a_global_budget_certifies_more_but_nothing_that_an_attack_turns():
     gained = 0
-    for seed in range(3):
-        data, model = small(seed), NodeClassifier(8, 3, "feature_propagation", damping=0.6)
+    for seed in range(5):
+        data, model = small(seed), NodeClassifier(8, 3, "feature_propagation", damping=0.85)
         local, limited = (
             certificate("add_remove", 6, total, local_budget=1).certify(model, data) for total in (None, 1)
         )
         clean = adjacency(data.edge_index, 6)
         graphs = admissible(clean, ~np.eye(6, dtype=bool) & ~matrix_of(limited.fixed_edges), 1)
-        exact = worst_margins(clean, graphs[(graphs ^ clean).sum((1, 2)) <= 1], unpropagated(model, data), 0.6)
+        exact = worst_margins(clean, graphs[(graphs ^ clean).sum((1, 2)) <= 1], unpropagated(model, data))
         assert (limited.rows().details["worst_margin"].numpy() <= exact + 1e-12).all()
         assert all(len(flips) <= 1 for flips in limited.attacks().values()) and "and 1 in all" in limited.statement
         gained += limited.certified_ratio[1] - local.certified_ratio[1]
@@ -304,8 +304,14 @@ def test_two_ranks_share_class_pairs_and_budgets_and_agree_with_one(monkeypatch)
         fit(model, data, callback, epochs=2, **settings).test(model, loader(data), verbose=False)
         grid = torch.arange(3) <= torch.arange(60)[:, None] % 3
         counts = collective_counts(
-            grid, data.edge_index, kinds=["edge_deletions"], budgets=[[1], [2], [3], [4]], hops=1, num_nodes=60, ranks=Ranks.current()
-        )  # fmt: skip
+            grid,
+            data.edge_index,
+            kinds=["edge_deletions"],
+            budgets=[[1], [2], [3], [4]],
+            hops=1,
+            num_nodes=60,
+            ranks=Ranks.current(),
+        )
         shares = calls.count("maximise"), calls.count("most_turned")
         limited = certificate(global_budget=1, local_budget=2)
         make_trainer(limited, **settings).test(

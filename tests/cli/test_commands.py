@@ -110,7 +110,8 @@ def test_a_private_export_holds_only_what_epsilon_covers(graphtrust):
     assert report("a")["outside_epsilon"] == ["graph", "test", "certificates", "unlearning"]
     assert "cannot be replayed" in graphtrust("verify --run_dir a").out
     logged = "".join(path.read_text() for path in Path("a/logs").rglob("*.*"))
-    assert "val_accuracy" in logged and "test_" not in logged and "certified" not in logged
+    assert "val_accuracy" in logged and "certified" not in logged
+    assert "test_" not in logged.replace("test_accuracy_without_training_nodes", "")
 
     forbidden = ('_digest"', '"receipts"', '"shard_sizes"', '"accuracy"', '"nodes"', '"certified_accuracy"')
     graphtrust("export --run_dir a --out model")

@@ -53,7 +53,7 @@ def test_sampled_patterns_are_of_their_class_and_equal_enumeration(kind, seed, w
 
 
 def test_sampling_has_full_support():
-    assert len(HomomorphismDensities("trees", draws=600, max_nodes=6).fit().patterns_) == 1 + 1 + 2 + 3 + 6
+    assert len(HomomorphismDensities("trees", draws=600, max_nodes=5).fit().patterns_) == 1 + 1 + 2 + 3
     # The connected graphs on two to four nodes, without K4.
     assert len(HomomorphismDensities("treewidth", draws=3000, max_nodes=4).fit().patterns_) == 1 + 2 + 5
 

@@ -77,7 +77,7 @@ def test_attack_scores_against_counting():
     inside, outside = scores[member, None], scores[~member]
     auc = ((inside > outside).double() + (inside == outside) / 2).mean()
     rate = max((inside >= cut).double().mean() for cut in scores if (outside >= cut).sum() <= 3)
-    assert attack_scores(scores, member) == pytest.approx((auc, rate))
+    assert attack_scores(scores, member) == pytest.approx((float(auc), float(rate)))
 
 
 def test_an_audit_that_cannot_fail_says_so():
@@ -108,7 +108,7 @@ def test_the_command_stores_the_audit_and_fails_with_it(graphtrust, tmp_path, mo
     assert 0.4 < audit["auc"] < 0.6 and audit["tpr_at_1_percent_fpr"] < 0.1 and after["audit"]["unlearning"] is None
     assert after["privacy"] == before["privacy"] and "audit" in after["outside_epsilon"]
     without_noise(monkeypatch)
-    assert "The audit failed" in graphtrust("audit --run_dir run", fails=True)
+    assert "The audit failed" in graphtrust("audit --run_dir run", status=1).err
     assert not report(tmp_path)["audit"]["privacy"]["passed"]
 
 
@@ -123,4 +123,4 @@ def test_the_command_on_private_shards(graphtrust, tmp_path):
 
 def test_the_command_refuses_a_plain_run(graphtrust):
     graphtrust(f"fit {QUIET}")
-    assert "no guarantee to audit" in graphtrust("audit --run_dir run", fails=True)
+    assert "no guarantee to audit" in graphtrust("audit --run_dir run", status=1).err

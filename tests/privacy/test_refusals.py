@@ -293,5 +293,5 @@ def test_robust_pagerank_training_and_label_propagation(reverse):
     callbacks = [DifferentialPrivacy(2.0), PageRankCertificate(robust_loss="rce")]
     with pytest.raises(GraphTrustError, match="cannot be private"):
         fit(NodeClassifier(arch="ppnp"), make_graph(), *(callbacks[::-1] if reverse else callbacks))
-    with pytest.raises(GraphTrustError, match="(?i)label propagation"):
+    with pytest.raises(GraphTrustError, match="label propagation"):
         fit(NodeClassifier(arch="label_propagation"), make_graph(), DifferentialPrivacy(2.0))

@@ -58,8 +58,8 @@ def test_a_nodes_gradient_is_summed_over_snapshots_and_clipped_once(no_noise, gr
 
 def test_a_node_that_is_hostile_in_five_snapshots_moves_the_sum_by_one_clipping_norm(no_noise):
     graphs = snapshots(5)
-    for graph in graphs:
-        graph.x[graph.node_id == 100] = 1e4
+    for number, graph in enumerate(graphs):  # Its label changes, so that it is wrong in most of them.
+        graph.x[graph.node_id == 100], graph.y[graph.node_id == 100] = 1e4, number % 3
     moved = step(graphs) - step([graph.subgraph(graph.node_id != 100) for graph in graphs])
     assert moved.norm() == pytest.approx(0.5, rel=1e-4)
 

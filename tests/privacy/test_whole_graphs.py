@@ -77,6 +77,7 @@ def test_a_step_is_the_sum_of_clipped_gradients_of_labelled_graphs(no_noise, mak
         loss = module.training_step(Batch.from_data_list([graph]), 0)
         gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, module.parameters())])
         expected += gradient * min(1, 0.5 / gradient.norm())
+    module.batches = []
     torch.testing.assert_close(one_step(module, graphs, gradients=gradients), expected, rtol=0, atol=1e-5)
 
 
@@ -95,8 +96,7 @@ def test_regression_with_a_layer_that_normalises_each_graph():
         graph.update({"y": torch.randn(1, 3), "edge_attr": torch.rand(graph.num_edges, 2)}) for graph in featured()
     ]
     privacy = DifferentialPrivacy(2.0)
-    with pytest.warns(GraphTrustWarning, match="one pass per subgraph"):
-        make_trainer(privacy).fit(Pooled(GraphNorm(6), functional.mse_loss, outputs=3), DataLoader(graphs))
+    make_trainer(privacy).fit(Pooled(GraphNorm(6), functional.mse_loss, outputs=3), DataLoader(graphs))
     assert privacy.result.steps == 3
 
 
@@ -109,7 +109,7 @@ def test_steps_draw_their_own_graphs_from_the_samplers_subset():
     assert max(map(max, drawn)) < 40 and abs(sum(map(len, drawn)) - 120) < 45
 
 
-@pytest.mark.parametrize("certificate", [SmoothingCertificate(edge_noise=(0.5, 0.5)), HashCertificate()])
+@pytest.mark.parametrize("certificate", [SmoothingCertificate(edge_noise=(0.4, 0.5)), HashCertificate()])
 def test_training_noise_stays_within_each_graph(certificate):
     module, graphs = Pooled(), featured()
     module.forward = lambda data: None

@@ -3,19 +3,15 @@
 import csv
 import json
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import wandb
 import yaml
-from helpers import fit
-from lightning.pytorch.loggers import WandbLogger
 from pages import Page
-from plain import Plain, loader, make_graph
 from wandb.proto.wandb_internal_pb2 import Record
-
-from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
 
 FIT = "fit --data.num_nodes 1237 --data.num_features 16 --model.arch linear --trainer.max_epochs 3"
 GUARANTEES = "--smoothing.samples 50 --unlearning.num_shards 2"
@@ -146,22 +142,30 @@ def test_under_an_agent_the_swept_settings_are_not_doubled_and_a_failure_ends_th
     assert [record.exit_code for record in run.records_of("exit")] == [1]
 
 
-@pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
-def test_a_users_own_private_module_keeps_its_test_scores_and_console_at_home(capsys):
-    data, module = make_graph(), Plain()
-    with capsys.disabled():  # The client wraps the real streams.
-        logger = WandbLogger(settings={"x_disable_stats": True, "x_disable_machine_info": True})
-        _ = logger.experiment
-        print("captured", end=" ")
-        trainer = fit(
-            module, data, TrustReport("out"), DifferentialPrivacy(noise_multiplier=5), logger=logger, validate=True
-        )
-        (scores,) = trainer.test(module, loader(data), verbose=False)
-        print("test_accuracy", end=" ")
-        logger.experiment.finish()
+OWN_SCRIPT = """
+from helpers import fit
+from lightning.pytorch.loggers import WandbLogger
+from plain import Plain, loader, make_graph
+from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
+
+data, module = make_graph(), Plain()
+logger = WandbLogger(settings={"x_disable_stats": True, "x_disable_machine_info": True})
+logger.experiment
+print("captured")
+trainer = fit(module, data, TrustReport("out"), DifferentialPrivacy(noise_multiplier=5), logger=logger, validate=True)
+print("score", trainer.test(module, loader(data), verbose=False)[0]["test_accuracy"])
+logger.experiment.finish()
+"""
+
+
+def test_a_users_own_private_module_keeps_its_test_scores_and_console_at_home(monkeypatch):
+    """In a process of its own, since the client wraps the streams that it finds when it is imported."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    printed = subprocess.run([sys.executable, "-c", OWN_SCRIPT], capture_output=True, text=True, check=True).stdout
     (run,) = recorded()
-    assert report_of("out")["test"]["accuracy"] == scores["test_accuracy"]
+    assert report_of("out")["test"]["accuracy"] == float(printed.split()[-1])
     assert {"val_loss", "privacy_epsilon"} < run.history.keys()
     assert "test_accuracy" not in run.history
-    assert [line.line.strip() for line in run.records_of("output_raw") if line.line.strip()] == ["captured"]
+    console = "".join(line.line for line in run.records_of("output_raw"))
+    assert "captured" in console and "score" not in console
     assert json.loads(run.files["report.json"])["test"] is None

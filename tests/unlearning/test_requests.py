@@ -78,8 +78,10 @@ def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_pa
 
     Path("requests.csv").write_text("kind,id,other\nnode,planted-4711,\nedge,n5,n7\n")
     forget = "forget --run_dir run --requests requests.csv --features n9"
-    assert "would retrain 2 of 2 shards: 0, 1" in graphtrust(f"{forget} --dry_run").out and all(map(found, needles))
-    assert "conditional. Given" in graphtrust(forget).out and not any(map(found, needles))
+    planned = graphtrust(f"{forget} --dry_run").out.partition("shards: ")[2].partition(".")[0]
+    assert planned and all(map(found, needles))
+    receipt = graphtrust(forget).out
+    assert "conditional. Given" in receipt and f"retrained: {planned};" in receipt and not any(map(found, needles))
     graphtrust("repartition --run_dir run --partition hash")
     report = json.loads(Path("run/report.json").read_bytes())
     assert [(each["kind"], len(each["subjects"])) for each in report["unlearning"]["receipts"]] == [

@@ -85,7 +85,7 @@ def prebuilt_optimizer():
         (lambda: holding(first=PNAConv(8, 8, ["mean"], ["identity"], torch.tensor([1, 5, 2]))), "no reset renews"),
         (lambda: holding(on_after_batch_transfer=lambda batch, _: batch), "into the model's forward"),
         (lambda: holding(norm=nn.SyncBatchNorm(8)), "SyncBatchNorm"),
-        (lambda: NodeClassifier(arch="label_propagation"), "Label propagation"),
+        (lambda: NodeClassifier(arch="label_propagation"), "label propagation"),
         (Plateau, "without validation metrics"),
         (prebuilt_optimizer, "built beforehand"),
     ],

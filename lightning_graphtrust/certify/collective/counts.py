@@ -102,7 +102,7 @@ def collective_counts(
                 largest = totals[((totals > 0) == used).all(1)].max(0)[used]
                 part = cells[(slice(None), *(slice(None) if use else 0 for use in used))]
                 attacker = Attacker(
-                    part, [changes[axis] for axis in np.flatnonzero(used)], largest, attackers, num_nodes
+                    part, [changes[axis] for axis in np.flatnonzero(used).tolist()], largest, attackers, num_nodes
                 )
                 built_for = used.tolist()
             found[row] = attacker.most_turned(totals[row, used], time_limit if exact else None)

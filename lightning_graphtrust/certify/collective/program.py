@@ -88,9 +88,9 @@ class Attacker:
             return self._abstaining
         limits, upper = self._program.limits.copy(), self._program.upper.copy()
         limits[self._spending] = budget
-        upper[: len(affordable)] = affordable
+        upper[: affordable.size] = affordable
         self._program.update(limits, upper)
-        bound = min(self._program.bound(), len(affordable))
+        bound = min(self._program.bound(), affordable.size)
         if time_limit is not None:
             bound = min(bound, self._program.integer_bound(np.concatenate(self._model.whole), time_limit))
         return self._abstaining + bound

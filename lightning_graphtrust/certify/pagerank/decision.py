@@ -65,7 +65,7 @@ def decide(
     certified = answered & (margins.min(1) > needed)
     radius[targets[certified]] = level
 
-    lower = np.unique(np.linspace(level, 1, _MOST_LEVELS).round().astype(int))[-2::-1] if level > 1 else []
+    lower = np.unique(np.linspace(level, 1, _MOST_LEVELS).round().astype(int))[-2::-1]
     budget = solver.threat.budget
     for weaker in progress_bar("Weaker attacks", "level", progress, lower):
         failing, threat = targets[radius[targets] == 0], threat_at(int(weaker))

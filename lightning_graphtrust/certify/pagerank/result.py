@@ -26,13 +26,13 @@ class PageRankResult(CertificateResult):
     Attributes:
         damping: The probability that the model's walk continues.
         attacker: What may be flipped, in words.
-        level: The strength, or the flips per node, of the full budget.
+        max_radius: The strength, or the flips per node, of the full budget.
         no_flip_share: The share of the graph's nodes whose own edges the budget leaves untouched.
     """
 
     damping: float
     attacker: str
-    level: int
+    max_radius: int
     no_flip_share: float
     _ids: list[str] = field(repr=False, compare=False)
     _threat: Threat = field(repr=False, compare=False)
@@ -41,7 +41,7 @@ class PageRankResult(CertificateResult):
     @property
     @override
     def statement(self) -> str:
-        local = f"max(degree − 11 + {self.level}, 0)" if self.radius_unit == "attack_strength" else self.level
+        local = f"max(degree − 11 + {self.max_radius}, 0)" if self.radius_unit == "attack_strength" else self.max_radius
         total = self.settings["global_budget"]
         return (
             f"With certainty, {self.classifier} keeps each certified prediction when an attacker at test time "
@@ -58,7 +58,7 @@ class PageRankResult(CertificateResult):
     @property
     @override
     def radius_limits(self) -> dict[str, int]:
-        return {self.radius_unit: self.level}
+        return {self.radius_unit: self.max_radius}
 
     @property
     def fixed_edges(self) -> list[tuple[str, str]]:

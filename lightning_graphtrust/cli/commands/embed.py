@@ -20,7 +20,7 @@ from lightning_graphtrust.embed.patterns import CLASSES
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.files import read_json, write_atomically, write_json
 from lightning_graphtrust.memory import require_memory
-from lightning_graphtrust.report.predictions import _as_text
+from lightning_graphtrust.report.predictions import as_text
 from lightning_graphtrust.report.summary import table
 
 _SETTINGS = {
@@ -170,7 +170,7 @@ def _encode(suffix: str, rows: np.ndarray, names: dict[str, Any]) -> bytes:
         leading = {"graph": names["graph_ids"]} | ({"label": names["labels"]} if names["labels"] else {})
         writer.writerow([*leading, *names["feature_names"]])
         for row, *cells in zip(rows, *leading.values(), strict=True):
-            writer.writerow([*map(_as_text, cells), *row.tolist()])
+            writer.writerow([*map(as_text, cells), *row.tolist()])
         return text.getvalue().encode()
     content = io.BytesIO()
     if suffix == ".npy":

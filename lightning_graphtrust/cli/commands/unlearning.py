@@ -25,6 +25,7 @@ def forget(options: Namespace, settings: list[str]) -> None:
     run.dir.remove_unfinished()
     if receipt.number <= earlier:
         print("This was forgotten already, so nothing has changed.")
+    print(summary.describe_request(request))
     print(summary.describe_receipt(receipt.to_dict()))
     run.close()
 

@@ -103,7 +103,7 @@ def read_edges(
             warn(f"Most ids in {table.origin} are not in the node table, such as {example!r}.{nodes.hint(example)}")
         if unlisted == "drop":
             notes["edges to unlisted nodes dropped"] = int(broken.sum())
-            table, index = table.take(~broken), index[:, ~broken]
+            table, index = table.take(np.asarray(~broken)), index[:, ~broken]
         else:
             strangers = ids.filter(unknown.reshape(-1))
             distinct = pc.unique(strangers).sort()
