@@ -68,6 +68,16 @@ class PlainData(LightningDataModule):
         return loader(make_graph())
 
 
+class LateData(LightningDataModule):
+    """It knows its sizes only after setup."""
+
+    def setup(self, stage):
+        self.data, self.num_features, self.num_classes = make_graph(features=11, classes=4), 11, 4
+
+    def train_dataloader(self):
+        return loader(self.data)
+
+
 class OneGraph(InMemoryDataset):
     def __init__(self, transform):
         super().__init__(transform=transform)

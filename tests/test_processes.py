@@ -6,17 +6,20 @@ import shutil
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
+from collection import rings_and_stars
 from helpers import DDP, make_trainer, on_two_ranks, weights
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
 from plain import Plain, make_graph
 from torch_geometric.loader import DataLoader
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import (
     DifferentialPrivacy,
     HashCertificate,
@@ -24,7 +27,15 @@ from lightning_graphtrust.callbacks import (
     ShardedUnlearning,
     SmoothingCertificate,
 )
-from lightning_graphtrust.data import SyntheticDataModule
+from lightning_graphtrust.data import (
+    CitationDataModule,
+    EvolvingDataModule,
+    GraphCollectionDataModule,
+    GraphDataModule,
+    SocialDataModule,
+    SyntheticDataModule,
+    TableDataModule,
+)
 from lightning_graphtrust.graph.ranks import Ranks
 
 FIT = "fit --data.num_nodes 200 --trainer.max_epochs 3 --model.dropout 0 --trainer.accelerator cpu"
@@ -40,7 +51,7 @@ def report(folder):
 def test_two_processes_train_and_score_as_one():
     def job(**devices):
         torch.manual_seed(0)
-        module, data, trainer = NodeClassifier(128, 5), SyntheticDataModule(200), make_trainer(**devices)
+        module, data, trainer = NodeClassifier(128, 5, dropout=0.0), SyntheticDataModule(200), make_trainer(**devices)
         trainer.fit(module, data)
         # The sampler pads three graphs to four, and the fourth must not count.
         several = DataLoader([make_graph(features=128, seed=seed) for seed in range(3)])
@@ -50,6 +61,36 @@ def test_two_processes_train_and_score_as_one():
     for trained, scores in on_two_ranks(lambda: job(**DDP)):
         torch.testing.assert_close(trained, alone)
         assert scores == [pytest.approx(each) for each in expected]
+
+
+def test_every_datamodule_trains_whole_or_sampled_and_counts_each_test_node_once(real_data):
+    nodes = pd.DataFrame({"id": range(61), "a": torch.rand(61), "label": torch.arange(61) % 2, "time": range(61)})
+    tables = {"nodes": nodes, "edges": pd.DataFrame({"source": range(60), "target": range(1, 61)})}
+    makers = [
+        partial(GraphDataModule, make_graph()),
+        partial(SyntheticDataModule, 200),
+        partial(CitationDataModule, "Cora", "public"),
+        partial(SocialDataModule, "NBA"),
+        partial(TableDataModule, **tables),
+        partial(EvolvingDataModule, **tables, val_from=30, test_from=45, snapshot_every=10),
+    ]
+    makers += [partial(make, num_neighbors=[2, 2], batch_size=32) for make in makers]
+    makers.append(partial(GraphCollectionDataModule, rings_and_stars(47), batch_size=4))
+
+    def classifier(data):
+        return (GraphClassifier if isinstance(data, GraphCollectionDataModule) else NodeClassifier)(hidden_channels=8)
+
+    def job(make):
+        module, trainer = classifier(data := make()), make_trainer(epochs=2, **DDP)
+        trainer.fit(module, data)
+        return module.state_dict(), trainer.test(module, data, verbose=False)[0]
+
+    for make, *ranks in zip(makers, *on_two_ranks(lambda: list(map(job, makers))), strict=True):
+        module, trainer = classifier(data := make()), make_trainer()
+        trainer.validate(module, data, verbose=False)  # Builds it.
+        module.load_state_dict(ranks[0][0])
+        torch.testing.assert_close(ranks[0][0], ranks[1][0], rtol=0, atol=0)
+        assert ranks[0][1] == ranks[1][1] == pytest.approx(trainer.test(module, data, verbose=False)[0], abs=1e-5)
 
 
 def test_a_failure_on_one_rank_raises_on_both():

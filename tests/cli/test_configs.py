@@ -1,10 +1,12 @@
-"""The shipped configs, on the real graphs. benchmarks/cora.py has the means over seeds and the long runs."""
+"""The shipped configs, on the real graphs. benchmarks/papers has the means over seeds and the long runs."""
 
 import json
 from pathlib import Path
 
 import pytest
 import yaml
+
+from lightning_graphtrust.cli.sweep import planned_spend
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -32,7 +34,7 @@ def test_the_demo(graphtrust):
     assert not report["certificates"]["smoothing"]["stale"]
 
 
-@pytest.mark.parametrize("name", ["privacy", "smoothing", "unlearning"])
+@pytest.mark.parametrize("name", ["privacy", "smoothing", "edge_hash", "pagerank", "unlearning"])
 def test_an_overlay_sets_only_its_own_callback(name):
     assert list(yaml.safe_load((ROOT / "callbacks" / f"{name}.yaml").read_text())) == [name]
 
@@ -42,3 +44,19 @@ def test_a_config_is_read_whatever_its_encoding(graphtrust, encoding):
     Path("c.yaml").write_bytes("# ε\r\nmodel:\r\n  lr: 1e-3\r\ntrainer:\r\n  max_epochs: 1\r\n".encode(encoding))
     graphtrust("fit -c c.yaml")
     assert yaml.safe_load(Path("runs/1/config.yaml").read_bytes())["model"]["init_args"]["lr"] == 0.001
+
+
+def test_every_shipped_config_is_accepted():
+    paths = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("configs/papers/*.yaml"), *ROOT.glob("callbacks/*.yaml")]
+    assert len(paths) > 40
+    for path in paths:
+        overlaid = ["-c", "configs/papers/privacy_cora.yaml"] * (path.name == "privacy_linear.yaml")
+        spend = planned_spend([*overlaid, "-c", str(path)])  # It builds everything but the data's graph.
+        assert (spend is not None) == ("privacy" in yaml.safe_load(path.read_bytes())), path
+
+
+def test_sizes_that_the_data_learns_in_setup_are_filled_and_saved(graphtrust):
+    """https://github.com/Lightning-AI/pytorch-lightning/issues/17275"""
+    graphtrust("fit --data plain.LateData --trainer.max_epochs 1")
+    arguments = yaml.safe_load(Path("runs/1/config.yaml").read_bytes())["model"]["init_args"]
+    assert (arguments["in_channels"], arguments["num_classes"]) == (11, 4)

@@ -3,6 +3,8 @@ import torch
 from helpers import fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph
 from torch import nn
+from torch.nn.functional import cross_entropy
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GCNConv
 from torch_geometric.utils import to_dense_adj
 
@@ -99,3 +101,17 @@ def test_the_adapter_finds_logits_in_each_form():
     for module in (ReturnsPair(), nn.Module()):
         with pytest.raises(GraphTrustError, match="logits_fn"):
             logits_of(module, graph)
+
+
+def test_batches_weigh_as_many_as_the_nodes_that_they_score():
+    """https://github.com/pyg-team/pytorch_geometric/issues/9829"""
+    graphs, module = [make_graph(60), make_graph(300, seed=1)], NodeClassifier(8, 3, lr=1e-12, dropout=0.0)
+    for name in ("train_mask", "test_mask"):
+        graphs[1][name] = torch.arange(300) < 2
+    trainer = make_trainer(epochs=1, limit_val_batches=0)
+    trainer.fit(module, DataLoader(graphs))
+    logged = {"train": trainer.callback_metrics["train_loss"].item()}
+    logged["test"] = trainer.test(module, DataLoader(graphs), verbose=False)[0]["test_loss"]
+    for stage, loss in logged.items():
+        losses = [cross_entropy(module(g.x, g.edge_index), g.y, reduction="none")[g[f"{stage}_mask"]] for g in graphs]
+        assert loss == pytest.approx(torch.cat(losses).mean().item())

@@ -82,6 +82,7 @@ def report_of(folder):
 
 
 def test_a_run_has_its_config_once_the_metrics_of_the_csv_logger_its_charts_and_its_report(graphtrust):
+    """https://github.com/Lightning-AI/pytorch-lightning/issues/19728"""
     graphtrust(f"{FIT} {GUARANTEES} {WANDB} --model.lr 0.07 --run_dir a")
     graphtrust(f"{FIT} --smoothing.samples 50 {WANDB} --model.lr 0.03 --run_dir b")
     graphtrust(f"{FIT} --smoothing.samples 50 --model.lr 0.03 --run_dir csv")
@@ -131,6 +132,7 @@ def test_a_private_run_sends_nothing_outside_epsilon_unless_asked(graphtrust, mo
 
 
 def test_under_an_agent_the_swept_settings_are_not_doubled_and_a_failure_ends_the_run(graphtrust, monkeypatch):
+    """https://github.com/wandb/wandb/issues/982"""
     Path("swept.yaml").write_text(yaml.safe_dump({"wandb_version": 1, "model.lr": {"value": 0.05}}))
     for name, value in (("SWEEP_ID", "s"), ("RUN_ID", "trial1"), ("SWEEP_PARAM_PATH", "swept.yaml")):
         monkeypatch.setenv(f"WANDB_{name}", value)
