@@ -12,7 +12,7 @@ from lightning_graphtrust.cli.options import Commands
 from lightning_graphtrust.errors import GraphTrustError
 
 _AREAS = ("model", "data", "certify", "unlearning", "audit", "report", "embed")
-_ON_MANY_DEVICES = ("fit", "validate", "test", "predict", "certify", "forget", "repartition")
+_ON_MANY_DEVICES = ("fit", "validate", "test", "predict", "certify", "forget", "repartition", "verify")
 
 
 class _Parser(argparse.ArgumentParser):
