@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def run(*command, **environment):
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -24,7 +24,8 @@ def test_an_installed_wheel_runs_with_its_bundled_configs(tmp_path):
     assert where.stdout.startswith(site)
 
     fit = ("fit", "-c", "callbacks/privacy.yaml", "--trainer.max_epochs", "2")
-    assert "warning" not in run(sys.executable, "site/bin/graphtrust", *fit, PYTHONPATH=site).stderr.lower()
+    done = run(sys.executable, "site/bin/graphtrust", *fit, PYTHONPATH=site, PYTHONIOENCODING="cp1252")
+    assert "warning" not in done.stderr.lower() and "ε = 8" in done.stdout
     assert json.loads(Path("runs/1/report.json").read_text(encoding="utf-8"))["privacy"]["epsilon"] <= 8
 
 

@@ -1,6 +1,7 @@
 """Choosing the subcommand, and turning a user's mistake into one message. Nothing here imports torch."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -22,6 +23,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has no ε, and may lack the letters of an id.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
