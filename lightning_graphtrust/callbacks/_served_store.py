@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-import torch
 from lightning.pytorch import Trainer
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner
+from lightning_graphtrust.callbacks._shard_members import load_members
 from lightning_graphtrust.callbacks._spawn import on_ranks, spawns
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.result import PrivacyResult
-from lightning_graphtrust.unlearning import codec, layout, scores
-from lightning_graphtrust.unlearning.aggregation import log_prior
+from lightning_graphtrust.unlearning import layout, scores
 from lightning_graphtrust.unlearning.crew import Crew
 from lightning_graphtrust.unlearning.mirror import Mirror
 from lightning_graphtrust.unlearning.protocol import ShardedModel
@@ -161,50 +157,14 @@ class ServedStore:
 
     def _update(self, ensemble: ShardEnsemble, manifest: Document, source: Store | Mirror) -> None:
         parts = manifest["layout"][layout.PART]
-        sums = tuple(map(sum, zip(*(part["feature_sums"] for part in parts), strict=True)))
-        size = sum(part["nodes"] for part in parts)
-        ensemble.tombstones = Tombstones(frozenset(manifest["tombstones"]), size, sums, self.model.store.tag)
+        size, checksum = (sum(part[name] for part in parts) for name in ("nodes", "checksum"))
+        ensemble.tombstones = Tombstones(frozenset(manifest["tombstones"]), size, checksum, self.model.store.tag)
         if manifest["signature"] != self._signature:
             names = {n: shard["objects"]["weights"] for n, shard in enumerate(manifest["shards"]) if shard["objects"]}
             kept = {n: ensemble.members[str(n)] for n, name in names.items() if self._loaded.get(n) == name}
-            _load(ensemble, self._learner, manifest["plan"], manifest["shards"], source.get, kept)
+            load_members(ensemble, self._learner, manifest["plan"], manifest["shards"], source.get, kept)
             self._loaded, self._signature = names, manifest["signature"]
         ensemble.unavailable = None
-
-
-def predict_with(
-    learner: Any, graph: Graph, plan: Document, entries: list[Document], read: Callable[[str], bytes]
-) -> Tensor:
-    """The log-probabilities of an ensemble that need not be in the store."""
-    ensemble = ShardEnsemble(plan["repair"], learner.logits_fn)
-    _load(ensemble, learner, plan, entries, read, {})
-    with torch.no_grad():
-        return ensemble.graph_logits(graph)
-
-
-def _load(
-    ensemble: ShardEnsemble,
-    learner: ShardLearner,
-    plan: Document,
-    entries: list[Document],
-    read: Callable[[str], bytes],
-    kept: Mapping[int, nn.Module],
-) -> None:
-    active = {number: entry for number, entry in enumerate(entries) if entry["objects"]}
-
-    def tensors(number: int, purpose: str) -> dict[str, Tensor]:
-        return codec.decode_tensors(read(active[number]["objects"][purpose]))
-
-    with torch.inference_mode(False):
-        members = {n: kept[n] if n in kept else learner.member(tensors(n, "weights")) for n in active}
-        counts = [entry["class_counts"] if plan["aggregate"] == "prior" else None for entry in active.values()]
-        priors = [log_prior(each, learner.num_classes) for each in counts]
-        pieces = [tensors(number, "histograms")["histograms"] for number in active if plan["aggregate"] == "similarity"]
-        ensemble.set_members(
-            members,
-            torch.stack(priors) if priors else torch.empty(0, learner.num_classes),
-            pad_sequence(pieces, batch_first=True) if pieces else None,
-        )
 
 
 def _worst_ledger(manifest: Document) -> Ledger:

@@ -37,8 +37,7 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         "and sync_batchnorm=False.",
     )
     require(
-        getattr(module, "hparams", {}).get("arch") != "label_propagation"
-        and not any(isinstance(layer, LabelPropagation | CorrectAndSmooth) for layer in module.modules()),
+        not any(isinstance(layer, LabelPropagation | CorrectAndSmooth) for layer in module.modules()),
         "Label propagation predicts from the labels of the served graph, which no shard's weights account for. Choose "
         "a model that learns from features.",
     )

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,11 +16,15 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
+from lightning_graphtrust import __version__
 from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps, quiet_lightning
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
+from lightning_graphtrust.data.social import _FEATURE_CACHE, SocialDataModule
+from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.files import TEMPORARY_SUFFIX
 from lightning_graphtrust.graph import Graph, to_batch
 from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest
@@ -38,7 +43,7 @@ _AUGMENTERS: dict[str, Any] = {"smoothing": SmoothingCertificate, "edge_hash": H
 def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, threads: int, reset: bool) -> Document:
     """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
     steps = planned_steps(trainer, "ShardedUnlearning")
-    clip_by = trainer.gradient_clip_algorithm
+    clip_by, source = trainer.gradient_clip_algorithm, getattr(trainer, "datamodule", None)
     recipe: Document = {
         "module": describe(template),
         "num_classes": num_classes,
@@ -55,6 +60,7 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
         },
         "privacy": None,
         "augmenter": None,
+        "feature_cache": isinstance(source, SocialDataModule) and source.name == "Pokec",
     }
     if certificate := augmenter(trainer):
         recipe["augmenter"] = {"role": certificate.role, "settings": certificate._training_settings()}
@@ -88,12 +94,16 @@ class ShardLearner:
 
     def environment(self, hardware: bool = True) -> Document:
         found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
-        found["device"] = self._device_type
+        found |= {"lightning-graphtrust": __version__, "device": self._device_type}
         if self._device_type != "cuda":
             found["hardware"] = torch.backends.cpu.get_cpu_capability()
         elif hardware:
             found["hardware"] = torch.cuda.get_device_name()
         return found
+
+    def cached_copies(self) -> dict[str, Path]:
+        names = (_FEATURE_CACHE, _FEATURE_CACHE + TEMPORARY_SUFFIX) if self.recipe["feature_cache"] else ()
+        return {name: cache_folder() / name for name in names}
 
     def charge(self, ledger: list[Any]) -> list[Any] | None:
         assert self.mechanism is not None

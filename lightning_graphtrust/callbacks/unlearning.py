@@ -17,7 +17,8 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee, certificates, find, ranks_of, shared_logits_fn
-from lightning_graphtrust.callbacks._served_store import ServedStore, Work, predict_with
+from lightning_graphtrust.callbacks._served_store import ServedStore, Work
+from lightning_graphtrust.callbacks._shard_members import predict_with
 from lightning_graphtrust.callbacks._shard_setup import Blueprint, prepare_fit, restore_learner
 from lightning_graphtrust.callbacks._spawn import ORIGINALS, on_ranks, spawns
 from lightning_graphtrust.callbacks._template_guard import is_template, mark_template

@@ -10,6 +10,7 @@ from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _COLUMNS = ("kind", "id", "other")
+_IDS = ("id", "node id")
 _KINDS = {name: f"{kind}s" for kind in ("node", "edge", "feature") for name in (kind, f"{kind}s")}
 
 
@@ -22,14 +23,7 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
     table = _read(source)
     require(len(table), f"{table.origin} holds no request.")
     if (kind := _kind_column(table)) is None:
-        # A deletion cannot be undone, so a table that might list edges or features is not taken for one of nodes.
-        filled = [column for column in table.columns if not column.unnamed]
-        require(
-            len(filled) == 1,
-            f"{table.origin} has the columns {listing(table.cells.column_names)}. Give it one column of node ids, or "
-            "the columns kind (node, edge or feature), id, and other (an edge's second end).",
-        )
-        return {"nodes": read_ids(filled[0]).to_pylist(), "edges": [], "features": []}
+        return {"nodes": _listed_nodes(table), "edges": [], "features": []}
 
     names, codes = kind.distinct()
     kinds = np.array([_KINDS.get(normal(name), "") for name in names])[codes]
@@ -47,21 +41,38 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
     }
 
 
+def _listed_nodes(table: Table) -> list[str]:
+    """A deletion cannot be undone, so a table that might mean something else is not taken for a list of nodes."""
+    filled = [column for column in table.columns if not column.unnamed and any(column.distinct()[0])]
+    require(
+        len(filled) == 1 and _KINDS.get(normal(filled[0].name), "nodes") == "nodes",
+        f"{table.origin} has the columns {listing(table.cells.column_names)}. Give it one column of node ids, or "
+        "the columns kind (node, edge or feature), id, and other (an edge's second end).",
+    )
+    ids: list[str] = read_ids(filled[0]).to_pylist()
+    require(
+        table.dialect.header or len(ids) == 1 or ids[0] != "0",
+        f"{table.origin} starts with 0, which may be a node or the header that pandas gives an unnamed column. Put "
+        "the header id on the first line.",
+    )
+    return ids
+
+
 def _read(source: Any) -> Table:
     """Spaces separate columns only beside a kind. Otherwise they belong to the one id on each line."""
     try:
-        table = read_table(source, "requests", names=_COLUMNS, is_record=_is_record)
+        table = read_table(source, "requests", names=_COLUMNS + _IDS, is_record=_is_record)
         if table.dialect.delimiter != " " or _kind_column(table):
             return table
     except GraphTrustError:  # A header of one word, above ids of several?
-        lines = read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
+        lines = read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS + _IDS, _is_record)
         if len(lines.columns) > 1 or not lines.dialect.header:
             raise
-    return read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS, _is_record)
+    return read_table(source, "requests", Dialect(delimiter="\t"), _COLUMNS + _IDS, _is_record)
 
 
 def _is_record(row: list[str]) -> bool:
-    return not {"kind", "id"} & set(map(normal, row))
+    return not {"kind", *_IDS} & set(map(normal, row))
 
 
 def _kind_column(table: Table) -> Column | None:
@@ -72,7 +83,9 @@ def _kind_column(table: Table) -> Column | None:
 
 
 def _find(table: Table, name: str) -> Column | None:
-    return table.find(name if table.dialect.header else _COLUMNS.index(name))
+    if not table.dialect.header:
+        return table.find(_COLUMNS.index(name))
+    return next(filter(None, map(table.find, _IDS if name == "id" else (name,))), None)
 
 
 def _column(table: Table, name: str) -> Column:

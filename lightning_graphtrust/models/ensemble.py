@@ -115,8 +115,10 @@ class ShardEnsemble(NodeScorer):
         self.catch_up()
 
     @override
-    def forward(self, x: Tensor, edge_index: Tensor, **edge_attributes: Tensor) -> Tensor:
-        return self.graph_logits(Graph(edge_index, {"x": x}, dict(edge_attributes)))
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None, **others: Tensor) -> Tensor:
+        """``others`` are further attributes of the edges."""
+        weights = {} if edge_weight is None else {"edge_weight": edge_weight}
+        return self.graph_logits(Graph(edge_index, {"x": x}, {**weights, **others}))
 
     @override
     def graph_logits(self, graph: Graph) -> Tensor:

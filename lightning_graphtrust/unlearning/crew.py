@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
@@ -28,6 +29,9 @@ class Learner(Protocol):
     def private(self) -> bool: ...
 
     def environment(self) -> Document: ...
+
+    def cached_copies(self) -> dict[str, Path]:
+        """The files outside the store, by name, in which we may have cached something of every node."""
 
     def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]: ...
 

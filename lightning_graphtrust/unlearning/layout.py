@@ -21,7 +21,7 @@ from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.partition import Assignment
 from lightning_graphtrust.unlearning.shards import ShardPlan, by_id
 from lightning_graphtrust.unlearning.store import Document
-from lightning_graphtrust.unlearning.tombstones import feature_sums
+from lightning_graphtrust.unlearning.tombstones import checksum
 
 ROW = "graphtrust_row"
 # A border's edge_index runs from the inside to the outside. These columns tell the outer part and the true direction.
@@ -182,7 +182,7 @@ def _stored(kind: str, piece: Graph, plan: ShardPlan, put: Callable[[bytes], str
     elif kind == PART:
         masks = {name: piece.nodes.get(name.replace("nodes", "mask")) for name in COUNTS[2:]}
         entry |= {name: int(mask.count_nonzero()) for name, mask in masks.items() if isinstance(mask, Tensor)}
-        entry |= {"nodes": piece.num_nodes, "edges": piece.num_edges, "feature_sums": feature_sums(piece.x, piece.ids)}
+        entry |= {"nodes": piece.num_nodes, "edges": piece.num_edges, "checksum": checksum(piece.x, piece.ids)}
     return entry
 
 

@@ -1,10 +1,11 @@
 """Fitting a store and carrying out requests, so that a crash at any point is completed by the next opening."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -20,7 +21,7 @@ from lightning_graphtrust.unlearning.layout import Layout, without_rows
 from lightning_graphtrust.unlearning.partition import Assignment, partition
 from lightning_graphtrust.unlearning.receipts import Receipt
 from lightning_graphtrust.unlearning.shards import GIVEN, ShardPlan
-from lightning_graphtrust.unlearning.store import Document, Store
+from lightning_graphtrust.unlearning.store import Document, Store, objects_by_role, objects_of
 from lightning_graphtrust.unlearning.subjects import Request
 from lightning_graphtrust.unlearning.training import UNTRAINED, ShardFailure, Training
 
@@ -43,7 +44,7 @@ class ShardedModel:
     ) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
         graph, store, learner = graph.with_ids(), self.store, self.crew.learner
-        with store.creating():
+        with self._writing(lambda: "Nothing has been stored."), store.creating():
             manifest: Document = {
                 "recipe": learner.recipe,
                 "schema": store.put(codec.encode_graph(lookalike(graph, [2], learner.num_classes))),
@@ -52,15 +53,15 @@ class ShardedModel:
                 "tombstones": {},
                 **self._afresh(graph, plan, assignment),
             }
-            store.write(store.manifest_path, manifest)
+            store.write(store.manifest_path, store.sealed(manifest))
 
     @contextmanager
     def opened(self) -> Iterator[Document]:
         """Hold the lock and yield the manifest. An interrupted request is completed first, so it is never served."""
         with self.store.locked():
             manifest = self.store.manifest()
-            if self.store.journal_path.exists():
-                self._recover(manifest, self.store.read(self.store.journal_path))
+            if journal := self.store.journal():
+                self._recover(manifest, journal)
                 manifest = self.store.manifest()
             yield manifest
 
@@ -104,7 +105,7 @@ class ShardedModel:
             not self.crew.learner.private,
             "A private store cannot be repartitioned: each shard's ledger holds for its own nodes only.",
         )
-        with self.opened() as manifest:
+        with self.opened() as manifest, self._writing(lambda: "The store is whole. Repartition it again."):
             plan = replace(ShardPlan(**manifest["plan"]), **changes)
             require(plan.partition != GIVEN, "These shards were assigned by hand. Name the partition to use.")
             graph = without_rows(self.layout(manifest).whole())
@@ -164,7 +165,7 @@ class ShardedModel:
         }
 
     def _commit(self, manifest: Document, changes: Document, journal: Document) -> Receipt:
-        replacement = self.store.signed(manifest | changes | {"requests": journal["number"]})
+        replacement = self.store.sealed(manifest | changes | {"requests": journal["number"]})
         journal["receipt"] = self._draft_receipt(manifest, replacement, journal)
         self.store.write(self.store.journal_path, journal)
         self.store.write(self.store.manifest_path, replacement)  # From here on, the request has happened.
@@ -172,29 +173,40 @@ class ShardedModel:
 
     def _finish(self, manifest: Document, journal: Document) -> Receipt:
         self.store.purge(manifest)  # Before the receipt, which says that it has been done.
+        for cached in self._cached(journal).values():
+            cached.unlink(missing_ok=True)
         if not (path := self.store.receipt_path(journal["number"])).exists():
             self.store.write(path, journal["receipt"] | {"completed_at": _now()})
         self.store.end_journal(manifest)
         return self.store.receipt(journal["number"])
 
+    def _cached(self, journal: Document) -> dict[str, Path]:
+        return self.crew.learner.cached_copies() if journal["subjects"] else {}
+
     @contextmanager
     def _explaining(self) -> Iterator[None]:
+        def state() -> str:
+            if self.store.journal_path.exists():
+                return "The request is recorded, and the next opening completes it. Nothing is served until then."
+            return "The store is whole. Send the request again."
+
         try:
-            yield
+            with self._writing(state):
+                yield
         except ShardFailure as error:
             raise GraphTrustError(
                 f"{error} The request stays open, and nothing is served until its shards are retrained. Mend the cause "
                 "and try again, or give the shard up with --drop_failed (drop_failed=True in ShardedUnlearning.open)."
             ) from error
+
+    @contextmanager
+    def _writing(self, state: Callable[[], str]) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             with suppress(OSError):
                 self.store.remove_unfinished()
-            state = (
-                "The request is recorded, and the next opening completes it. Nothing is served until then."
-                if self.store.journal_path.exists()
-                else "The store is whole. Send the request again."
-            )
-            raise GraphTrustError(f"{self.store.path} could not be written ({error}). {state}") from error
+            raise GraphTrustError(f"{self.store.path} could not be written ({error}). {state()}") from error
 
     def _draft_receipt(self, before: Document, after: Document, journal: Document) -> Document:
         store, learner = self.store, self.crew.learner
@@ -208,18 +220,20 @@ class ShardedModel:
         else:
             conditional = journal["subjects"] and ShardPlan(**after["plan"]).data_driven
             guarantee = receipts.CONDITIONAL if conditional else receipts.UNCONDITIONAL
+        kept = objects_of(after)
         return {
-            **{name: journal[name] for name in ("number", "request_id", "requested_at", "subjects")},
-            "guarantee": guarantee,
-            "partition": after["plan"]["partition"],
+            **{name: journal[name] for name in ("number", "request_id", "requested_at")},
+            **receipts.wording(journal["subjects"], guarantee, after["plan"]["partition"]),
             "shards_retrained": retrained,
             "shards_dropped": dropped,
             "manifest_before": before["signature"],
             "manifest_after": after["signature"],
             "configuration_digest": store.sign("configuration", canonical_json([after["plan"], after["recipe"]])),
             "environment_digest": store.sign("environment", canonical_json(learner.environment())),
-            "files_purged": [path.relative_to(store.path).as_posix() for path in store.strays(after)],
-            "outside_our_control": receipts.OUTSIDE_OUR_CONTROL,
+            "files_purged": [
+                *(role for role, name in objects_by_role(before).items() if name not in kept),
+                *(f"cache/{name}" for name, path in self._cached(journal).items() if path.exists()),
+            ],
             "previous": store.receipt(before["requests"]).signature if before["requests"] else None,
         }
 

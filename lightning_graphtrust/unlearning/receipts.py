@@ -12,9 +12,10 @@ SHARD_DROPPED = "shard dropped"
 UNUSED = "not used in training"
 
 OUTSIDE_OUR_CONTROL = (
-    "the source data",
+    "the source data, also where it was downloaded to the cache",
     "backups and copies of the store",
     "exported models, and predictions that were already served or saved",
+    "scores and logs from before the request",
     "other processes that loaded the ensemble earlier",
     "remnants of deleted files on the disk",
 )
@@ -31,7 +32,10 @@ _STATEMENTS = {
     "Any other affected shard was trained again from scratch on the remaining data.",
     UNUSED: "No shard in the ensemble was trained on this data. It was removed from the stored graph.",
 }
-_CONDITION = "This presumes that no other node's features and no setting of the module were computed from the data."
+_CONDITION = (
+    "This presumes that no other node's attributes, and no setting or declared weight of the module, were computed "
+    "from the data."
+)
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,13 @@ class Receipt:
 
     Attributes:
         number: The request's place in the store's history, from 1.
+        kind: ``node``, ``edge``, ``feature``, ``mixed`` or ``repartition``.
         subjects: What was forgotten, as ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed hashes of ids.
             A repartition has none.
         guarantee: ``unconditional``, ``conditional`` (on the partition) or ``shard dropped``; under privacy,
             ``retrained, not replayable``, ``shard dropped`` or ``not used in training``.
+        statement: The guarantee and its conditions in words, as they were given at the time.
+        files_purged: The deleted files by their role, such as ``weights/3``. Their names would test a guess of them.
         previous: The signature of the receipt before this one, which chains them.
         signature: An HMAC of everything else, under the store's key.
     """
@@ -52,8 +59,10 @@ class Receipt:
     request_id: str
     requested_at: str
     completed_at: str
+    kind: str
     subjects: tuple[str, ...]
     guarantee: str
+    statement: str
     partition: str
     shards_retrained: tuple[int, ...]
     shards_dropped: tuple[int, ...]
@@ -72,20 +81,20 @@ class Receipt:
         values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
         return cls(**values)
 
-    @property
-    def kind(self) -> str:
-        """``node``, ``edge``, ``feature``, ``mixed`` or ``repartition``."""
-        kinds = {subject.partition(":")[0] for subject in self.subjects}
-        return "mixed" if len(kinds) > 1 else next(iter(kinds), "repartition")
-
-    @property
-    def statement(self) -> str:
-        blanked = any(subject.startswith("feature:") for subject in self.subjects)
-        statement = _STATEMENTS[self.guarantee]
-        if self.guarantee == SHARD_DROPPED and self.partition != "hash":
-            statement += " The partition that assigned nodes to shards may have read the forgotten data."
-        return f"{statement} {_CONDITION}" + " A feature request clears `x` only." * blanked
-
     def to_dict(self) -> dict[str, Any]:
-        plain = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-        return plain | {"kind": self.kind, "statement": self.statement}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+
+def wording(subjects: list[str], guarantee: str, partition: str) -> dict[str, Any]:
+    """The fields of a receipt that say what was asked and what is promised."""
+    kinds, statement = {subject.partition(":")[0] for subject in subjects}, _STATEMENTS[guarantee]
+    if guarantee == SHARD_DROPPED and partition != "hash":
+        statement += " The partition that assigned nodes to shards may have read the forgotten data."
+    return {
+        "kind": "mixed" if len(kinds) > 1 else next(iter(kinds), "repartition"),
+        "subjects": subjects,
+        "guarantee": guarantee,
+        "statement": f"{statement} {_CONDITION}" + " A feature request clears `x` only." * ("feature" in kinds),
+        "partition": partition,
+        "outside_our_control": OUTSIDE_OUR_CONTROL,
+    }

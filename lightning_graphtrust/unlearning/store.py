@@ -8,14 +8,14 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.files import (
     TEMPORARY_SUFFIX,
     canonical_json,
@@ -28,6 +28,7 @@ from lightning_graphtrust.unlearning.receipts import Receipt
 
 FORMAT = 1
 LOCK_TIMEOUT = 600  # Seconds.
+_SILENT_WAIT = 5  # Seconds.
 _RESERVE = 2**16  # Bytes that are kept free for a journal of some hundred subjects.
 
 Document = dict[str, Any]
@@ -36,7 +37,7 @@ Document = dict[str, Any]
 class Store:
     """Names and digests are keyed: a plain hash of old data, left in a receipt, would let anyone test a guess of it.
 
-    The key lies beside the folder, not in it, so that a copy of the store does not reveal who was forgotten.
+    The key lies beside the folder, not in it, so that a copy of the store does not name who was forgotten.
     """
 
     def __init__(self, path: Path) -> None:
@@ -77,11 +78,7 @@ class Store:
         if not os.access(self.path, os.W_OK):  # Nobody changes a read-only copy.
             yield
             return
-        try:
-            lock = FileLock(self.path / "lock").acquire(timeout=LOCK_TIMEOUT)
-        except Timeout:
-            raise GraphTrustError(f"Another process is using {self.path}. Try again when it has finished.") from None
-        with lock:
+        with self._acquire():
             yield
 
     def sign(self, purpose: str, content: bytes) -> str:
@@ -102,6 +99,10 @@ class Store:
         body = {"format": FORMAT} | {name: value for name, value in document.items() if name != "signature"}
         return body | {"signature": self.sign("document", canonical_json(body))}
 
+    def sealed(self, manifest: Document) -> Document:
+        """Receipts keep a manifest's signature. Its salt goes with it, so not even the key can test a guess of it."""
+        return self.signed(manifest | {"salt": secrets.token_hex(16)})
+
     def write(self, path: Path, document: Document) -> None:
         write_json(path, self.signed(document))
 
@@ -121,6 +122,14 @@ class Store:
             "Restore the newest manifest.",
         )
         return manifest
+
+    def journal(self) -> Document | None:
+        """The open request, if there is one. A first write that broke off has recorded nothing, and is deleted."""
+        if self.journal_path.exists():
+            return self.read(self.journal_path)
+        with suppress(OSError):
+            self.journal_path.with_name(self.journal_path.name + TEMPORARY_SUFFIX).unlink(missing_ok=True)
+        return None
 
     def begin_journal(self, journal: Document) -> None:
         """On a full disk, the reserve makes room, so that the request is on record."""
@@ -189,6 +198,17 @@ class Store:
         )
         return self.key_path.read_bytes().strip()
 
+    def _acquire(self) -> AbstractContextManager[Any]:
+        lock = FileLock(self.path / "lock")
+        if LOCK_TIMEOUT > _SILENT_WAIT:
+            with suppress(Timeout):
+                return lock.acquire(timeout=_SILENT_WAIT)
+            warn(f"Another process is using {self.path}. Waiting for up to {LOCK_TIMEOUT} seconds.")
+        try:
+            return lock.acquire(timeout=LOCK_TIMEOUT)
+        except Timeout:
+            raise GraphTrustError(f"Another process is using {self.path}. Try again when it has finished.") from None
+
     def _require_vacant(self) -> None:
         require(
             not self.manifest_path.exists(),
@@ -218,6 +238,14 @@ class Store:
 
 
 def objects_of(manifest: Document) -> set[str]:
-    pieces = (entry["object"] for entries in manifest["layout"].values() for entry in entries)
-    models = (name for shard in manifest["shards"] for name in shard["objects"].values())
-    return {manifest["schema"], manifest["initial_weights"], *pieces, *models} - {None}
+    return set(objects_by_role(manifest).values())
+
+
+def objects_by_role(manifest: Document) -> dict[str, str]:
+    """Each object's name, under a role such as ``parts/3`` that says nothing of its content."""
+    found = {role: manifest[role] for role in ("schema", "initial_weights") if manifest[role]}
+    for kind, entries in manifest["layout"].items():
+        found |= {f"{kind}/{number}": entry["object"] for number, entry in enumerate(entries)}
+    for number, shard in enumerate(manifest["shards"]):
+        found |= {f"{purpose}/{number}": name for purpose, name in shard["objects"].items()}
+    return found

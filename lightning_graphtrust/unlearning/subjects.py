@@ -5,11 +5,13 @@ A subject is ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import chain, product
 from numbers import Integral
 from typing import Any
+from unicodedata import normalize
 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.unlearning.erasure import Erasure, existing
@@ -51,7 +53,7 @@ class Request:
         places = layout.locate(named)
         for node in named:
             if node not in places and f"node:{tag(node)}" not in done:
-                raise BadRequest(f"There is no node with id {node!r}. Nothing was forgotten.")
+                raise BadRequest(f"There is no node with id {node!r}.{_hint(layout, node)} Nothing was forgotten.")
         # What belonged to a forgotten node went with it.
         subjects = {f"node:{tag(node)}" for node in chain(self.nodes, set(named) - places.keys())}
         nodes = [node for node in dict.fromkeys(self.nodes) if node in places]
@@ -70,6 +72,14 @@ class Request:
                 raise BadRequest(f"There is no edge between {u!r} and {v!r}. Nothing was forgotten.")
             erasure.edges.extend(found)
         return sorted(subjects), erasure
+
+
+def _hint(layout: Layout, node: str) -> str:
+    """Spreadsheets and pandas respell ids. A deletion cannot be undone, so the likely one is only named."""
+    bare = re.sub(r"^0+(?=\d)|\.0+$", "", node.strip())
+    spellings = {normalize(form, each) for form in ("NFC", "NFD", "NFKC") for each in (bare, node, node.lower())}
+    near = layout.locate(spellings)
+    return f" Ids must match exactly, and there is a node {min(near)!r}." if near else ""
 
 
 def _listed(values: Any) -> list[Any]:

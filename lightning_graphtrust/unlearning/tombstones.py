@@ -1,7 +1,8 @@
 """Keeping forgotten data out of graphs that are loaded from their source again."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count, islice
 from zlib import crc32
 
 import torch
@@ -13,19 +14,19 @@ from lightning_graphtrust.graph import Graph
 Tag = Callable[[str], str]
 
 
-def feature_sums(x: Tensor, ids: list[str]) -> list[int]:
-    """Checksums of the rows, without and with their ids. They add up over any partition of the nodes."""
-    plain = [crc32(row) for row in x.detach().cpu().float().unsqueeze(1).contiguous().numpy()]
-    return [sum(plain), sum(crc32(node.encode(), each) for node, each in zip(ids, plain, strict=True))]
+def checksum(x: Tensor, ids: list[str]) -> int:
+    """Of each node's features together with its id. It adds up over any partition of the nodes."""
+    rows = x.detach().cpu().float().unsqueeze(1).contiguous().numpy()
+    return sum(crc32(node.encode(), crc32(row)) for node, row in zip(ids, rows, strict=True))
 
 
 @dataclass(frozen=True)
 class Tombstones:
-    """The subjects of all requests so far, and the size and :func:`feature_sums` of the graph that remains."""
+    """The subjects of all requests so far, and the size and :func:`checksum` of the graph that remains."""
 
     subjects: frozenset[str]
     remaining_nodes: int
-    remaining_sums: tuple[int, ...]
+    remaining_checksum: int
     tag: Tag = field(compare=False, repr=False)
 
     def covers(self, node: str) -> bool:
@@ -36,18 +37,22 @@ class Tombstones:
         if not self.subjects:
             return graph
         erased = erase(graph.with_ids(), self.tag, self.subjects)
-        if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._sums(erased) == self.remaining_sums:
+        if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._is_what_remains(erased):
             return erased
-        if self._sums(graph)[0] == self.remaining_sums[0]:
-            return graph
+        # The source may have lost the forgotten rows, and so renumbered the others.
+        first_rows = islice((row for row in map(str, count()) if not self.covers(row)), graph.num_nodes)
+        renumbered = erase(graph.with_nodes(node_id=list(first_rows)), self.tag, self.subjects)
+        if self._is_what_remains(renumbered):
+            return replace(renumbered, nodes=graph.nodes | {"x": renumbered.x})
         if "node_id" in graph.nodes:
             return erased
         warn("This graph has no node_id and is not the one that was fitted, so forgotten data cannot be found in it.")
         return graph
 
-    def _sums(self, graph: Graph) -> tuple[int, ...]:
+    def _is_what_remains(self, graph: Graph) -> bool:
         """Rows may have been added at the end."""
-        return tuple(feature_sums(graph.x[: self.remaining_nodes], graph.ids[: self.remaining_nodes]))
+        size = self.remaining_nodes
+        return checksum(graph.x[:size], graph.ids[:size]) == self.remaining_checksum
 
 
 def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> Graph:

@@ -90,6 +90,8 @@ def test_a_sequence_of_all_three_kinds_of_request(repair, aggregate, seed):
     assert same_bits(callback.ensemble, sharded(data, make=WeightedEdges, **settings).ensemble)
     assert torch.equal(callback.graph.x, data.x) and torch.equal(callback.graph.edge_index, data.edge_index)
     assert callback.verify().receipts == 4
+    weighted = callback.ensemble(data.x, data.edge_index, data.edge_weight)
+    assert not torch.equal(weighted, callback.ensemble(data.x, data.edge_index))
 
 
 class WeightedEdges(Plain):
@@ -187,6 +189,22 @@ def test_row_numbers_are_ids_only_while_the_rows_have_not_moved():
     assert len(served(GraphDataModule(source.subgraph(torch.arange(60) != 5)))) == 59  # Deleted at the source too.
     with pytest.warns(GraphTrustWarning, match="cannot be found in it"):
         assert len(served(loader(make_graph(30, ids=False)))) == 30
+
+
+def test_a_renumbered_source_loses_its_forgotten_edges_and_features():
+    source = make_graph(ids=False)
+    callback, edge = sharded(source), source.edge_index[:, -1].tolist()
+    callback.forget([5], [edge], [20])
+    served, stored = callback.ensemble.served_graph(source.subgraph(torch.arange(60) != 5)), callback.graph
+    assert torch.equal(served.edge_index, stored.edge_index) and torch.equal(served.x, stored.x)
+
+
+def test_equal_features_do_not_pass_a_graph_off_as_cleaned():
+    source = make_graph()
+    source.x, source.node_id = torch.ones(60, 8), torch.arange(60)
+    callback = sharded(source.subgraph(torch.arange(60) % 2 == 1))
+    callback.forget([5])
+    assert "5" not in make_trainer().predict(callback.ensemble, loader(source))[0].ids
 
 
 @pytest.mark.parametrize("ids", [np.arange(60), np.arange(60).astype(str)])

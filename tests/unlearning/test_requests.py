@@ -7,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from named_files import write_encoder, write_pokec
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.data import TableDataModule
 from lightning_graphtrust.data.requests import read_requests
+from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.models import load_exported
 
 MIXED = {"nodes": ["007"], "edges": [("3", "NA")], "features": ["5"]}
@@ -33,10 +35,14 @@ def test_tables(text, encoding):
     assert read(text, encoding) == MIXED
 
 
-@pytest.mark.parametrize("header", ["", "id\n"])
+@pytest.mark.parametrize("header", ["", "id\n", "node_id\n"])
 def test_a_list_of_nodes(header):
     assert read(f"{header}Ada Lovelace\nAlan Turing\n\n17 b\n")["nodes"] == ["Ada Lovelace", "Alan Turing", "17 b"]
     assert read(f"{header}17")["nodes"] == ["17"]
+
+
+def test_a_list_with_trailing_delimiters():
+    assert read("17,\n42,\n")["nodes"] == ["17", "42"]
 
 
 def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
@@ -49,6 +55,8 @@ def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
     [
         ("type,id\nfeature,5\n", "Give it one column of node ids"),
         ("3,7\n4,8\n", "Give it one column of node ids"),
+        (pd.Series([17, 42]).to_csv(index=False), "starts with 0"),
+        (",feature\n0,17\n1,42\n", "Give it one column of node ids"),
         ("kind,id\nnode,1\nlink,2\n", "row 3, column 'kind': 'link' is not node, edge or feature"),
         ("kind,id,other\nnode,1,2\n", "only an edge has"),
         ("kind,id,other\nnode,1,\nedge,1,\n", "row 3, column 'other': an empty cell is not an id"),
@@ -72,6 +80,7 @@ def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_pa
     pd.DataFrame({"source": ids, "target": ids[2:] + ids[:2]}).to_csv("e.csv", index=False)
     data = "--data TableDataModule --data.nodes n.csv --data.edges e.csv --data.split_column split"
     graphtrust(f"fit {data} -c callbacks/guide.yaml --unlearning.num_shards 2 --trainer.max_epochs 2 --run_dir run")
+    graphtrust("certify --run_dir run --smoothing.samples 20")
     value = TableDataModule("n.csv", "e.csv", split_column="split").graph.x[0, 0]
     needles = (b"planted-4711", struct.pack("<f", value))
     assert all(map(found, needles))
@@ -92,3 +101,29 @@ def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_pa
     graphtrust("export --run_dir run --out model")
     assert load_exported("model").histograms.shape == (2, 1, 6, 8)
     assert "Unknown option --node" in graphtrust("forget --run_dir run --nodes n1 --node n2", status=1).err
+
+
+def test_a_request_deletes_the_cache_of_encoded_profiles(graphtrust):
+    pytest.importorskip("transformers")
+    write_pokec("root")
+    data = f"--data SocialDataModule --data.name Pokec --data.root root --data.encoder {write_encoder('encoder')}"
+    options = "--data.record_local true --data.cache_features true --unlearning.num_shards 2 --trainer.max_epochs 1"
+    graphtrust(f"fit {data} {options} --run_dir run")
+    cached = cache_folder() / "pokec/features.safetensors"
+    assert cached.exists()
+    graphtrust("forget --run_dir run --nodes 3")
+    (receipt,) = json.loads(Path("run/report.json").read_bytes())["unlearning"]["receipts"]
+    assert not cached.exists() and "cache/pokec/features.safetensors" in receipt["files_purged"]
+
+
+def test_audit_reports_the_membership_score_until_the_next_request(graphtrust):
+    def audit():
+        return json.loads(Path("run/report.json").read_bytes())["audit"]["unlearning"]
+
+    graphtrust("fit --data.num_nodes 100 --unlearning.num_shards 2 --trainer.max_epochs 2 --run_dir run")
+    manifest = Path("run/store/manifest.json").read_bytes()
+    assert "AUC" in graphtrust("audit --run_dir run --forgotten 5").out
+    assert audit()["forgotten"] == 5 and 0 <= audit()["auc"] <= 1 and "above chance" in audit()["statement"]
+    assert Path("run/store/manifest.json").read_bytes() == manifest
+    graphtrust("forget --run_dir run --nodes 3")
+    assert audit()["stale"]

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,18 @@ def test_forgetting_is_exact_on_cuda(arch):
     callback.forget([100])
     assert bits(callback) == bits(fitted(data.subgraph(torch.arange(1, 600)))) and callback.verify().replayed
     assert make_trainer(accelerator="cuda", devices=1).test(callback.ensemble, loader(data))[0]["test_accuracy"] > 0.5
+
+
+def test_a_request_file_and_a_repartition_from_the_command_line(graphtrust, environment):
+    def objects(folder):
+        return {path.read_bytes() for path in Path(folder, "store/objects").iterdir()}
+
+    graphtrust("fit --data.num_nodes 100 --unlearning.num_shards 3 --trainer.max_epochs 2 --run_dir one")
+    shutil.copytree("one", "two")
+    Path("requests.csv").write_text("id\n" + "\n".join(map(str, range(12))))
+    forked = "--trainer.devices 2 --trainer.strategy ddp_fork --trainer.accelerator cpu"
+    for line in ("forget --requests requests.csv", "repartition --partition gpfb_fast"):
+        before = objects("two")
+        graphtrust(f"{line} --run_dir one")
+        graphtrust(f"{line} --run_dir two {forked}")
+        assert objects("one") == objects("two") != before

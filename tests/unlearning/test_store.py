@@ -14,7 +14,7 @@ from filelock import FileLock
 from helpers import fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.unlearning.store import Store
 
@@ -60,7 +60,7 @@ def test_a_process_killed_at_any_step_has_its_request_completed(fitted):
             break
         reopened = ShardedUnlearning.open(f"copy{step}/store", Plain())
         if step == 0:  # The request never reached the journal.
-            assert reopened.result.requests == 0
+            assert reopened.result.requests == reopened.verify().receipts == 0
             reopened.forget([101], features=[102, 103])
         assert same_bits(reopened.ensemble, fitted.ensemble)
         assert files(f"copy{step}/store/objects") == files("run/store/objects")
@@ -93,6 +93,21 @@ def test_a_full_disk_loses_neither_the_request_nor_the_store(fitted, monkeypatch
     roomy = ShardedUnlearning.open("roomy/store", Plain())
     assert fitted.forget([101]).number == roomy.forget([101]).number == fitted.verify().receipts
     assert files("run/store/objects") == files("roomy/store/objects") and Path("run/store/reserve").exists()
+
+
+def test_a_full_disk_undoes_a_fit_and_a_repartition(fitted, monkeypatch):
+    def put(store, content, calls=count(1), real=Store.put):  # noqa: B008
+        if next(calls) % 4 == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(store, content)
+
+    before = files("run")
+    monkeypatch.setattr(Store, "put", put)
+    with pytest.raises(GraphTrustError, match=r"No space left.*The store is whole"):
+        fitted.repartition("random")
+    with pytest.raises(GraphTrustError, match=r"No space left.*Nothing has been stored"):
+        fit(Plain(), make_graph(), ShardedUnlearning("other/store"))
+    assert files("run") == before and not any(files("other").values())
 
 
 def test_no_damaged_object_is_served(fitted):
@@ -140,6 +155,7 @@ def test_requests_are_idempotent_and_chained(fitted):
     ("request_", "message"),
     [
         ({"nodes": [101, 999]}, "no node with id '999'"),
+        ({"edges": [(100, "0103.0")]}, "there is a node '103'"),
         ({"edges": [(100, 101)]}, "no edge between"),
         ({"edges": [100, 103]}, "pair of node ids"),
         ({"nodes": make_graph().train_mask}, "not a mask"),
@@ -163,6 +179,23 @@ def test_one_writer_at_a_time(fitted, monkeypatch):
     monkeypatch.setattr("lightning_graphtrust.unlearning.store.LOCK_TIMEOUT", 0)
     with FileLock("run/store/lock"), pytest.raises(GraphTrustError, match="Another process"):
         fitted.forget([101])
+
+
+def test_a_long_wait_is_announced(fitted, monkeypatch):
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.LOCK_TIMEOUT", 0.01)
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store._SILENT_WAIT", 0)
+    with FileLock("run/store/lock"), pytest.warns(GraphTrustWarning, match="Waiting"), pytest.raises(GraphTrustError):
+        fitted.forget([101])
+
+
+def test_two_writers_at_once_lose_no_request(fitted):
+    context = multiprocessing.get_context("fork")
+    writers = [context.Process(target=fitted.forget, args=([node],)) for node in (101, 102)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert fitted.verify().receipts == 2 and not {101, 102} & set(fitted.graph.node_id.tolist())
 
 
 def edit(path, **changes):
