@@ -9,10 +9,10 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 from lightning_graphtrust.embed import spectra
-from lightning_graphtrust.embed._transformer import GraphTransformer
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.convert import Wanted, as_batch
 from lightning_graphtrust.embed.signals import Signals, choose_signals
+from lightning_graphtrust.embed.transformer import GraphTransformer
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 from lightning_graphtrust.memory import require_memory
 

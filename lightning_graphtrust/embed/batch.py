@@ -17,6 +17,10 @@ _CPU_BUDGET, _GPU_BUDGET = 2**17, 2**25  # Numbers in one work array.
 _FEWEST_COLUMNS = 32
 
 
+class UntidyEdgesError(GraphTrustError):
+    """A self-loop, a repeated edge or a one-way edge."""
+
+
 @dataclass(frozen=True, eq=False)
 class GraphBatch:
     """Graphs side by side.
@@ -49,9 +53,9 @@ class GraphBatch:
         """Weighted."""
         return np.asarray(self.adjacency @ np.ones(self.adjacency.shape[0]))
 
-    def refuse(self, node: int, problem: str) -> GraphTrustError:
+    def refuse(self, node: int, problem: str, kind: type[GraphTrustError] = GraphTrustError) -> GraphTrustError:
         """An error that names the graph of a row."""
-        return GraphTrustError(f"Graph {self.names[int(np.searchsorted(self.starts, node, 'right')) - 1]} {problem}")
+        return kind(f"Graph {self.names[int(np.searchsorted(self.starts, node, 'right')) - 1]} {problem}")
 
     def row_of(self, entry: int) -> int:
         return int(np.searchsorted(self.adjacency.indptr, entry, "right")) - 1

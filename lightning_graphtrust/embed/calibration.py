@@ -10,6 +10,8 @@ from scipy import special
 from lightning_graphtrust.embed.patterns import Pattern
 
 _TINY = 1e-290  # A bound that underflows is raised to this, so that no density goes without noise.
+_ROUNDING = 2.0**-52  # Twice the relative error of one operation, which leaves room for products of errors.
+_GRID_BITS = 12
 
 
 def sensitivities(patterns: Sequence[Pattern], sizes: np.ndarray, max_degree: int | None) -> np.ndarray:
@@ -18,12 +20,16 @@ def sensitivities(patterns: Sequence[Pattern], sizes: np.ndarray, max_degree: in
     The pattern has m nodes, e edges and c components. Δ is the declared bound on the degrees of both graphs, or n − 1.
     A map that uses the edge sends one of e pattern edges to it, in one of 2 ways. Each further node of that component
     then has Δ images. Each other component has n for its first node, and Δ for the others.
+
+    The bound is for the densities as computed, so it includes their rounding. They are sums and products of numbers
+    that are not negative, with at most m(n + 3) + 2e roundings in any term, and they are at most (Δ/n)^(m−c).
     """
     n = sizes.astype(float)[:, None]
-    edges = np.array([len(pattern.edges) for pattern in patterns])
+    nodes, edges = np.array([(pattern.num_nodes, len(pattern.edges)) for pattern in patterns]).T
     steps = np.array([max(pattern.num_nodes - pattern.num_components - 1, 0) for pattern in patterns])
     degree = n - 1 if max_degree is None else np.minimum(n - 1, max_degree)
-    bounds = np.maximum(2 * edges / n**2 * (degree / n) ** steps, _TINY)
+    error = _ROUNDING * (nodes * (n + 3) + 2 * edges) * degree / n  # For each of the two graphs.
+    bounds = np.maximum(2 * (edges / n**2 + error) * (degree / n) ** steps, _TINY)
     return np.where((edges > 0) & (n > 1), bounds, 0)
 
 
@@ -62,6 +68,16 @@ def secret_normal(shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(special.ndtri(uniform / 2) * np.where(words[0] & 1, 1, -1))
 
 
+def on_grid(values: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    """Rounded to a power of two near σ/4,096.
+
+    The lowest bits of a floating-point sum tell its terms apart (Mironov, 2012): only a density of 0 can give a value
+    near 0 that is finer than the density's own last bit. Every density can give every point of this grid.
+    """
+    step = np.ldexp(1.0, np.frexp(sigma)[1] - _GRID_BITS - 1)
+    return np.where(sigma > 0, np.round(values / step) * step, values)
+
+
 def _least(suffices: Callable[[float], bool]) -> float:
     """By bisection, on the side that suffices."""
     low, high = 1e-6, 1.0
@@ -70,4 +86,4 @@ def _least(suffices: Callable[[float], bool]) -> float:
     for _ in range(64):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if suffices(middle) else (middle, high)
-    return high * (1 + 1e-9)  # Room for the rounding of the densities and their bounds.
+    return high * (1 + 1e-9)  # Room for the rounding of the bounds and of σ.

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
-from lightning_graphtrust.embed.batch import GraphBatch, index_type
+from lightning_graphtrust.embed.batch import GraphBatch, UntidyEdgesError, index_type
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _NO_EDGES = np.empty((2, 0), dtype=np.int64)
@@ -94,12 +94,15 @@ def from_tensors(
 
 def require_simple(batch: GraphBatch) -> None:
     if (loops := batch.adjacency.diagonal() > 0).any():
-        raise batch.refuse(int(loops.argmax()), "has a self-loop, and homomorphisms need simple graphs. Remove it.")
+        raise batch.refuse(
+            int(loops.argmax()), "has a self-loop, and homomorphisms need simple graphs. Remove it.", UntidyEdgesError
+        )
     if (weighted := batch.adjacency.data != 1).any():
         raise batch.refuse(
             batch.row_of(int(weighted.argmax())),
             "has a weighted or repeated edge, and homomorphisms need simple graphs. Merge repeated edges, and set "
             "edge_weights=False to ignore weights.",
+            UntidyEdgesError,
         )
 
 
@@ -145,6 +148,7 @@ def _symmetrised(batch: GraphBatch, matrix: Any, mirrored: Any) -> Any:
             source,
             f"is directed: the edge from its node number {source - start} to {target - start} has no equal edge back. "
             "Make it undirected first.",
+            GraphTrustError if mirrored[source, target] else UntidyEdgesError,
         )
     return matrix / 2 + mirrored / 2
 

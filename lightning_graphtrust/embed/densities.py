@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from lightning_graphtrust.embed import counting
-from lightning_graphtrust.embed._transformer import GraphTransformer
 from lightning_graphtrust.embed.attacks import Reidentification, reidentify
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.convert import Wanted, as_batch, require_simple
 from lightning_graphtrust.embed.patterns import CLASSES, SMALL_TREES, Pattern, as_pattern, sample_patterns
 from lightning_graphtrust.embed.release import Release, add_noise, calibrate, require_releasable
+from lightning_graphtrust.embed.transformer import GraphTransformer
 from lightning_graphtrust.errors import require, require_choice, require_count
 
 

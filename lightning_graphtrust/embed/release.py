@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.embed.batch import GraphBatch
-from lightning_graphtrust.embed.calibration import analytic_multiplier, secret_normal, sensitivities, tcdp_multiplier
+from lightning_graphtrust.embed.calibration import (
+    analytic_multiplier,
+    on_grid,
+    secret_normal,
+    sensitivities,
+    tcdp_multiplier,
+)
+from lightning_graphtrust.embed.convert import require_simple
 from lightning_graphtrust.embed.patterns import Pattern
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 
@@ -23,7 +30,9 @@ _NOT_COVERED = (
     "Each release spends the budget again. r releases of a graph, or an edge that r graphs share, act like noise "
     "that is √r times weaker.",
     "The patterns, the degree bound and each graph's set of nodes must have been chosen without looking at the edges.",
-    "Noise is sampled in floating point, which is not hardened against attacks on its lowest bits.",
+    "A refusal, such as of a broken degree bound, and the running time depend on the edges.",
+    "Noise is sampled in floating point. The rows are rounded so that its lowest bits do not show, but the sampler is "
+    "not an exact one.",
 )
 
 
@@ -100,6 +109,7 @@ def require_releasable(batch: GraphBatch, max_degree: int | None) -> None:
             f"Graph {batch.names[batch.guessed[0]]} does not state its number of nodes. One that is read off the edges "
             "would reveal them. Set its num_nodes."
         )
+    require_simple(batch)  # First, since weights would pass for a high degree.
     if max_degree is not None and (above := batch.degrees > max_degree).any():
         raise batch.refuse(
             int(above.argmax()),
@@ -114,5 +124,5 @@ def add_noise(clean: np.ndarray, sizes: np.ndarray, patterns: Sequence[Pattern],
         sigma = report.noise_multiplier * math.sqrt(report.num_densities) * bounds
     else:  # The bounds depend on public numbers alone, so they are their own smooth sensitivity.
         sigma = report.noise_multiplier * np.hypot.reduce(bounds, axis=1, keepdims=True) * np.ones_like(bounds)
-    noisy = clean + sigma * secret_normal(clean.shape)
+    noisy = on_grid(clean + sigma * secret_normal(clean.shape), sigma)
     return Release(np.column_stack([noisy, sizes]), sigma, tuple(patterns), report)

@@ -66,7 +66,8 @@ def choose_signals(batch: GraphBatch, kind: str, label_columns: int | None) -> S
         [] if batch.labels is None else sorted(np.unique(batch.labels).tolist(), key=lambda text: (len(text), text))
     )
     x = batch.features
-    if x is None or (label_columns is None and x.shape[1] == 1 and (x == 1).all()):  # The mark of a featureless graph.
+    # One column of ones is the mark of a featureless graph.
+    if x is None or not x.size or (label_columns is None and x.shape[1] == 1 and (x == 1).all()):
         return Signals(labels, 0, [], [], not labels)
     width = x.shape[1]
     require((label_columns or 0) <= width, f"label_columns is {label_columns}, but there are {width} node features.")

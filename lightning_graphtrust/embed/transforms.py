@@ -6,7 +6,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from lightning_graphtrust.embed._transformer import GraphTransformer
+from lightning_graphtrust.embed.transformer import GraphTransformer
 from lightning_graphtrust.errors import require
 
 

@@ -138,6 +138,11 @@ def test_three_libraries_give_the_same_row_and_names_of_nodes_are_free():
         ADOGE().fit([named, nx.DiGraph([("a", "b")])])
 
 
+@pytest.mark.parametrize("width", [0, 1])
+def test_a_featureless_graph_gets_its_degree(width):
+    assert ADOGE().fit(to_pyg(nx.path_graph(3), x=torch.ones(3, width))).histogram_names() == ["dos", "ldos[degree]"]
+
+
 def test_labels_are_fixed_at_fit_and_survive_saving(tmp_path):
     def molecule(*atoms):
         graph = nx.path_graph(len(atoms))

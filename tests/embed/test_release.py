@@ -1,3 +1,4 @@
+from fractions import Fraction
 from itertools import combinations
 
 import networkx as nx
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch import seed_everything
-from scipy import integrate, stats
+from scipy import integrate, sparse, stats
 from torch_geometric.data import Data
 
 from lightning_graphtrust import GraphTrustError
@@ -66,6 +67,27 @@ def test_the_noise_that_is_added_is_just_enough():
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-9 and abs(np.corrcoef(noise.T)[0, 1]) < 0.1
 
 
+@pytest.mark.parametrize("mechanism", ["analytic", "tcdp"])
+def test_the_lowest_bits_do_not_tell_a_density_of_zero(mechanism):
+    """A plain sum with 2/9 is a multiple of 2⁻⁵⁶. Of plain sums with 0, one in thirty is not."""
+    rows = HomomorphismDensities(["P2"]).release([np.zeros((3, 3))] * 2000, 1.0, mechanism=mechanism).embeddings
+    assert not (rows[:, 0] * 2**13 % 1).any() and len(np.unique(rows[:, 0])) > 1500
+
+
+def test_the_bound_covers_the_rounding_of_the_densities():
+    size = 100_003
+    ring = sparse.diags_array([1.0] * 4, offsets=[1 - size, -1, 1, size - 1], shape=(size, size)).tocsr()
+    embedding = HomomorphismDensities(["P2"]).fit()
+    bound = Fraction(sensitivities(embedding.patterns_, np.array([size]), 2)[0, 0])
+    error = abs(Fraction(embedding.transform(ring)[0, 0]) - Fraction(2, size))
+    assert 0 < 2 * error <= bound - Fraction(2, size**2) < bound / 10**4
+
+
+def test_graphs_and_patterns_without_room_for_an_edge_get_no_noise():
+    release = HomomorphismDensities(["P1", "P2"]).release([nx.empty_graph(1), nx.path_graph(2)], 1.0)
+    assert release.embeddings[0].tolist() == [1, 0, 1] and (release.sigma > 0).tolist() == [[0, 0], [0, 1]]
+
+
 def test_the_papers_calibration():
     assert tcdp_epsilon(0.01, 50, 1e-6) == pytest.approx(1.0929, abs=1e-4)
     report = HomomorphismDensities(["P2"] * 50).release(KARATE, 1.0, mechanism="tcdp").report
@@ -110,6 +132,7 @@ def test_both_attacks_equal_a_plain_search():
     [
         (KARATE, {"max_degree": 16}, "Graph 1 has a node with more than max_degree = 16"),
         (Data(edge_index=torch.tensor([[0, 1], [1, 0]])), {}, "Graph 1 does not state its number of nodes"),
+        (nx.Graph([(0, 1, {"weight": 9})]), {"max_degree": 2}, "Graph 1 has a weighted"),
         (KARATE, {"epsilon": 0}, "epsilon"),
         (KARATE, {"epsilon": float("nan")}, "epsilon"),
         (KARATE, {"delta": 0}, "delta"),

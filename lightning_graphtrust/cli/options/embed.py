@@ -1,9 +1,14 @@
 """The flags of embed."""
 
-from argparse import BooleanOptionalAction
+from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from lightning_graphtrust.cli.options import Commands
+from lightning_graphtrust.errors import GraphTrustError
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 def add(commands: Commands) -> None:
@@ -15,7 +20,6 @@ def add(commands: Commands) -> None:
     flag("--overwrite", action="store_true", help="replace earlier files")
     flag("--like", type=Path, metavar="JSON", help="use the settings and columns of an earlier embedding")
     flag("--simplify", action="store_true", help="drop self-loops, merge repeated edges and mirror one-way ones")
-    flag("--edge_weights", action="store_true", help="take a TU set's first edge attribute as the weight")
     flag("--seed", type=int, help="of the probes or the patterns, never of the noise (default: 0)")
     flag("--device", default="cpu", help="such as cuda")
     flag("--quiet", action="store_true", help="show no progress bar")
@@ -27,6 +31,7 @@ def add(commands: Commands) -> None:
     flag("--pairs", action=BooleanOptionalAction, help="a coupled histogram for each pair of signals (default: yes)")
     flag("--histogram", choices=("smoothed", "hard"), help="(default: smoothed)")
     flag("--probes", type=int, help="estimate the spectrum of larger graphs from this many random vectors")
+    flag("--edge_weights", action="store_const", const=True, help="take a TU set's first edge attribute as the weight")
     flag("--plot", type=Path, metavar="IMAGE", help="also draw the spectral density of each class")
 
     flag = parser.add_argument_group("hom").add_argument
@@ -54,5 +59,22 @@ def add(commands: Commands) -> None:
     flag("--feature_columns", nargs="+", help="its continuous attributes")
     for table in ("edges", "nodes"):
         flag(f"--{table}_header", action=BooleanOptionalAction, help="(default: detected)")
-    for name in ("delimiter", "encoding", "decimal"):
-        flag(f"--{name}", help="(default: detected)")
+    flag("--delimiter", type=_delimiter, help="one character, tab or whitespace (default: detected)")
+    flag("--encoding", help="needed if it is not UTF-8, UTF-16 or Windows-1252")
+    flag("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma (default: detected)")
+
+
+def given_flags(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def refuse_flags(options: Namespace, names: Iterable[str], reason: str) -> None:
+    if given := given_flags(options, names):
+        raise GraphTrustError(f"--{next(iter(given))} {reason}")
+
+
+def _delimiter(text: str) -> str:
+    mark = _DELIMITERS.get(text, text)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
+        raise ArgumentTypeError(f"must be one ASCII character, tab or whitespace, not {text!r}")
+    return mark
