@@ -16,7 +16,7 @@ from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.convert import from_tensors
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.memory import available_memory, require_memory
-from lightning_graphtrust.models.graph_networks import perceptron
+from lightning_graphtrust.models.graph_networks import perceptron, require_features
 
 _OURS = {"device", "progress", "node_label", "node_features", "label_columns"}  # The classifier decides these.
 _LIMIT = 10.0  # Standard deviations. A feature that hardly varies in training would otherwise swamp the rest.
@@ -50,6 +50,11 @@ class EmbeddingHead(nn.Module):
         settings = dict(embedding or {})
         known = sorted(kind().get_params().keys() - _OURS)
         require(settings.keys() <= set(known), f"For {arch}, embedding takes {', '.join(known)}; got {list(settings)}.")
+        require(
+            _is_plain(list(settings.values())),
+            "embedding is saved in checkpoints, so it may hold only numbers, texts and lists. Give a pattern by its "
+            "name or as a list of edges.",
+        )
         self.embedding = kind(**settings)
         if arch == "hom":
             width = len(self.embedding.fit().patterns_) + 1
@@ -99,6 +104,7 @@ class EmbeddingHead(nn.Module):
         self._rows = {}
 
     def _graphs(self, x: Tensor, edge_index: Tensor, batch: Tensor | None, weights: Any, ids: Any = None) -> GraphBatch:
+        require_features(x)
         batch = edge_index.new_zeros(len(x)) if batch is None else batch
         weights = weights if self.embedding.edge_weights else None
         return from_tensors(edge_index, batch, weights, x, names=ids if isinstance(ids, list) else None)
@@ -110,6 +116,12 @@ class EmbeddingHead(nn.Module):
             rows = self.embedding.rescale(rows)
             rows[:, -1] = np.log(rows[:, -1])
         return torch.tensor(rows, dtype=torch.float32)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def _fingerprints(graphs: GraphBatch) -> list[bytes]:

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import Any, Literal, cast
 
 import torch
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.data import SubsetRandomSampler
 from torch_geometric.data import Batch, Data
 from typing_extensions import override
 
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice
-from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork
+from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork, require_features
 from lightning_graphtrust.models.loaders import Stage, listed_graphs, read_sizes, stage_loaders
 from lightning_graphtrust.models.scoring import Predictions, Scorer
 from lightning_graphtrust.models.settings import check_settings, fill_settings, make_optimizer
@@ -98,6 +100,11 @@ class GraphClassifier(Scorer):
     def setup(self, stage: str) -> None:
         if self.net is not None:
             return
+        require(
+            stage != "fit" or not isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher),
+            "Under ddp_spawn and ddp_fork, a network that the workers build never reaches this module. Set in_channels "
+            'and num_classes, or use strategy="ddp".',
+        )
         data: Any = getattr(self.trainer, "datamodule", None)
         if hasattr(data, "num_features") and hasattr(data, "num_classes"):
             self.build(**read_sizes(data, list), label_columns=getattr(data, "label_columns", 0))
@@ -136,9 +143,7 @@ class GraphClassifier(Scorer):
         """``[graphs, classes]`` logits. ``batch`` gives each node's graph; without it, there is one."""
         if self.net is None:
             raise GraphTrustError("The network is not built yet. Pass in_channels and num_classes, or fit it first.")
-        require(
-            isinstance(x, Tensor), "The graphs need `x`. GraphCollectionDataModule gives them ones if they lack it."
-        )
+        require_features(x)
         batch = edge_index.new_zeros(len(x)) if batch is None else batch
         if not self._stock:
             return self.net(x, edge_index, batch)
@@ -187,6 +192,8 @@ class GraphClassifier(Scorer):
         loaders = stage_loaders(self.trainer, stage)
         if (graphs := listed_graphs(loaders)) is None:
             return (batch for loader in loaders if needed for batch in loader)
+        if isinstance(sampler := loaders[0].sampler, SubsetRandomSampler):  # The others belong to other splits.
+            graphs = [graphs[number] for number in sampler.indices]
         starts = range(0, len(graphs), _EMBEDDED_AT_ONCE)
         return (Batch.from_data_list(graphs[start : start + _EMBEDDED_AT_ONCE]) for start in starts)
 

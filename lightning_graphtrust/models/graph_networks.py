@@ -8,6 +8,8 @@ from torch.nn import functional
 from torch_geometric.nn import GCNConv, GINConv
 from torch_geometric.utils import degree, scatter
 
+from lightning_graphtrust.errors import require
+
 MESSAGE_PASSING = ("gin", "gcn")
 POOLINGS = ("sum", "mean", "max")
 _DEGREE_BUCKETS = 24  # Two for each doubling, up to 4,096.
@@ -49,6 +51,10 @@ class PooledNetwork(nn.Module):
             x = x.relu().log1p()
         pooled = scatter(x, batch, reduce=self.pooling)
         return self.head(pooled.log1p() if self.pooling == "sum" else pooled)
+
+
+def require_features(x: object) -> None:
+    require(isinstance(x, Tensor), "The graphs need `x`. GraphCollectionDataModule gives them ones if they lack it.")
 
 
 def perceptron(widths: list[int], dropout: float) -> nn.Sequential:
