@@ -1,5 +1,6 @@
 """Many graphs in one edge table, with a column that says which graph each edge belongs to."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from lightning_graphtrust.data.tables import (
     read_table,
 )
 from lightning_graphtrust.data.tables.scope import refuse_totals
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import require, warn
 
 _GRAPH_NAMES, _NODE_NAMES = ("graph", "graph_id"), ("node", "id", "node_id")
 _LARGEST_WEIGHT = float(np.finfo(np.float32).max)
@@ -74,10 +75,11 @@ def read_graph_table(
         "Node labels and features need a table of nodes.",
     )
     listed = None if nodes is None else _read_nodes(nodes, columns, node_dialect)
+    ids = listed.ids if listed else IdIndex([])
     # The known ids tell a record from a header, so that how one row is read does not depend on the others.
     found = read_edges(
         edges,
-        listed.ids if listed else IdIndex([]),
+        ids,
         source_column=columns.source,
         target_column=columns.target,
         other_columns=[columns.weight, *(_GRAPH_NAMES if columns.graph is None else [columns.graph])],
@@ -91,14 +93,15 @@ def read_graph_table(
     graphs = listed.graphs if listed else IdIndex(pc.unique(graph_ids))
     require(len(graphs), f"{table.origin} holds no graph.")
     _refuse_mistaken_header(graph, graphs, edge_dialect, "edges_header")
+    _warn_of_lookalikes(graphs)
     owner = graphs.rows(graph_ids)
-    graph.refuse(owner < 0, "is not a graph of the node table.")
+    _refuse_unknown(graph, owner, graphs, "is not a graph of the node table.")
     keys = _keys(owner, found.index)
     known = listed.keys if listed else np.unique(keys)
     order = np.argsort(_owners(known), kind="stable")
     index = _positions(known[order], keys)
     for position, side in zip(found.ends, index, strict=True):
-        table.columns[position].refuse(side < 0, "is not a node of this row's graph in the node table.")
+        _refuse_unknown(table.columns[position], side, ids, "is not a node of this row's graph in the node table.")
     weight = None if columns.weight is None else table.column(columns.weight, "weight_column")
     cleaned = _cleaned(index, len(known), graph, weight, simplify)
 
@@ -181,6 +184,30 @@ def _refuse_mistaken_header(graph: Column, graphs: IdIndex, given: Dialect, opti
         f"In {table.origin}, {', '.join(table.cells.column_names)} could be a header or a record of graph "
         f"{graph.name}. Give --{option} or --no-{option}.",
     )
+
+
+def _refuse_unknown(column: Column, rows: np.ndarray, known: IdIndex, problem: str) -> None:
+    if (unknown := rows < 0).any():
+        missing = read_ids(column)[int(unknown.argmax())].as_py()
+        listed = known.ids.to_pylist()
+        near = (other for other in listed if _plain(other).casefold() == _plain(missing).casefold())
+        hint = (
+            "" if missing in listed else next((f" Ids must match exactly, and it has {other!a}." for other in near), "")
+        )
+        column.refuse(unknown, problem + hint)
+
+
+def _warn_of_lookalikes(graphs: IdIndex) -> None:
+    seen: dict[str, str] = {}
+    for name in graphs.ids.to_pylist():
+        if (other := seen.setdefault(_plain(name), name)) != name:
+            warn(f"{other!a} and {name!a} look alike, but count as two graphs. If they are one, spell them alike.")
+            return
+
+
+def _plain(name: str) -> str:
+    """Without what a spreadsheet or a web page changes: the form of accents and spaces, and a point after a number."""
+    return unicodedata.normalize("NFKC", name).removesuffix(".0")
 
 
 def _numbered(ids: pa.ChunkedArray) -> tuple[IdIndex, np.ndarray]:

@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 from torch_geometric.data import Data
 
 from lightning_graphtrust.data.sources import Source, locate
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.memory import require_memory
 
 NAMED_SETS = ("MUTAG", "PROTEINS", "AIDS", "NCI1", "IMDB-BINARY", "REDDIT-BINARY")
@@ -169,6 +169,8 @@ def _edges(files: _Files, owner: np.ndarray) -> np.ndarray:
     """``[edges, 2]`` rows of the node files, from 0."""
     table, label = files.table("A", int), files.label("A")
     require(not table.size or table.shape[1] == 2, f"{label} must hold two node numbers per row.")
+    if not table.size:
+        warn(f"{label} is empty, so no graph has an edge.")
     edges = table.reshape(-1, 2) - 1
     if (outside := ((edges < 0) | (edges >= len(owner))).any(1)).any():
         row = int(outside.argmax())
@@ -218,12 +220,12 @@ def _parse(text: str, dtype: type, label: str) -> np.ndarray:
         return np.loadtxt(io.StringIO(text, newline=None), dtype, None, delimiter, ndmin=2)
     except ValueError:
         pass
-    # Slowly, to skip rows of blanks and to name the line at fault.
+    # Slowly, to skip rows of blanks, to take 1.0 for 1, and to name the line at fault.
     rows: list[np.ndarray] = []
     for number, line in enumerate(text.splitlines(), 1):
         if line.strip(" \t,"):
             try:
-                rows.append(np.array([cell.strip() for cell in line.split(delimiter)], dtype))
+                rows.append(np.array([_number(cell, dtype) for cell in line.split(delimiter)], dtype))
             except (ValueError, OverflowError):
                 kind = "whole numbers" if dtype is int else "numbers"
                 raise GraphTrustError(
@@ -232,3 +234,11 @@ def _parse(text: str, dtype: type, label: str) -> np.ndarray:
                 ) from None
             require(len(rows[-1]) == len(rows[0]), f"{label}, line {number}: expected {len(rows[0])} values.")
     return np.stack(rows) if rows else np.empty((0, 1), dtype)
+
+
+def _number(cell: str, dtype: type) -> float:
+    """``numpy.savetxt`` writes whole numbers with a point and an exponent."""
+    value = float(cell)
+    if dtype is not int:
+        return value
+    return int(value) if value.is_integer() and abs(value) < 2**53 else int(cell)

@@ -124,6 +124,7 @@ def test_simplify_mends_what_is_otherwise_refused(graphtrust, tmp_path):
         ("g,a,b,1", "g,a,1\nh,b,1", "'b' is not a node of this row's graph"),
         ("h,a,b,1", "g,a,1\ng,b,1", "'h' is not a graph of the node table"),
         ("g,a,b,1", "g,a,1\ng,b,1\ng,a,1", "row 4, column 'node': 'a' is listed twice"),
+        ("g,1,2,1", "g,1.0,1\ng,2.0,1", "Ids must match exactly, and it has '1.0'"),
         ("g,a,b,1", "", "holds no node"),
     ],
 )
@@ -132,6 +133,11 @@ def test_a_faulty_row_is_named(graphtrust, edges, nodes, message):
     Path("nodes.csv").write_text(f"graph,node,x\n{nodes}\n")
     line = "embed edges.csv --nodes nodes.csv --method adoge --weight_column w --feature_columns x --out out.npy"
     assert message in graphtrust(line, status=1).err
+
+
+def test_graph_ids_that_look_alike_are_pointed_out(graphtrust):
+    Path("edges.csv").write_text("graph,source,target\nmol 1,a,b\nmol\xa01,b,c\n", encoding="utf-8")
+    assert "look alike" in graphtrust("embed edges.csv --method hom --out out.npy").err
 
 
 def test_the_input_is_never_overwritten(graphtrust, toy):

@@ -1,6 +1,7 @@
 import shutil
 
 import networkx as nx
+import numpy as np
 import pytest
 import torch
 from collection import rings_and_stars, to_pyg, write_tu
@@ -57,6 +58,16 @@ def test_other_spellings_give_the_same_graphs(toy, spell):
     for file in toy.iterdir():
         file.write_bytes(spell(file.read_text()))
     assert contents(GraphCollectionDataModule(path=toy)) == clean
+
+
+def test_files_from_savetxt_read_alike_and_an_empty_edge_file_is_pointed_out(toy):
+    clean = contents(GraphCollectionDataModule(path=toy))
+    for file in toy.iterdir():
+        np.savetxt(file, np.loadtxt(file, delimiter=","), delimiter=",")
+    assert contents(GraphCollectionDataModule(path=toy)) == clean
+    (toy / "TOY_A.txt").write_text("")
+    with pytest.warns(UserWarning, match="no graph has an edge"):
+        assert not GraphCollectionDataModule(path=toy).graphs[0].num_edges
 
 
 def test_an_archive_and_interleaved_graphs_read_alike(toy, tmp_path):
