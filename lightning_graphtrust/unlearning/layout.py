@@ -3,6 +3,7 @@
 With k shards there are 2k *parts*. Part j holds shard j's training nodes with the edges between them, and part k + j
 the other nodes whose id hashes to j. A part's *border* holds its edges to other parts, without any node's data. The
 *index* says in which parts an id lies. Edges name nodes by their row in the graph that was cut.
+docs/store.md specifies the files.
 """
 
 from __future__ import annotations

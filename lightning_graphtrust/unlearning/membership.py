@@ -35,7 +35,7 @@ class MembershipScore:
         return (
             f"After a trial deletion of {self.forgotten} training nodes, the change in their predictions tells them "
             f"from {self.held_out} test nodes with AUC {self.auc:.2f}, where 0.5 is chance. This attacker holds the "
-            "models from before and after, so even exact retraining scores above chance: the score does not "
+            "models from before and after, so even exact retraining can score above chance: the score does not "
             "measure whether data was forgotten, which verify does."
         ) + " It is computed from training nodes without noise, and lies outside ε." * self.private
 

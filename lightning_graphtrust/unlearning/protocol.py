@@ -181,7 +181,8 @@ class ShardedModel:
         return self.store.receipt(journal["number"])
 
     def _cached(self, journal: Document) -> dict[str, Path]:
-        return self.crew.learner.cached_copies() if journal["subjects"] else {}
+        copies = self.crew.learner.cached_copies() if journal["subjects"] else {}
+        return {name: path for name, path in copies.items() if path.exists()}
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -232,7 +233,7 @@ class ShardedModel:
             "environment_digest": store.sign("environment", canonical_json(learner.environment())),
             "files_purged": [
                 *(role for role, name in objects_by_role(before).items() if name not in kept),
-                *(f"cache/{name}" for name, path in self._cached(journal).items() if path.exists()),
+                *(f"cache/{name}" for name in self._cached(journal)),
             ],
             "previous": store.receipt(before["requests"]).signature if before["requests"] else None,
         }
