@@ -1,4 +1,4 @@
-"""Trainer and module settings under which ε would not hold."""
+"""Trainer, module and DataModule settings under which ε would not hold."""
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -6,8 +6,11 @@ from lightning.pytorch.callbacks import BatchSizeFinder, GradientAccumulationSch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
-from lightning_graphtrust.callbacks._base import callbacks_of, optimizes_only
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.callbacks._base import callbacks_of, find, optimizes_only, training_graph
+from lightning_graphtrust.callbacks._privacy_data import NAME
+from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
+from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.privacy.preprocessing import check_record_local
 
 
 def check_trainer(trainer: Trainer, module: LightningModule) -> None:
@@ -55,6 +58,9 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         "max_time",
         "the number of steps would depend on the size of the data. Use max_epochs.",
     )
+    _warn_of_lone_classes(getattr(trainer, "datamodule", None))
+    if find(trainer, "unlearning"):  # No shard alone shows the traces of a statistic over the whole graph.
+        check_record_local(training_graph(trainer, NAME))
 
 
 def refuse_tuners(trainer: Trainer) -> None:
@@ -64,3 +70,21 @@ def refuse_tuners(trainer: Trainer) -> None:
         "Differential privacy cannot be kept with a learning-rate or batch-size finder: it tunes on the raw training "
         "loss. Set the value yourself.",
     )
+
+
+def _warn_of_lone_classes(datamodule: object) -> None:
+    """Class names count as public. One that a single record has, such as a typing error, gives that record away."""
+    if isinstance(datamodule, GraphDataModule):
+        graph = datamodule.graph
+        labels, trained = graph.y, graph.y[graph.train_mask]
+    elif isinstance(datamodule, GraphCollectionDataModule):
+        groups = (datamodule.graphs, datamodule.splits["train"])
+        labels, trained = (torch.tensor([int(graph.y) for graph in graphs]) for graphs in groups)
+    else:
+        return
+    lone = (labels[labels >= 0].bincount() == 1).nonzero().view(-1)
+    for number in lone[torch.isin(lone, trained)].tolist()[:1]:
+        warn(
+            f"Only one record has the class {datamodule.class_names[number]!r}. If the classes were read from the "
+            "data, the model's shape and its exported class names reveal that record. Declare class_names."
+        )

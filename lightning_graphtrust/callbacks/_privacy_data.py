@@ -22,6 +22,7 @@ from lightning_graphtrust.privacy.graphs import Graphs, fingerprint, has_one_lab
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.nodes import Nodes
 from lightning_graphtrust.privacy.population import Population, Unit
+from lightning_graphtrust.privacy.preprocessing import check_record_local
 
 NAME = "DifferentialPrivacy"
 _FIRST_GRAPHS = 32
@@ -92,6 +93,7 @@ class TrainingData:
 
     def _read_nodes(self, loaders: list[Any]) -> str:
         graph = training_graph(self._trainer, NAME)
+        check_record_local(graph)
         if "snapshot" in graph.nodes:
             trains = graph.mask("train_mask").tolist()
             self.snapshot_ids = frozenset(node for node, kept in zip(graph.ids, trains, strict=True) if kept)

@@ -1,4 +1,6 @@
-"""A metric that steers stopping, checkpoints or the learning rate must be computed without training data."""
+"""A metric that steers training, or that is shared as covered by ε, must be computed without training data."""
+
+from contextlib import suppress
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -20,6 +22,20 @@ from lightning_graphtrust.privacy.population import Population
 _PUBLIC_METRICS = ("epoch", "step")
 
 
+def callback_monitors(trainer: Trainer) -> dict[str, str]:
+    """The metrics by which callbacks stop training or choose checkpoints, each with the callback's name."""
+    return _monitors([(each, getattr(each, "monitor", None)) for each in callbacks_of(trainer)])
+
+
+def shareable_metrics(
+    trainer: Trainer, module: LightningModule, population: Population, nodes: TrainingNodes
+) -> set[str]:
+    with suppress(GraphTrustError):
+        if _is_held_out(trainer, population, nodes):
+            return _safe_metrics(trainer, module, population)
+    return set()
+
+
 def check_monitors(trainer: Trainer, module: LightningModule, population: Population, nodes: TrainingNodes) -> None:
     configs = trainer.lr_scheduler_configs
     for name, value in attributes(module):
@@ -28,9 +44,8 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
             f"`{name}` is stepped by hand, perhaps on a metric of the training nodes. Return it from "
             "configure_optimizers with a validation metric to monitor.",
         )
-    watched = [(type(each).__name__, getattr(each, "monitor", None)) for each in callbacks_of(trainer)]
-    watched += [(type(config.scheduler).__name__, config.monitor) for config in configs if config.reduce_on_plateau]
-    monitors = {metric: who for who, metric in watched if isinstance(metric, str) and metric not in _PUBLIC_METRICS}
+    plateaus = [(config.scheduler, config.monitor) for config in configs if config.reduce_on_plateau]
+    monitors = callback_monitors(trainer) | _monitors(plateaus)
     if not monitors:
         return
     safe = _safe_metrics(trainer, module, population) if _is_held_out(trainer, population, nodes) else set()
@@ -46,6 +61,10 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
             f"Monitor a metric that validation computes from its batch alone, {where}. Such metrics here: "
             f"{', '.join(sorted(safe)) or 'none'}.",
         )
+
+
+def _monitors(watched: list[tuple[object, object]]) -> dict[str, str]:
+    return {name: type(who).__name__ for who, name in watched if isinstance(name, str) and name not in _PUBLIC_METRICS}
 
 
 def _is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes) -> bool:

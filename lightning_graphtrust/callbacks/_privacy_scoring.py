@@ -30,6 +30,8 @@ class TrainingNodes:
     def can_drop(self, batch: object) -> bool:
         if not isinstance(batch, Data) or getattr(batch, "num_graphs", 1) != 1:
             return False
+        if "input_id" in batch:  # From PyG's samplers, whose choice of neighbours the training nodes have changed.
+            return False
         if self.ids is not None:
             return "node_id" in batch
         return "train_mask" in batch and (not self.snapshots or "snapshot" in batch)

@@ -14,6 +14,8 @@ from lightning_graphtrust.callbacks._privacy_audit import audit_mechanism
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse_tuners
 from lightning_graphtrust.callbacks._privacy_data import NAME
 from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
+from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
+from lightning_graphtrust.callbacks._privacy_monitors import callback_monitors
 from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
 from lightning_graphtrust.graph import from_data, overwrite
@@ -21,6 +23,7 @@ from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.audit import AuditResult
+from lightning_graphtrust.privacy.budget import Budget
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.population import Unit
 from lightning_graphtrust.privacy.result import PrivacyResult
@@ -85,9 +88,10 @@ class DifferentialPrivacy(Guarantee):
             denominator,
         )
         self._gradients = gradients
-        self._ledger = Ledger()
+        self._budget = Budget(self._mechanism)
         self._unit: Unit = "node"
         self._training_nodes = TrainingNodes()
+        self._shareable: set[str] | None = None
         self._fit: PrivateFit | None = None
         self._accuracies: FurtherAccuracies | None = None
         self.test_scores: dict[str, float] = {}
@@ -95,7 +99,7 @@ class DifferentialPrivacy(Guarantee):
     @property
     def result(self) -> PrivacyResult | None:
         """The privacy spent so far, or None before the first step."""
-        return self._mechanism.result(self._ledger, self._unit) if self._ledger.steps else None
+        return self._mechanism.result(self._budget.charged, self._unit) if self._budget.taken.steps else None
 
     def audit(self, canaries: int = 1000, confidence: float = 0.95) -> AuditResult:
         """Try to refute ε, by taking the ledger's steps again on synthetic canaries. It touches no data."""
@@ -106,14 +110,26 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def state_dict(self) -> dict[str, Any]:
-        ledger, snapshots = self._ledger.to_list(), self._training_nodes.snapshots
-        return {"format": _STATE_FORMAT, "ledger": ledger, "unit": self._unit, "snapshots": snapshots}
+        return {
+            "format": _STATE_FORMAT,
+            "ledger": self._budget.taken.to_list(),
+            "reserved": self._budget.reserved.to_list(),
+            "unit": self._unit,
+            "snapshots": self._training_nodes.snapshots,
+        }
 
     @override
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         require(state_dict.get("format") == _STATE_FORMAT, "This privacy ledger needs a newer lightning_graphtrust.")
-        self._record(Ledger.from_list(state_dict["ledger"]), state_dict["unit"])
+        self._budget.record(Ledger.from_list(state_dict["ledger"]), Ledger.from_list(state_dict.get("reserved", ())))
+        self._unit = state_dict["unit"]
         self._training_nodes = replace(self._training_nodes, snapshots=state_dict["snapshots"])
+
+    @override
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if self._budget.taken.steps:  # Its own earlier steps must not vouch for these weights.
+            own = checkpoint["callbacks"].get(self.state_key, {}).get("ledger", ())
+            _require_covered(checkpoint["global_step"], Ledger.from_list(own))
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -130,15 +146,13 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        check_trainer(trainer, pl_module)
-        if self._fit is None:
+        if self._fit is None:  # The shards have been checked and trained already.
             return
-        self._planned, mechanism, ledger = planned_steps(trainer, NAME), self._mechanism, self._ledger
+        check_trainer(trainer, pl_module)
+        ledger = self._budget.taken
         if not ledger.steps and any(parameter.grad is not None for parameter in pl_module.parameters()):
             warn("This module has been trained before. ε covers only the steps from here on.")
-        resumed = ledger.steps and mechanism.noise_multiplier is None
-        self._z = ledger.history[-1][0] if resumed else mechanism.noise_for(self._planned)
-        self._fit.start(self._z, self._account)
+        self._fit.start(self._budget.choose_noise(planned_steps(trainer, NAME)), self._budget.spend)
         unit = self._fit.data.unit
         require(
             not ledger.steps or unit == self._unit,
@@ -148,26 +162,20 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        require(
-            trainer.global_step <= self._ledger.steps,
-            f"The weights have had {trainer.global_step} steps, but the privacy ledger records {self._ledger.steps}, "
-            "so no ε can cover them. Train privately from the start.",
-        )
+        _require_covered(trainer.global_step, self._budget.taken)
         if trainer.ckpt_path:
             warn("ε counts the steps in this checkpoint. If the earlier run went on after it, those steps spent more.")
-        wanted = max(1, self._planned - trainer.global_step)
-        allowed = self._mechanism.affordable(self._ledger, self._z, wanted)
-        self._last_step = self._ledger.steps + allowed
-        require(allowed, self._exhausted())
-        if allowed < wanted:
-            warn(f"Training will stop after {allowed} of {wanted} steps, where ε reaches {self._mechanism.cap:g}.")
+        self._budget.begin(max(1, planned_steps(trainer, NAME) - trainer.global_step), bool(trainer.ckpt_path))
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._undo.close()
-        require(self._ledger.steps < self._last_step, self._exhausted())
+        self._budget.require_step()
         assert self._fit is not None
         self._undo.enter_context(self._fit.step(batch))
+        self._share(trainer, self._fit.vetting.shareable)
+        if callback_monitors(trainer):  # Now, so that the checkpoint that is picked carries the charge.
+            self._budget.reserve()
 
     @override
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -179,28 +187,37 @@ class DifferentialPrivacy(Guarantee):
         self._undo.close()
         assert self._fit is not None
         self._fit.vetting.warn_of_logs()
-        if self._ledger.steps in milestones(self._last_step):
-            self._log_epsilon(trainer)
-        if self._ledger.steps >= self._last_step:
+        budget = self._budget
+        if budget.taken.steps in milestones(budget.last_step):
+            self._log_epsilon(trainer, budget.taken)
+        if budget.taken.steps >= budget.last_step:
             trainer.should_stop = True
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._fit is not None
         self._fit.vetting.warn_of_logs()
-        if self._ledger.steps not in milestones(self._last_step):  # It was stopped early.
-            self._log_epsilon(trainer)
+        budget = self._budget
+        budget.reserve()
+        if budget.taken != budget.charged:
+            warn(
+                f"Training stopped after {budget.taken.steps} steps. ε is that of all {budget.charged.steps} planned "
+                "ones, because the moment of stopping may depend on the data."
+            )
+            self._log_epsilon(trainer, budget.charged)
 
     @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
+        self._share(trainer, self._shareable)
         if self._labels_graphs(pl_module):
             return
         if self._training_nodes.can_drop(batch):
             self._undo.callback(overwrite(batch, self._training_nodes.dropped(from_data(batch))))
         else:
-            warn("The validation batch has no train_mask or holds several graphs, so its metrics are outside ε.")
+            warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
+            self._share(trainer, set())
 
     @override
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -209,6 +226,7 @@ class DifferentialPrivacy(Guarantee):
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.test_scores = {}
+        self._share(trainer, self._shareable)  # A report sends the last validation scores again after a test.
         if not self._labels_graphs(pl_module):
             self._accuracies = FurtherAccuracies(self._training_nodes, self._logits_fn, ranks_of(trainer))
             if trainer.loggers and not isinstance(pl_module, Scorer):
@@ -236,40 +254,47 @@ class DifferentialPrivacy(Guarantee):
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
+        fit = self._fit
         self._release()
+        if fit is not None:
+            fit.vetting.check_state()
 
     @override
     def _outcome(self) -> Any:
-        return self._ledger, self._unit, self._training_nodes, self.test_scores
+        return self.state_dict(), self._training_nodes, self._shareable, self.test_scores
 
     @override
     def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        ledger, unit, self._training_nodes, self.test_scores = outcome
-        self._record(ledger, unit)
+        state, self._training_nodes, self._shareable, self.test_scores = outcome
+        self.load_state_dict(state)
         if isinstance(pl_module, Scorer):
             pl_module.private = True
 
-    def _account(self) -> None:
-        self._ledger = self._ledger.spend(self._z, self._mechanism.sample_rate)
-
     def _record(self, ledger: Ledger, unit: Unit = "node") -> None:
-        # Going back to an earlier checkpoint does not give spent privacy back.
-        self._ledger, self._unit = max(ledger, self._ledger, key=lambda each: each.steps), unit
+        self._budget.record(ledger, Ledger())
+        self._unit = unit
+
+    def _share(self, trainer: Trainer, validation_metrics: set[str] | None) -> None:
+        self._shareable = validation_metrics
+        if validation_metrics is not None:
+            limit_validation(trainer, validation_metrics)
 
     def _labels_graphs(self, module: LightningModule) -> bool:
         return self._unit == "graph" or bool(getattr(module, "graph_level", False))
 
-    def _log_epsilon(self, trainer: Trainer) -> None:
+    def _log_epsilon(self, trainer: Trainer, ledger: Ledger) -> None:
         if not isinstance(trainer.logger, DummyLogger | None):  # Working ε out takes a moment.
-            log_metrics(trainer, {"privacy_epsilon": self._ledger.epsilon(self._mechanism.delta)})
+            log_metrics(trainer, {"privacy_epsilon": ledger.epsilon(self._mechanism.delta)})
 
     def _release(self) -> None:
         if self._fit is not None:
             self._fit.close()
         self._fit = self._accuracies = None
 
-    def _exhausted(self) -> str:
-        return (
-            f"Another step would pass the privacy budget (ε = {self._mechanism.cap}) after {self._ledger.steps} steps. "
-            "Raise max_epsilon or the noise to train further."
-        )
+
+def _require_covered(steps: int, ledger: Ledger) -> None:
+    require(
+        steps <= ledger.steps,
+        f"The weights have had {steps} steps, but the privacy ledger records {ledger.steps}, so no ε can cover them. "
+        "Train privately from the start.",
+    )

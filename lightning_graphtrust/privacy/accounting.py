@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -47,6 +48,18 @@ class Ledger:
         if self.history and self.history[-1][:2] == (z, sample_rate):
             return Ledger((*self.history[:-1], (z, sample_rate, self.history[-1][2] + steps)))
         return Ledger((*self.history, (z, sample_rate, steps)))
+
+    def covering(self, other: Ledger) -> Ledger:
+        """With the steps that ``other`` has beyond these, so that its ε is at least that of either."""
+        spare: Counter[tuple[float, float]] = Counter()
+        for z, rate, steps in self.history:
+            spare[z, rate] += steps
+        ledger = self
+        for z, rate, steps in other.history:
+            if steps > spare[z, rate]:
+                ledger = ledger.spend(z, rate, steps - spare[z, rate])
+            spare[z, rate] = max(0, spare[z, rate] - steps)
+        return ledger
 
     def epsilon(self, delta: float) -> float:
         """An upper bound on ε for the whole history, at one δ."""

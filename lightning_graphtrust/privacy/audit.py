@@ -45,6 +45,15 @@ class AuditResult:
 
     @property
     def statement(self) -> str:
+        if self.auc is None:
+            return self._verdict
+        return (
+            f"{self._verdict} A loss attack on the real training data has an AUC of {self.auc:.3f}, and finds "
+            f"{self.tpr_at_1_percent_fpr:.1%} of the members at 1% false positives."
+        )
+
+    @property
+    def _verdict(self) -> str:
         found = (
             f"One run on {self.canaries:,} synthetic canaries shows ε ≥ "
             f"{math.floor(self.epsilon_lower_bound * 100) / 100:g} with {self.confidence * 100:g}% confidence"

@@ -160,6 +160,12 @@ def _check(graphs: Sequence[Data]) -> None:
                 raise GraphTrustError(f"`{name}` is NaN or infinite in training graph {number}. Replace such values.")
     for name, count in Counter(filter(None, map(identify, graphs))).most_common(1):
         require(count == 1, f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy.")
+    unnamed = [place for graph in graphs if not identify(graph) and any(place := _place(graph))]
+    require(
+        len(set(unnamed)) == len(unnamed),
+        "The training set holds the same graph several times, and ε would cover only one copy. Weight the loss instead "
+        "of oversampling or, if these are distinct records, give each a `graph_id`.",
+    )
 
 
 def _attributes(graphs: Sequence[Data]) -> Graph:

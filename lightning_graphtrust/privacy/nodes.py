@@ -71,8 +71,20 @@ class Nodes(Population):
         graph = lookalike(self.graph, sizes, self.num_classes, seed)
         graph = graph.with_nodes(x=with_outliers(graph.x, outliers))
         groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        order = torch.randperm(len(groups), generator=torch.Generator().manual_seed(seed))
+        generator = torch.Generator().manual_seed(seed)
+        if len(self._snapshots) > 1:  # A module may mix nodes only across snapshots, or average over each.
+            snapshot = self._snapshots[torch.randint(len(self._snapshots), groups.shape, generator=generator)]
+            graph = graph.with_nodes(snapshot=snapshot).within(snapshot)
+        order = torch.randperm(len(groups), generator=generator)
         return NodeCut(graph.subgraph(order), groups[order])
+
+    @cached_property
+    def _snapshots(self) -> Tensor:
+        """The first two and the last. With more, a made-up subgraph would keep too few of its edges."""
+        if "snapshot" not in self.graph.nodes:
+            return torch.zeros(0)
+        numbers = self.graph.tensor("snapshot").unique()
+        return torch.cat([numbers[:2], numbers[2:][-1:]])
 
     @cached_property
     def _singletons(self) -> NodeCut:

@@ -10,15 +10,14 @@ from lightning_graphtrust.privacy.splitting import Splits
 
 _PROTECTED = {
     "node": "each training node, with its features, label and edges, provided that each node's features come from that "
-    "node alone",
-    "graph": "each training graph, with its nodes, edges and label, provided that each graph's features come from that "
-    "graph alone",
+    "node alone, and each edge's attributes from that edge alone",
+    "graph": "each training graph, with its nodes, edges and label, provided that each graph's features and label "
+    "come from that graph alone",
 }
 _COVERED = {
     "node": (
         "the weights and the optimizer's state, at every step",
-        "validation scores, and the stopping, checkpoints and schedules that follow them",
-        "predictions on graphs that hold no training node",
+        "scores and predictions on graphs that hold no training node, and whatever follows them",
     ),
     "graph": (
         "the weights and the optimizer's state, at every step",
@@ -28,10 +27,13 @@ _COVERED = {
 _NEVER_COVERED = (
     "hyper-parameter search, and other runs on the same data",
     "feature widths, column types and class names, which count as public",
+    "how the data was split into training and held-out parts, which counts as fixed",
+    "running time, memory use and error messages",
 )
 _NOT_COVERED = {
     "node": (
         "predictions, test scores and certificates that propagate over training nodes",
+        "validation scores from a sampled batch, or from one without train_mask",
         "validation and test nodes",
         "training loss, gradient norms, node counts and membership-inference scores",
         "the run directory and the shard store, which are as sensitive as the data",
@@ -54,6 +56,7 @@ class PrivacyResult:
     """The privacy spent so far. With shards, ``epsilon`` and ``steps`` are those of the shard that has spent most.
 
     Attributes:
+        steps: The steps that are charged. A run that may stop early or pick a checkpoint is charged its whole plan.
         noise_multiplier: The noise's standard deviation in units of the sensitivity, which is ``clip_norm`` for
             singletons and twice that for random splits.
         unit: What one may add or remove without the weights showing it: a training node, or a training graph.

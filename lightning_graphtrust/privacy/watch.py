@@ -1,5 +1,7 @@
 """Noticing what hooks do to a module around its private steps."""
 
+import math
+from numbers import Real
 from typing import Any
 
 from torch import Tensor, nn
@@ -21,6 +23,7 @@ class StateWatch:
         layers = [list(layer.parameters(recurse=False)) for layer in module.modules()]
         lazy = {parameter for own in layers if any(map(is_lazy, own)) for parameter in own}
         self._parameters = _digests({name: p for name, p in module.named_parameters() if p not in lazy})
+        self._numbers = _numbers(module)
         self._behaviour: Any = None
 
     def follow(self, ranks: Ranks) -> None:
@@ -30,7 +33,11 @@ class StateWatch:
 
     def check_start(self, resumed: bool) -> None:
         held = _digests(held_tensors(self._module))
+        if resumed:  # The checkpoint's buffers have passed this check in their own run.
+            self._held |= set(_digests(dict(self._module.named_buffers())).items())
         self._refuse_new(held)
+        if numbers := [name for name, value in _numbers(self._module).items() if self._numbers.get(name) != value]:
+            warn(f"A hook has set `{numbers[0]}`. ε holds only if it is not a count or a statistic of the data.")
         if constants := ", ".join(f"`{name}`" for name in held):
             warn(f"ε holds only if the module's {constants} did not come from the private data.")
         now = _digests(dict(self._module.named_parameters()))
@@ -69,3 +76,17 @@ def _digests(tensors: dict[str, Tensor]) -> dict[str, str]:
         for name, tensor in tensors.items()
         if not is_lazy(tensor) and tensor.is_leaf and not is_blank(tensor.to_dense())
     }
+
+
+def _numbers(module: nn.Module) -> dict[str, list[Any]]:
+    """The module's own public numbers and lists of them, without those from which counters and records start."""
+    found = {name: value if isinstance(value, list | tuple) else [value] for name, value in vars(module).items()}
+    return {
+        name: numbers
+        for name, values in found.items()
+        if name[0] != "_" and (numbers := [v for v in values if isinstance(v, Real) and _is_telling(float(v))])
+    }
+
+
+def _is_telling(number: float) -> bool:
+    return math.isfinite(number) and number not in (-1, 0, 1)

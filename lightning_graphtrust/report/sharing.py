@@ -1,7 +1,7 @@
 """What a tracking service is told of a run. It is built from lists of what is safe, not of what is not."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from lightning_graphtrust.report import document
@@ -11,8 +11,9 @@ from lightning_graphtrust.report.wording import points
 
 # Not the subjects: their keyed hashes stand for one node each.
 _RECEIPT = ("number", "requested_at", "completed_at", "guarantee", "shards_retrained", "shards_dropped", "statement")
+_VALIDATION = re.compile(r"val([_/].*)?")
 _COVERED_METRIC = re.compile(
-    r"epoch|step|lr-.*|val([_/].*)?|privacy_(epsilon|delta|steps|noise_multiplier)|unlearning_num_shards|"
+    rf"epoch|step|lr-.*|{_VALIDATION.pattern}|privacy_(epsilon|delta|steps|noise_multiplier)|unlearning_num_shards|"
     + "|".join(f"test_{name}" for name in document.COVERED_TEST_SCORES)
 )
 _FIGURES = {
@@ -36,6 +37,15 @@ def outgoing(report: Report, include_uncovered: bool) -> Report:
 def covered(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a private run's metrics that are known not to come from its training nodes."""
     return {name: value for name, value in metrics.items() if _COVERED_METRIC.fullmatch(name)}
+
+
+def other_validation(names: Collection[str], safe: Collection[str]) -> list[str]:
+    """The validation scores among ``names`` that are not ``safe``, however Lightning or the report spells them."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"^val[_/]|_(epoch|step)$", "", name)
+
+    return [name for name in names if _VALIDATION.fullmatch(name) and bare(name) not in map(bare, safe)]
 
 
 def metrics(report: Report) -> dict[str, float]:

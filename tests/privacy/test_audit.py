@@ -106,6 +106,7 @@ def test_the_command_stores_the_audit_and_fails_with_it(graphtrust, tmp_path, mo
     audit = after["audit"]["privacy"]
     assert audit["passed"] and audit["epsilon_claimed"] == before["privacy"]["epsilon"]
     assert 0.4 < audit["auc"] < 0.6 and audit["tpr_at_1_percent_fpr"] < 0.1 and after["audit"]["unlearning"] is None
+    assert f"AUC of {audit['auc']:.3f}" in audit["statement"]
     assert after["privacy"] == before["privacy"] and "audit" in after["outside_epsilon"]
     without_noise(monkeypatch)
     assert "The audit failed" in graphtrust("audit --run_dir run", status=1).err

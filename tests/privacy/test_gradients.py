@@ -13,13 +13,14 @@ from torch.nn import functional
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
+from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 from lightning_graphtrust.privacy.clipping import Rows, clipped_sum
 from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
 from lightning_graphtrust.privacy.nodes import NodeCut, Nodes
 from lightning_graphtrust.privacy.single_pass import SinglePass
 from lightning_graphtrust.privacy.splitting import Draw, draw, poisson_sample
 
-WITH_WEIGHTS = [arch for arch in ARCHITECTURES if arch != "label_propagation"]
+WITH_WEIGHTS = [arch for arch in ARCHITECTURES + PAGERANK_ARCHITECTURES if arch != "label_propagation"]
 
 
 def network(arch, dtype=torch.float64, features=8):
@@ -93,6 +94,24 @@ def test_a_hostile_node_moves_the_sum_by_at_most_the_sensitivity(arch, seed, spl
     groups = torch.randint(splits, (31,)) if splits else torch.arange(31)
     without = single_pass(net, data.subgraph(torch.arange(30)), groups[:30], 0.5)
     assert (single_pass(net, data, groups, 0.5) - without).norm() <= (2 if splits else 1) * 0.5 * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("splits", [None, 3])
+def test_degree_features_and_edge_weights_follow_the_cut(splits):
+    module, data = NodeClassifier(8, 3, hidden_channels=8, dropout=0.0, degree_features=True), make_graph(31)
+    module.private, data.train_mask = True, torch.ones(31, dtype=torch.bool)
+    star = torch.stack([torch.arange(30), torch.full((30,), 30)])
+    data.edge_index = torch.cat([data.edge_index, star, star.flip(0)], dim=1).unique(dim=1)
+    data.edge_weight = torch.rand(data.num_edges) + 1e3 * (data.edge_index == 30).any(0)
+    groups = torch.randint(splits, (31,)) if splits else torch.arange(31)
+
+    def total(count):
+        cut = Nodes(from_data(data.subgraph(torch.arange(count))), 3).cut(Draw(torch.arange(count), groups[:count]))
+        with SinglePass(module, module.parameters(), cut, batch := cut.batch()) as recording:
+            module.training_step(batch).backward()
+        return flat(module, recording.clipped_sum(0.01, scale=count))
+
+    assert 0 < (total(31) - total(30)).norm() <= (2 if splits else 1) * 0.01 * (1 + 1e-4)
 
 
 @pytest.mark.parametrize("scale", [1e3, 1e8, 1e12])

@@ -81,6 +81,13 @@ def test_the_ledger_never_understates_epsilon(z, steps):
     assert exact <= reported <= (exact + 0.03 if exact < 100 else 2 * exact)
 
 
+@pytest.mark.parametrize(("z", "rate"), [(0.8, 0.3), (0.5, 0.01)])
+def test_a_sampled_step_against_the_closed_form(z, rate):
+    """One step's δ is that of the Gaussian mechanism times the rate, at ε' = log(1 + (e^ε - 1) / rate)."""
+    exact = math.log1p(rate * math.expm1(gaussian_epsilon(z, 1, delta=1e-5 / rate)))
+    assert exact <= Ledger().spend(z, rate).epsilon(1e-5) <= exact + 0.03
+
+
 @pytest.mark.parametrize("gradients", ["auto", "loop"])
 def test_a_step_is_the_clipped_sum_over_labelled_training_nodes(no_noise, gradients):
     data, module = make_graph(), WithSGD(dropout=0.0)

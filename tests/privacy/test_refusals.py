@@ -212,6 +212,11 @@ def test_steering_by_training_nodes(steering):
         (lambda: Between(lambda h: h - h.mean(0) if torch.rand(()) < 1e-9 else h), "random numbers outside dropout"),
         (lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) ** (1 + s.current_epoch)), "reads the epoch"),
         (lambda: changed(Plain(), scale=torch.rand(8)), "`scale` did not come from the private data"),
+        (lambda: overriding(setup=lambda self, stage: changed(self, weights=[0.4, 2.5])), "A hook has set `weights`"),
+        (
+            lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) * getattr(s.trainer.datamodule, "weight", 1)),
+            "reads trainer.datamodule",
+        ),
         (lambda: overriding(on_train_epoch_end=lambda self: self.log("total", 1.0)), "logs total"),
     ],
 )
@@ -263,6 +268,13 @@ def test_a_module_that_starts_mixing_later_is_stopped_before_that_step():
     with pytest.raises(GraphTrustError, match="not the total"):
         fit(Ramps(), make_graph(), privacy, epochs=5)
     assert privacy.result.steps == 2
+
+
+@pytest.mark.parametrize("hook", ["on_train_end", "on_fit_end"])
+def test_a_statistic_that_is_stored_after_the_last_step(hook):
+    module = overriding(**{hook: lambda self: self.register_buffer("centre", make_graph().x.mean(0))})
+    with pytest.raises(GraphTrustError, match="A hook has set `centre`"):
+        fit(module, make_graph(), DifferentialPrivacy(2.0), epochs=1)
 
 
 class SharesAMetric(Plain):

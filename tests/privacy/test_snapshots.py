@@ -8,8 +8,9 @@ from plain import Plain, loader, make_graph
 from torch.nn import functional
 from torch_geometric.loader import DataLoader
 
-from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.graph import from_data, stack, to_data
 
 
@@ -100,3 +101,35 @@ def test_validation_without_ids_cannot_steer():
     trainer = make_trainer(DifferentialPrivacy(8.0), EarlyStopping("val_loss"))
     with pytest.raises(GraphTrustError, match="monitors `val_loss`"):
         trainer.fit(Plain(), DataLoader(snapshots()), loader(make_graph(ids=False)))
+
+
+class MeanOfSnapshots(Plain):
+    """Each node's weight in the loss is one over the private size of its snapshot."""
+
+    def training_step(self, batch, batch_idx):
+        masks = [batch.train_mask & (batch["snapshot"] == t) for t in batch["snapshot"].unique()]
+        return sum(self.loss(batch, mask) for mask in masks) / len(masks)
+
+
+class Evolves(Plain):
+    """Later snapshots see a summary of the first."""
+
+    def loss(self, batch, mask):
+        first = (batch["snapshot"] == 0)[:, None]
+        batch.x = batch.x + ~first * (batch.x * first).sum(0) / 60
+        return super().loss(batch, mask)
+
+
+@pytest.mark.parametrize("module", [MeanOfSnapshots, Evolves])
+def test_a_module_that_mixes_nodes_only_over_several_snapshots_is_refused(module):
+    with pytest.raises(GraphTrustError, match="not the total"):
+        make_trainer(DifferentialPrivacy(8.0)).fit(module(), DataLoader(snapshots()))
+
+
+def test_snapshots_need_ids():
+    graphs = [from_data(make_graph(seed=t, ids=False)).with_nodes(snapshot=torch.full((60,), t)) for t in range(2)]
+    data = to_data(stack(graphs))
+    with pytest.raises(GraphTrustError, match="give a `node_id`"):
+        make_trainer(DifferentialPrivacy(8.0)).fit(Plain(), loader(data))
+    with pytest.warns(GraphTrustWarning, match="covers single rows"):
+        make_trainer(DifferentialPrivacy(8.0), epochs=1).fit(Plain(), GraphDataModule(data))

@@ -162,6 +162,7 @@ REFUSED = {
     "class weights": ({"module": lambda: Pooled(None, nn.CrossEntropyLoss(torch.tensor([1.0, 3])))}, "not the total"),
     "splits": ({"num_splits": 4}, "its own unit"),
     "one id twice": ({"loader": lambda: each(graph_id="a")}, "12 times"),
+    "oversampling": ({"loader": lambda: DataLoader(featured() + featured(2) * 3)}, "same graph several times"),
     "not finite": ({"loader": lambda: each(weight=torch.tensor([torch.nan]))}, "NaN or infinite"),
     "weighted sampler": (
         {"loader": lambda: DataLoader(featured(), sampler=WeightedRandomSampler([1] * 12, 4))},

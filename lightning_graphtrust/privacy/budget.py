@@ -1,0 +1,66 @@
+"""Which steps ε is charged for, across early stops, resumed fits and further fits."""
+
+from dataclasses import dataclass, field
+
+from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.privacy.accounting import Ledger
+from lightning_graphtrust.privacy.mechanism import Mechanism
+
+
+@dataclass
+class Budget:
+    """The steps that were taken, and those that could have been.
+
+    A run that stops, or picks a checkpoint, by looking at its own noisy weights can favour the moments at which they
+    reveal most. Its guarantee is therefore that of the longest run that it might have been, not of the steps taken.
+
+    Attributes:
+        reserved: The whole plan of such a run.
+        last_step: The length of ``taken`` at which the present fit must end.
+    """
+
+    mechanism: Mechanism
+    taken: Ledger = field(default_factory=Ledger)
+    reserved: Ledger = field(default_factory=Ledger)
+    z: float = 0.0
+    last_step: int = 0
+
+    @property
+    def charged(self) -> Ledger:
+        return self.taken.covering(self.reserved)
+
+    def record(self, taken: Ledger, reserved: Ledger) -> None:
+        """Loading an earlier checkpoint gives no privacy back, and another run's checkpoint brings its own cost."""
+        self.taken, self.reserved = self.taken.covering(taken), self.reserved.covering(reserved)
+
+    def choose_noise(self, planned: int) -> float:
+        """A fit that follows another keeps its calibrated noise."""
+        keeps = self.taken.steps and self.mechanism.noise_multiplier is None
+        self.z = self.taken.history[-1][0] if keeps else self.mechanism.noise_for(planned)
+        return self.z
+
+    def begin(self, wanted: int, resumed: bool) -> None:
+        """Plan as many of ``wanted`` steps as the cap allows. Only a resumed fit can use up what was reserved."""
+        mechanism, history = self.mechanism, self.reserved.history
+        if not (resumed and history and history[-1][:2] == (self.z, mechanism.sample_rate)):
+            self.taken = self.charged
+        allowed = mechanism.affordable(self.taken, self.z, wanted)
+        self.last_step = self.taken.steps + allowed
+        self.require_step()
+        if allowed < wanted:
+            warn(f"Training will stop after {allowed} of {wanted} steps, where ε reaches {mechanism.cap:g}.")
+
+    def reserve(self) -> None:
+        """Charge the rest of the present fit, whether or not it is carried out."""
+        if left := self.last_step - self.taken.steps:
+            self.reserved = self.reserved.covering(self.taken.spend(self.z, self.mechanism.sample_rate, left))
+
+    def require_step(self) -> None:
+        require(
+            self.taken.steps < self.last_step,
+            f"Another step would pass the privacy budget (ε = {self.mechanism.cap}) after {self.taken.steps} steps. "
+            "Raise max_epsilon or the noise to train further.",
+        )
+
+    def spend(self) -> None:
+        self.taken = self.taken.spend(self.z, self.mechanism.sample_rate)

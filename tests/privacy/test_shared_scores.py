@@ -1,0 +1,61 @@
+"""W&B is sent only those validation scores that are free of training data."""
+
+from unittest import mock
+
+import pytest
+from helpers import make_trainer
+from lightning.pytorch.loggers import WandbLogger
+from plain import Plain, loader, make_graph
+
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
+
+pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
+
+
+class Offline(WandbLogger):
+    """Notes the names that it would send, and starts no client."""
+
+    experiment = mock.MagicMock()
+
+    def __init__(self):
+        super().__init__()
+        self.sent = set()
+
+    def log_metrics(self, metrics, step=None):
+        self.sent |= metrics.keys()
+
+
+class Gap(Plain):
+    last = 0.0
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx)
+        self.last = loss.item()
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        loss = self.loss(batch, batch.val_mask)
+        self.log_dict({"val/loss": loss, "val/gap": loss - self.last}, batch_size=1)
+
+
+@pytest.mark.parametrize(
+    ("make", "marked", "opted_in", "expected"),
+    [
+        (NodeClassifier, True, False, {"val_loss", "val_accuracy", "val_macro_f1", "val_auroc"}),
+        (Gap, True, False, {"val_loss"}),
+        (Plain, False, False, set()),
+        (Plain, False, True, {"val_loss"}),
+    ],
+)
+def test_validation_scores(make, marked, opted_in, expected, monkeypatch):
+    monkeypatch.setattr("wandb.Artifact", mock.MagicMock())
+    monkeypatch.setattr("lightning_graphtrust.callbacks._tracking._media", lambda report: ())
+    monkeypatch.setattr("lightning_graphtrust.report.page.charts_of", lambda report: ())
+    module, logger, data = make(), Offline(), make_graph()
+    callbacks = DifferentialPrivacy(noise_multiplier=1), TrustReport("out", include_uncovered=opted_in)
+    trainer = make_trainer(*callbacks, logger=logger, epochs=1)
+    trainer.fit(module, loader(data), loader(data if marked else data.clone().update({"train_mask": None})))
+    trainer.test(module, loader(data), verbose=False)
+    assert {name.replace("/", "_") for name in logger.sent if name.startswith("val")} == expected
+    assert "privacy_epsilon" in logger.sent
