@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from lightning_graphtrust.callbacks._baseline import train_briefly, training_aside
 from lightning_graphtrust.callbacks._pagerank_model import logits_before_propagation
+from lightning_graphtrust.certify import edge_hash
 from lightning_graphtrust.certify.attack import Flips, Logits, search, steepness
 from lightning_graphtrust.certify.pagerank.threat import entries_of
 from lightning_graphtrust.certify.pagerank.walk import propagate
@@ -133,12 +134,14 @@ def _for_pagerank(certificate: Any, module: nn.Module, graph: Graph, targets: Te
 
 def _for_vote(certificate: Any, module: nn.Module, graph: Graph, targets: Tensor) -> Plan:
     result, n = certificate.result, graph.num_nodes
-    unit, mirrored = result.radius_unit, result.settings["undirected"]
+    unit, is_sampled = result.radius_unit, certificate.role == "smoothing"
     if unit.startswith("feature"):
         entries = (graph.x == 0 if unit.endswith("additions") else graph.x != 0).view(-1).nonzero().view(-1)
         entries = entries if len(entries) <= _MOST_FEATURES else entries[torch.randperm(len(entries))[:_MOST_FEATURES]]
         flips = Flips(torch.stack([entries // graph.x.size(1), entries % graph.x.size(1)]), of_features=True)
     else:
+        # An edge hash counts pairs of nodes, so there both directions cost one flip.
+        mirrored = result.settings["undirected"] if is_sampled else _is_symmetric(graph)
         keys = graph.edge_keys()[: 0 if unit.endswith("additions") else None]
         if not unit.endswith("deletions") and graph.edges.keys() <= {"edge_weight"}:
             keys = torch.cat([keys, _strangers(graph, torch.arange(n).to(targets), targets)])
@@ -148,16 +151,31 @@ def _for_vote(certificate: Any, module: nn.Module, graph: Graph, targets: Tensor
     own = partial(logits_of, clone(module).eval().requires_grad_(False), logits_fn=certificate._logits_fn)
     surrogates: list[Logits] = []
 
+    def voting(logits: Logits) -> Logits:
+        return logits if is_sampled else partial(_soft_hash_vote, logits, result.settings)
+
     def guides() -> Iterator[tuple[str, Logits]]:
-        yield "the model's plain pass", own
+        yield "the model" + ("'s plain pass" if is_sampled else " on its subgraphs"), voting(own)
         surrogates[:] = surrogates or [_surrogate(own, graph)]
-        yield "a GCN that imitates the model, which has no gradient of its own there,", surrogates[0]
+        yield "a GCN that imitates the model, which has no gradient of its own there,", voting(surrogates[0])
 
     def predict(attacked: Graph) -> Tensor:
         votes = certificate.predict(module, to_data(attacked))
-        return votes.shares.argmax(1) if certificate.role == "smoothing" else votes.label
+        return votes.shares.argmax(1) if is_sampled else votes.label
 
     return Plan(graph, lambda radius: (flips, radius), guides, predict)
+
+
+def _soft_hash_vote(logits: Logits, settings: dict[str, Any], graph: Graph) -> Tensor:
+    """The log of the subgraphs' mean probabilities. Flips that fool the plain pass seldom fool many voters."""
+    count = settings["num_subgraphs"]
+    subgraph = edge_hash.subgraph_of_edges(graph, count, settings["seed"])
+    scores = [logits(edge_hash.view(graph, subgraph, number)).log_softmax(1) for number in range(count)]
+    return torch.stack(scores).logsumexp(0)
+
+
+def _is_symmetric(graph: Graph) -> bool:
+    return bool(torch.isin(replace(graph, edge_index=graph.edge_index.flip(0)).edge_keys(), graph.edge_keys()).all())
 
 
 def _strangers(graph: Graph, sources: Tensor, targets: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from lightning_graphtrust.callbacks._fast_pass import reads_graph
 from lightning_graphtrust.callbacks._locality import Reach, checked_reach
 from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
 from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
+from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.errors import require, require_choice, require_count, warn
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.ranks import Ranks
@@ -55,7 +56,7 @@ def certify_collectively(
     targets: Tensor,
     *,
     logits_fn: LogitsFn | None,
-    noise: Any,
+    noise: Noise,
     reach: Mapping[str, int],
     grid: Callable[[dict[str, int]], Tensor],
     alpha: float,
@@ -70,28 +71,21 @@ def certify_collectively(
         alpha: The probability that any of those certificates is wrong.
     """
     ranks, kinds = ranks or Ranks(), list(dict.fromkeys(options.kinds or [next(iter(reach))]))
-    for kind in kinds:
-        require(kind in reach, f"This noise certifies no {kind}. Choose collective_kinds from {', '.join(reach)}.")
     budgets = sorted({int(budget) for budget in options.budgets or _BUDGETS})
     totals, nodes = [[budget] * len(kinds) for budget in budgets], targets.nonzero().view(-1).cpu()
     cells = grid({kind: min(reach[kind], budgets[-1]) for kind in kinds})
     certified = naive = naive_counts(cells.cpu().numpy(), np.array(totals))
-    seen, obstacle = None, _obstacle(module, noise, kinds)
+    seen: Reach | None = None
+    obstacle = _obstacle(module, noise, kinds)
+    if obstacle is None:
+        with ranks.together():
+            found = _reach_or_obstacle(module, graph, nodes, kinds, logits_fn, options.hops) if ranks.leads else None
+        found = ranks.broadcast(found)
+        if isinstance(found, Reach):
+            seen = found
+        else:
+            obstacle = found
     try:
-        if obstacle is None:
-            with ranks.together():
-                seen = (
-                    checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, options.hops) if ranks.leads else None
-                )
-            seen = ranks.broadcast(seen)
-            obstacle = (
-                None
-                if seen
-                else (
-                    "the model's scores changed with edges or features outside the field that was expected of it (if "
-                    "it is local but passes messages without PyG's layers, set collective_hops)"
-                )
-            )
         if seen:
             certified = collective_counts(
                 cells,
@@ -119,7 +113,7 @@ def certify_collectively(
         name: [count / len(nodes) for count in counts] for name, counts in (("certified", certified), ("naive", naive))
     }
     return {
-        "statement": _statement(options, kinds, alpha, len(nodes), seen, obstacle),
+        "statement": _statement(options, kinds, alpha, len(nodes), seen, obstacle, "snapshot" in graph.nodes),
         "unit": "_and_".join(kinds),
         "budgets": budgets,
         "certified_ratio": ratios["certified"],
@@ -129,7 +123,7 @@ def certify_collectively(
     }
 
 
-def _obstacle(module: nn.Module, noise: Any, kinds: list[str]) -> str | None:
+def _obstacle(module: nn.Module, noise: Noise, kinds: list[str]) -> str | None:
     if noise.edge_noise[0] or "edge_additions" in kinds:
         return "added edges, the noise's or the attacker's, can bring any node into any receptive field"
     if pagerank_layers(module):
@@ -139,6 +133,18 @@ def _obstacle(module: nn.Module, noise: Any, kinds: list[str]) -> str | None:
     return None
 
 
+def _reach_or_obstacle(
+    module: nn.Module, graph: Graph, nodes: Tensor, kinds: list[str], logits_fn: LogitsFn | None, hops: int | None
+) -> Reach | str:
+    try:
+        return checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, hops) or (
+            "the model's scores changed with edges or features outside the field that was expected of it (if it is "
+            "local but passes messages without PyG's layers, set collective_hops)"
+        )
+    except FieldsTooLarge as error:
+        return str(error)
+
+
 def _flippable(graph: Graph, kinds: list[str]) -> dict[str, Tensor]:
     present = graph.x.flatten(1).count_nonzero(1).cpu()
     absent = graph.x[0].numel() - present
@@ -146,7 +152,13 @@ def _flippable(graph: Graph, kinds: list[str]) -> dict[str, Tensor]:
 
 
 def _statement(
-    options: CollectiveOptions, kinds: list[str], alpha: float, count: int, seen: Reach | None, obstacle: str | None
+    options: CollectiveOptions,
+    kinds: list[str],
+    alpha: float,
+    count: int,
+    seen: Reach | None,
+    obstacle: str | None,
+    has_snapshots: bool,
 ) -> str:
     changes = " and as many ".join(kind.replace("_", " ") for kind in kinds)
     opening = f"With confidence {1 - alpha:.10g} for all {count:,} test nodes together, at least this share of them"
@@ -158,6 +170,8 @@ def _statement(
     limits = [
         f"at most {options.local_budget} of a kind at each node" * (options.local_budget is not None),
         f"at no more than {options.attackers} nodes" * (options.attackers is not None),
+        "where a node counts once for each snapshot that it is attacked in"
+        * (options.attackers is not None and has_snapshots),
     ]
     attack = ", ".join(filter(None, [changes, *limits]))
     return (

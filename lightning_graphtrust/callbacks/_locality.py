@@ -1,12 +1,14 @@
 """How far a model looks: read off its layers, and checked by changing everything beyond."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GATv2Conv, GINConv, MessagePassing, SAGEConv, SuperGATConv
 
@@ -16,9 +18,12 @@ from lightning_graphtrust.graph.modules import clone, evaluating
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 
-_PROBES = 8
+_SAMPLE, _PROBES = 64, 4
+_COUNTING_EDGES = 100  # On a large graph, our networks go without PyG's message passing.
 _WITHOUT_DEGREES = (SAGEConv, GINConv, GATConv, GATv2Conv, SuperGATConv)
 _TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-6}
+
+Trials = Iterator[tuple[Graph, np.ndarray]]  # Changed graphs, each with the nodes whose fields the change touches.
 
 
 class Reach(NamedTuple):
@@ -57,7 +62,8 @@ def _count_hops(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> 
             for layer in member.modules():
                 if isinstance(layer, MessagePassing):
                     hooks.enter_context(layer.register_propagate_forward_hook(lambda *_, n=number: rounds.update([n])))
-        logits_of(module, graph.copy(), logits_fn)
+        few = torch.arange(min(graph.num_edges, _COUNTING_EDGES), device=graph.x.device)
+        logits_of(module, graph.keep_edges(few).copy(), logits_fn)
     return max(rounds.values(), default=0)
 
 
@@ -93,32 +99,58 @@ def _holds(
     kinds: Collection[str],
     reach: Reach,
 ) -> bool:
-    """Whether some targets keep their scores when the edges and features outside their fields change."""
-    n, device = graph.num_nodes, graph.x.device
-    fields, generator = Fields(graph.edge_index, n, undirected=True), torch.Generator().manual_seed(0)
-    # The targets with the most edges just outside their fields show a field that is a hop short.
-    sample = targets[torch.randperm(len(targets), generator=generator)[: 8 * _PROBES].numpy()]
-    rim = np.diff(fields.incident(sample, reach.edge_hops + 1).indptr) - np.diff(
-        fields.incident(sample, reach.edge_hops).indptr
-    )
-    probes = dict.fromkeys([*sample[np.argsort(-rim)[: _PROBES // 2]], *sample[: _PROBES // 2]])
-
-    def within(target: int, hops: int) -> Tensor:
-        near = fields.nodes(np.array([target]), hops).toarray()[0] if hops >= 0 else np.zeros(n, bool)
-        return torch.from_numpy(near).to(device)
-
-    clean = logits(graph)
-    for target in probes:
-        for share in (1.0, 0.5):  # Of what lies outside.
-            chosen, changed = (torch.rand(n, generator=generator) < share).to(device), graph
-            if "edge_deletions" in kinds:
-                ends = graph.edge_index
-                changed = graph.keep_edges(within(target, reach.edge_hops)[ends].any(0) | ~chosen[ends].any(0))
-            if any(kind.startswith("feature") for kind in kinds):
-                x, far = graph.x.clone(), chosen & ~within(target, reach.hops)
-                x[far] = (x[far] == 0).to(x.dtype)
-                changed = changed.with_nodes(x=x)
-            difference = (logits(changed)[target] - clean[target]).abs().max()
-            if not difference <= tolerance * clean[target].abs().max():
+    """Whether the targets keep their scores when edges and features outside their fields change."""
+    fields, rng = Fields(graph.edge_index, graph.num_nodes, undirected=True), np.random.default_rng(0)
+    clean = logits(graph)[targets]
+    trials: list[Trials] = []
+    if "edge_deletions" in kinds:
+        trials.append(_without_edges(graph, fields, targets, reach.edge_hops, rng))
+    if any(kind.startswith("feature") for kind in kinds):
+        trials.append(_with_other_features(graph, fields, targets, reach.hops, rng))
+    for changed, reached in chain(*trials):
+        spared = np.flatnonzero(~reached[targets])
+        if len(spared):
+            difference = (logits(changed)[targets[spared]] - clean[spared]).abs().amax(1)
+            if not (difference <= tolerance * clean[spared].abs().amax(1)).all():
                 return False
     return True
+
+
+def _without_edges(graph: Graph, fields: Fields, targets: np.ndarray, hops: int, rng: np.random.Generator) -> Trials:
+    pairs = graph.edge_index.cpu().sort(0).values.numpy()
+    shape = (graph.num_nodes, graph.num_nodes)
+    number = np.searchsorted(np.ravel_multi_index(fields.edges, shape), np.ravel_multi_index(pairs, shape))
+    for deleted in _choices(fields.incident, fields, targets, hops, rng):
+        kept = torch.from_numpy(~deleted[number]).to(graph.x.device)
+        yield graph.keep_edges(kept), fields.around(fields.incidence @ deleted, hops)
+
+
+def _with_other_features(
+    graph: Graph, fields: Fields, targets: np.ndarray, hops: int, rng: np.random.Generator
+) -> Trials:
+    for chosen in _choices(fields.nodes, fields, targets, hops, rng):
+        x, rows = graph.x.clone(), np.flatnonzero(chosen)
+        x[rows] = (x[rows] == 0).to(x.dtype)
+        yield graph.with_nodes(x=x), fields.around(chosen, hops)
+
+
+def _choices(
+    field: Callable[[np.ndarray, int], sparse.csr_array],
+    fields: Fields,
+    targets: np.ndarray,
+    hops: int,
+    rng: np.random.Generator,
+) -> Iterator[np.ndarray]:
+    """Masks of places to change: all that lies outside a few targets' fields, then random shares of every size.
+
+    The first give the strongest signal. The others spare many targets each, and so test them all.
+    """
+    shuffled = rng.permutation(targets)
+    sample = shuffled[np.argsort(-fields.component_sizes()[shuffled], kind="stable")[:_SAMPLE]]
+    inside = field(sample, hops)
+    # The targets with the most places just outside their fields show a field that is a hop short.
+    rim = np.diff(field(sample, hops + 1).indptr) - np.diff(inside.indptr)
+    yield from ~inside[np.argsort(-rim)[:_PROBES]].toarray()
+    places = inside.shape[1]
+    for power in range(1, places.bit_length() + 1):
+        yield rng.random(places) < 0.5**power

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from lightning_graphtrust.certify.noise import refuse_second_adjacency
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.modules import evaluating, refuse_hidden_graph
@@ -39,6 +40,7 @@ def logits_before_propagation(module: nn.Module, graph: Graph, logits_fn: Logits
     """``H``, after a check on three graphs that the module's scores are ``ΠH`` and that ``H`` ignores the edges."""
     layer = pagerank_layer(module)
     refuse_hidden_graph(module, graph.num_nodes, "an attacker's edges would not reach it")
+    refuse_second_adjacency(graph)
     graph = graph.to(next(module.parameters(), graph.x).device)
     generator = torch.Generator().manual_seed(0)
     half = graph.keep_edges(torch.rand(graph.num_edges, generator=generator).to(graph.x.device) < 0.5)

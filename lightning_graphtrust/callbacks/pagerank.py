@@ -81,6 +81,11 @@ class PageRankCertificate(Certificate[PageRankResult]):
             "Robust PageRank training cannot be private, since the worst graph ties every node's gradient to all "
             "others. Drop robust_loss: the certificate itself works on a private model.",
         )
+        require(
+            "mixed" not in str(trainer.precision) or getattr(pl_module, "_stock", False),
+            f"Under precision={trainer.precision} your network would serve other logits than those that "
+            "PageRankCertificate certifies. Use 32-true, or a stock arch, which ignores autocast.",
+        )
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

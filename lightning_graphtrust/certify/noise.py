@@ -101,7 +101,7 @@ def refuse_second_adjacency(graph: Graph) -> None:
         )
         require(
             not is_matrix and not name.startswith("adj"),
-            f"The graph's `{name}` may be a second copy of its edges, which every vote would see in full. "
+            f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
             "Delete it from the Data.",
         )
 

@@ -51,7 +51,8 @@ class Program:
         solver.setOptionValue("time_limit", float(time_limit))
         solver.setOptionValue("mip_rel_gap", 0.0)
         solver.run()
-        value = -solver.getInfo().mip_dual_bound
+        info = solver.getInfo()
+        value = -info.mip_dual_bound if info.valid else math.inf
         finished = solver.getModelStatus() in (HighsModelStatus.kOptimal, HighsModelStatus.kTimeLimit)
         return float(value) if finished and np.isfinite(value) else math.inf
 

@@ -60,9 +60,6 @@ class Rows(NamedTuple):
         return Rows(take(self.ids), self.label[index], self.shares[index], radius, details)
 
 
-Votes = Rows
-
-
 @dataclass(frozen=True, kw_only=True)
 class CertificateResult(ABC):
     """The certificate of the labelled test nodes. Abstentions count as wrong and uncertified.

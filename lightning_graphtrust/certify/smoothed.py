@@ -113,6 +113,7 @@ class SmoothingResult(CertificateResult):
             *super().not_covered,
             "the plain forward pass",
             ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
+            *["changes to self-loops, or to the attributes of edges"] * any(self.test.noise.edge_noise),
             "an attacker who knows the seed of the votes",
         ]
 

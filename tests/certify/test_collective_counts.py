@@ -95,6 +95,17 @@ def test_an_optimum_just_below_a_whole_number_is_not_rounded_down(monkeypatch):
     assert on_path().certified == [17]
 
 
+def test_an_integer_bound_within_the_solvers_tolerance_is_not_rounded_down(monkeypatch):
+    monkeypatch.setattr(Program, "integer_bound", lambda *_: 3 - 1e-5)
+    assert on_path(exact=True).certified == [17]
+
+
+def test_fields_that_hold_nearly_everything_make_a_small_program(monkeypatch):
+    sizes, load = [], Program._load
+    monkeypatch.setattr(Program, "_load", lambda self, whole: sizes.append(self._matrix.nnz) or load(self, whole))
+    assert on_path(hops=18, budgets=[[1], [2]]).certified == [20, 0] and sizes[0] < 100
+
+
 def test_a_solver_that_gives_up_certifies_no_more_than_the_truth(monkeypatch):
     budgets = [[2], [6]]
     truth = on_path(budgets=budgets, exact=True).certified

@@ -338,3 +338,29 @@ def test_training_certifying_and_attacking_on_cuda():
     assert torch.allclose(on_device, callback.certify(model.cpu(), data).rows().details["worst_margin"], atol=1e-5)
     attacked = callback.attack(model.cuda(), data, [8])
     assert attacked.attack["accuracy"]["8"] >= attacked.certified_accuracy[8]
+
+
+def test_without_fixed_edges_any_may_go():
+    data, model = small(), NodeClassifier(8, 3, "feature_propagation")
+    result = certificate(local_budget=1, fixed=[]).certify(model, data)
+    clean, logits = adjacency(data.edge_index, 6), model.net.layers[0](data.x).detach()
+    expected = worst_margins(clean, admissible(clean, clean, 1), logits)
+    assert result.fixed_edges == [] and np.allclose(result.rows().details["worst_margin"], expected)
+
+
+def test_a_second_adjacency_is_refused():
+    """Logits computed from it would ignore our probes of edge_index, but not an attacker."""
+    data = make_graph()
+    data.two_hop_index = data.edge_index.clone()
+    with pytest.raises(GraphTrustError, match="second copy"):
+        certificate().certify(NodeClassifier(8, 3, "ppnp"), data)
+
+
+def test_mixed_precision_is_refused_unless_the_model_ignores_it():
+    stock, data, callback = NodeClassifier(8, 3, "ppnp"), make_graph(), certificate(strength=8)
+    trainer = make_trainer(callback, precision="bf16-mixed")
+    trainer.test(stock, loader(data), verbose=False)
+    [served] = trainer.predict(stock, loader(data))
+    torch.testing.assert_close(served.probabilities[data.test_mask], callback.result.rows().shares)
+    with pytest.raises(GraphTrustError, match="bf16-mixed"):
+        trainer.test(NodeClassifier(8, 3, net=stock.net), loader(data), verbose=False)

@@ -63,7 +63,7 @@ def test_local_margins_equal_the_enumerated_minimum_and_the_flips_attain_it(thre
 
         solver, reward = LocalSolver(threat_of(clean, arguments), damping), logits[:, 0].numpy()
         worst = solver.maximise(reward)
-        attacked = adjacency(solver.threat.flipped(worst.flips), len(clean))
+        attacked = adjacency(np.divmod(np.setxor1d(solver.threat.edges, worst.flips), len(clean)), len(clean))
         assert (graphs == attacked).all((1, 2)).any()
         assert pagerank(attacked, damping) @ reward == pytest.approx((pagerank(graphs, damping) @ reward).max(0))
 

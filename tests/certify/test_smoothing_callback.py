@@ -230,3 +230,8 @@ def test_the_collective_certificate_starts_from_simultaneous_grids():
     naive = [together.certified_ratio.get(radius, 0) for radius in range(5)]
     assert result.collective["naive_ratio"] == naive != [result.certified_ratio[radius] for radius in range(5)]
     assert result.collective["method"] == "lp" and result.baseline["accuracy"] > 0.5 and together.baseline is None
+
+
+def test_the_result_says_that_self_loops_are_not_covered():
+    result = SmoothingCertificate(samples=30, baseline=False).certify(Plain(), make_graph())
+    assert any("self-loops" in each for each in result.not_covered)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from lightning_graphtrust.certify.pagerank.threat import keys_of
@@ -43,6 +44,17 @@ class Fields:
         if hops < 0:
             return sparse.csr_array((len(targets), self.edges.shape[1]), dtype=bool)
         return _product(self.nodes(targets, hops), self.incidence)
+
+    def around(self, nodes: np.ndarray, hops: int) -> np.ndarray:
+        """The mask of the nodes within ``hops`` of those in a mask."""
+        for _ in range(min(hops, self.num_nodes)):
+            nodes = self._step @ nodes
+        return nodes & (hops >= 0)
+
+    def component_sizes(self) -> np.ndarray:
+        """``[nodes]``: how many nodes each is connected to, itself included."""
+        _, component = connected_components(self._step, directed=False)
+        return np.bincount(component)[component]
 
 
 def _mask(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

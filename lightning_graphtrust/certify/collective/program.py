@@ -8,6 +8,8 @@ from scipy import sparse
 
 from lightning_graphtrust.certify.programs import Program
 
+_INTEGER_SLACK = 0.01  # The solver lets each whole variable be off by 1e-6, and those errors add up in its bound.
+
 
 class Change(NamedTuple):
     """One kind of change, which the attacker spreads over places: nodes for features, and edges for edges.
@@ -71,12 +73,12 @@ class Attacker:
         for change, needed, most in zip(changes, self._points.T, largest, strict=True):
             spent = model.variables(change.capacity.clip(max=most), whole=True)
             self._spending.append(model.rows({spent: np.ones((1, len(change.capacity)))}, most))
-            field, need = change.field[targets].astype(float), sparse.diags_array(needed.astype(float))
+            negated, need = self._negated_field(change.field[targets], spent, most), sparse.diags_array(needed * 1.0)
             if single:
-                model.rows({self._reached: need, spent: -field}, 0)
+                model.rows({self._reached: need, **negated}, 0)
             else:  # What reaches a target gets a variable, so that its points do not each repeat its field.
                 seen = model.variables(np.full(len(targets), most))
-                model.rows({seen: sparse.eye_array(len(targets)), spent: -field}, 0)
+                model.rows({seen: sparse.eye_array(len(targets)), **negated}, 0)
                 model.rows({self._reached: need, seen: -chosen}, 0)
             self._limit_locally(change, spent, controlled, num_nodes)
         self._program = model.program(self._reached) if len(owner) else None
@@ -92,8 +94,22 @@ class Attacker:
         self._program.update(limits, upper)
         bound = min(self._program.bound(), affordable.size)
         if time_limit is not None:
-            bound = min(bound, self._program.integer_bound(np.concatenate(self._model.whole), time_limit))
+            whole = self._program.integer_bound(np.concatenate(self._model.whole), time_limit)
+            bound = min(bound, float(np.floor(whole + _INTEGER_SLACK)))
         return self._abstaining + bound
+
+    def _negated_field(self, field: sparse.csr_array, spent: int, most: int) -> dict[int, Any]:
+        """The terms of ``-field × spent``. A field that holds most places is written as the total less the rest."""
+        places = field.shape[1]
+        wide = 2 * np.diff(field.indptr) > places
+        if not wide.any():
+            return {spent: -field.astype(float)}
+        total = self._model.variables(np.array([most]))
+        self._model.rows({total: np.ones((1, 1)), spent: -np.ones((1, places))}, 0)
+        wide_rows, narrow_rows = np.flatnonzero(wide), np.flatnonzero(~wide)
+        outside = sparse.csr_array(~field[wide_rows].toarray())
+        rows = sparse.vstack([outside.astype(float), -field[narrow_rows].astype(float)], format="csr")
+        return {spent: rows[np.argsort(np.concatenate([wide_rows, narrow_rows]))], total: -1.0 * wide[:, None]}
 
     def _limit_locally(self, change: Change, spent: int, controlled: int | None, num_nodes: int) -> None:
         model, local, places = self._model, change.local_budget, len(change.capacity)

@@ -44,10 +44,11 @@ class PageRankResult(CertificateResult):
         local = f"max(degree − 11 + {self.max_radius}, 0)" if self.radius_unit == "attack_strength" else self.max_radius
         total = self.settings["global_budget"]
         return (
-            f"With certainty, {self.classifier} keeps each certified prediction when an attacker at test time "
-            f"{self.attacker}, changing at most {local} of each node's out-edges"
+            f"With certainty, {self.classifier} keeps each prediction of radius {self.max_radius} when an "
+            f"attacker at test time {self.attacker}, changing at most {local} of each node's out-edges"
             f"{'' if total is None else f' and {total} in all'} (each direction of an edge counts); this budget allows "
-            f"{self.no_flip_share:.1%} of the nodes no flip at all."
+            f"{self.no_flip_share:.1%} of the nodes no flip at all. A smaller radius takes the place of "
+            f"{self.max_radius} in that limit, and 0 stands for no attack."
         )
 
     @property

@@ -91,10 +91,6 @@ class Threat:
         """The entries whose row may flip anything."""
         return keys[self.budget[keys // self.num_nodes] > 0]
 
-    def flipped(self, flips: np.ndarray) -> Tensor:
-        """The ``edge_index`` of the attacked graph."""
-        return entries_of(np.setxor1d(self.edges, flips), self.num_nodes)
-
 
 def keys_of(edge_index: Tensor, num_nodes: int, name: str) -> np.ndarray:
     index = torch.as_tensor(edge_index).cpu().numpy()
