@@ -93,6 +93,11 @@ def test_every_datamodule_trains_whole_or_sampled_and_counts_each_test_node_once
         assert ranks[0][1] == ranks[1][1] == pytest.approx(trainer.test(module, data, verbose=False)[0], abs=1e-5)
 
 
+def test_a_network_that_only_the_workers_would_have_is_refused():
+    with pytest.raises(Exception, match="Set in_channels and num_classes"):
+        make_trainer(strategy="ddp_fork", devices=2).fit(NodeClassifier(), SyntheticDataModule(50))
+
+
 def test_a_failure_on_one_rank_raises_on_both():
     def job():
         ranks = Ranks.current()

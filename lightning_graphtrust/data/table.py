@@ -12,7 +12,6 @@ from lightning_graphtrust.data.graph import GraphDataModule
 from lightning_graphtrust.errors import require, require_choice, require_count
 
 _TYPES = ("number", "category", "text", "vector")
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 class TableDataModule(GraphDataModule):
@@ -107,11 +106,6 @@ class TableDataModule(GraphDataModule):
             require_choice(name, value, choices)
         require_count("hash_width", hash_width, 2)
         require_count("text_width", text_width)
-        delimiter = _DELIMITERS.get(delimiter or "", delimiter)
-        require(
-            delimiter is None or (len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'),
-            f"delimiter must be one ASCII character, tab or whitespace, not {delimiter!r}.",
-        )
         self.name = "tables"  # An export names its data, and a file's name may say too much.
         self._sources = (nodes, edges)
         self._options = TableOptions(

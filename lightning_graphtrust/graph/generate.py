@@ -43,12 +43,12 @@ def _component(like: Graph, size: int, generator: torch.Generator) -> Graph:
     pairs = torch.randint(size, (2, 2 * size), generator=generator)
     pairs = pairs[:, pairs[0] != pairs[1]]
     keys = torch.cat([pairs[0] * size + pairs[1], pairs[1] * size + pairs[0]]).unique()
-    return Graph(
-        torch.stack([keys // size, keys % size]),
-        {name: _column(real, size, generator) for name, real in like.nodes.items()},
-        {name: _column(real, len(keys), generator) for name, real in like.edges.items()},
-        like.constants,
-    )
+    ends = torch.stack([keys // size, keys % size])
+    nodes = {name: _column(real, size, generator) for name, real in like.nodes.items()}
+    edges = {name: _column(real, len(keys), generator) for name, real in like.edges.items()}
+    # Both directions of an edge take the attributes of the one that goes upwards.
+    upward = torch.searchsorted(keys, ends.amin(0) * size + ends.amax(0))
+    return Graph(ends, nodes, edges, like.constants).take(torch.arange(size), upward, ends)
 
 
 def _column(real: Column, rows: int, generator: torch.Generator) -> Column:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Literal, cast
 
 import torch
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import SubsetRandomSampler
@@ -15,7 +14,12 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork, require_features
 from lightning_graphtrust.models.loaders import Stage, listed_graphs, read_sizes, stage_loaders
 from lightning_graphtrust.models.scoring import Predictions, Scorer
-from lightning_graphtrust.models.settings import check_settings, fill_settings, make_optimizer
+from lightning_graphtrust.models.settings import (
+    check_settings,
+    fill_settings,
+    make_optimizer,
+    refuse_building_in_workers,
+)
 
 _EMBEDDINGS = ("adoge", "hom")
 _EMBEDDED_AT_ONCE = 256
@@ -100,11 +104,7 @@ class GraphClassifier(Scorer):
     def setup(self, stage: str) -> None:
         if self.net is not None:
             return
-        require(
-            stage != "fit" or not isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher),
-            "Under ddp_spawn and ddp_fork, a network that the workers build never reaches this module. Set in_channels "
-            'and num_classes, or use strategy="ddp".',
-        )
+        refuse_building_in_workers(self, stage)
         data: Any = getattr(self.trainer, "datamodule", None)
         if hasattr(data, "num_features") and hasattr(data, "num_classes"):
             self.build(**read_sizes(data, list), label_columns=getattr(data, "label_columns", 0))

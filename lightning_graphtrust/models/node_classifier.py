@@ -23,7 +23,12 @@ from lightning_graphtrust.models.networks import (
 )
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES, build_pagerank_network
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
-from lightning_graphtrust.models.settings import check_settings, fill_settings, make_optimizer
+from lightning_graphtrust.models.settings import (
+    check_settings,
+    fill_settings,
+    make_optimizer,
+    refuse_building_in_workers,
+)
 
 
 class NodeClassifier(NodeScorer):
@@ -109,6 +114,7 @@ class NodeClassifier(NodeScorer):
     @override
     def setup(self, stage: str) -> None:
         if self.net is None:
+            refuse_building_in_workers(self, stage)
             datamodule = getattr(self.trainer, "datamodule", None)
             self.build(**read_sizes(datamodule, lambda: stage_loaders(self.trainer, cast(Stage, stage))))
 

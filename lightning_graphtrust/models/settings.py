@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 from lightning_graphtrust.errors import require, require_choice, require_count
 
@@ -29,6 +30,14 @@ def fill_settings(module: LightningModule, **found: Any) -> Mapping[str, Any]:
     require_count("in_channels", settings["in_channels"])
     require_count("num_classes", settings["num_classes"], minimum=2)
     return dict(settings)
+
+
+def refuse_building_in_workers(module: LightningModule, stage: str) -> None:
+    require(
+        stage != "fit" or not isinstance(module.trainer.strategy.launcher, _MultiProcessingLauncher),
+        "Under ddp_spawn and ddp_fork, a network that the workers build never reaches this module. Set in_channels and "
+        'num_classes, or use strategy="ddp".',
+    )
 
 
 def make_optimizer(module: LightningModule) -> torch.optim.Optimizer:

@@ -1,14 +1,12 @@
 """The flags of embed."""
 
-from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from lightning_graphtrust.cli.options import Commands
 from lightning_graphtrust.errors import GraphTrustError
-
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 
 
 def add(commands: Commands) -> None:
@@ -59,7 +57,7 @@ def add(commands: Commands) -> None:
     flag("--feature_columns", nargs="+", help="its continuous attributes")
     for table in ("edges", "nodes"):
         flag(f"--{table}_header", action=BooleanOptionalAction, help="(default: detected)")
-    flag("--delimiter", type=_delimiter, help="one character, tab or whitespace (default: detected)")
+    flag("--delimiter", help="one character, tab or whitespace (default: detected)")
     flag("--encoding", help="needed if it is not UTF-8, UTF-16 or Windows-1252")
     flag("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma (default: detected)")
 
@@ -71,10 +69,3 @@ def given_flags(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
 def refuse_flags(options: Namespace, names: Iterable[str], reason: str) -> None:
     if given := given_flags(options, names):
         raise GraphTrustError(f"--{next(iter(given))} {reason}")
-
-
-def _delimiter(text: str) -> str:
-    mark = _DELIMITERS.get(text, text)
-    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
-        raise ArgumentTypeError(f"must be one ASCII character, tab or whitespace, not {text!r}")
-    return mark

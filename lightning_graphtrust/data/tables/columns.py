@@ -16,6 +16,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 
 Key = int | str  # A column's name, or its position from 0.
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-")  # In lower case. Never applied to ids.
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 _UNNAMED = re.compile(r"(unnamed: \d+)?")
 
 
@@ -27,6 +28,14 @@ class Dialect:
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        mark = _DELIMITERS.get(self.delimiter or "", self.delimiter)
+        require(
+            mark is None or (len(mark) == 1 and mark.isascii() and mark not in '"\r\n'),
+            f"delimiter must be one ASCII character, tab or whitespace, not {mark!r}.",
+        )
+        object.__setattr__(self, "delimiter", mark)
 
 
 def normal(name: str) -> str:
