@@ -14,7 +14,7 @@ from lightning_graphtrust.report.predictions import predictions_csv, predictions
 def check_output(path: Path | None) -> None:
     """Before the sampling, which may take long."""
     if path is not None:
-        require(not path.is_dir(), f"{path} is a folder. Give a file name as --out.")
+        require(not path.is_dir(), f"{path} is a folder. Give the name of a file to write.")
         path.parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningDataModule
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
@@ -186,6 +187,7 @@ class GraphCollectionDataModule(LightningDataModule):
         return DataLoader(graphs, batch_size=self.batch_size, sampler=sampler, num_workers=self.num_workers)
 
     @cached_property
+    @torch.inference_mode(False)  # It may be first asked for in a test, and then be trained on.
     def _set(self) -> TUSet:
         if self._listed is None:
             found = read_tu(self._path or locate_tu(self.name, self._root), **self._reading)

@@ -85,6 +85,7 @@ class GraphDataModule(LightningDataModule):
         return self._data
 
     @cached_property
+    @torch.inference_mode(False)  # It may be first asked for in a test, and then be trained on.
     def graph(self) -> Data:
         """The whole graph, checked, with ``node_id`` and all three masks."""
         data = self.load()

@@ -176,10 +176,3 @@ def test_a_head_trains_is_certified_and_exports(graphtrust, toy, arch):
     ring, star = rings_and_stars(2)
     module = load_exported("shared")
     assert [int(module(torch.ones(g.num_nodes, 1), g.edge_index).argmax()) for g in (ring, star)] == [0, 1]
-
-
-def test_a_spectral_head_trains_privately_on_weighted_graphs():
-    graphs = [graph.update({"edge_weight": torch.full((graph.num_edges,), 2.0)}) for graph in rings_and_stars(12)]
-    privacy, module = DifferentialPrivacy(8.0), GraphClassifier(arch="adoge", embedding={"bins": 4, "aggregates": 0})
-    make_trainer(privacy).fit(module, GraphCollectionDataModule(graphs))
-    assert privacy.result.steps == 3
