@@ -16,8 +16,14 @@ from lightning_graphtrust.errors import GraphTrustError, require
 
 def checked_graphs(graphs: Iterable[Any]) -> list[Data]:
     """Shallow copies, each with a float ``x``, an ``edge_index`` and a unique text ``graph_id``."""
+    graphs = list(graphs)
     checked = [_checked(graph, position) for position, graph in enumerate(graphs)]
     require(checked, "The collection holds no graph.")
+    require(
+        len(set(map(id, graphs))) == len(graphs),
+        "The same graph is listed twice. Its copies could land in different splits, and ε would cover only one of "
+        "them. List each graph once.",
+    )
     repeated, count = Counter(graph.graph_id for graph in checked).most_common(1)[0]
     require(count == 1, f"`graph_id` must be unique, but {repeated!r} appears {count} times.")
     first = checked[0]

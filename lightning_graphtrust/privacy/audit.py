@@ -58,7 +58,7 @@ class AuditResult:
             f"One run on {self.canaries:,} synthetic canaries shows ε ≥ "
             f"{math.floor(self.epsilon_lower_bound * 100) / 100:g} with {self.confidence * 100:g}% confidence"
         )
-        claim = f"the claimed {self.epsilon_claimed:.3g}"
+        claim = f"the claimed {math.ceil(self.epsilon_claimed * 100) / 100:g}"
         if not self.passed:
             return f"{found}, which is ABOVE {claim}: do not rely on the guarantee."
         blind = f" So few canaries can show no more than {self.epsilon_ceiling:.3g}, so this audit could not fail."

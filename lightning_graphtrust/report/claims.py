@@ -128,4 +128,4 @@ def _forgets(report: Report) -> Claim:
 def _audit(report: Report, name: str) -> Iterator[tuple[str, str]]:
     if audit := document.audit_of(report, name):
         marks = ["stale"] * audit["stale"] + ["outside ε"] * bool(report["privacy"])
-        yield "Audit" + f" ({', '.join(marks)})" * bool(marks), wording.audit(audit)
+        yield "Audit" + f" ({', '.join(marks)})" * bool(marks), audit["statement"]

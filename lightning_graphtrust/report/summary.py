@@ -34,7 +34,7 @@ def summarise(report: Report) -> str:
     for name in ("privacy", "unlearning"):
         if audit := document.audit_of(report, name):
             stale = f"Stale: the model has changed since its {name} was audited. Run `graphtrust audit` again."
-            rows.append(("Audit", stale if audit["stale"] else wording.audit(audit)))
+            rows.append(("Audit", stale if audit["stale"] else audit["statement"]))
     return table(rows)
 
 

@@ -45,16 +45,6 @@ def caveats(role: str, certificate: Mapping[str, Any]) -> Iterator[str]:
         yield f"This budget allows {percent(certificate['no_flip_share'])} of the nodes no change at all."
 
 
-def audit(found: Mapping[str, Any]) -> str:
-    """Its statement, and the membership attack on the real weights if one was made."""
-    if found.get("tpr_at_1_percent_fpr") is None:
-        return str(found["statement"])
-    return (
-        f"{found['statement']} An attack that guesses training membership from the loss has AUC {found['auc']:.2f}, "
-        f"where 0.5 is chance, and finds {percent(found['tpr_at_1_percent_fpr'])} of the members at 1% false positives."
-    )
-
-
 def points(curve: Mapping[Any, float]) -> list[tuple[float, float]]:
     """A stored curve, whose keys JSON has turned into text, in rising order."""
     return sorted((float(key), value) for key, value in curve.items())

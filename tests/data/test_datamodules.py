@@ -1,12 +1,13 @@
 import pytest
 import torch
-from helpers import edge_set
+from collection import rings_and_stars
+from helpers import edge_set, make_trainer
 from plain import make_graph
 from torch_geometric.data import Data
 from torch_geometric.utils import homophily
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning
-from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
+from lightning_graphtrust import GraphClassifier, GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule, SyntheticDataModule
 
 
 def first(loader):
@@ -65,3 +66,20 @@ def test_the_synthetic_graph_is_seeded_and_citation_like():
 
 def test_the_smallest_synthetic_graph():
     assert SyntheticDataModule(num_nodes=2, num_features=2, num_classes=2, average_degree=0).graph.num_edges == 0
+
+
+def test_data_that_a_test_has_loaded_can_be_trained_on():
+    pairs = (
+        (NodeClassifier(128, 5), SyntheticDataModule(50)),
+        (GraphClassifier(1, 2), GraphCollectionDataModule(rings_and_stars())),
+    )
+    for module, data in pairs:
+        trainer = make_trainer(epochs=1)
+        trainer.test(module, data, verbose=False)
+        trainer.fit(module, data)
+        assert trainer.global_step
+
+
+def test_an_oversampled_collection_is_refused():
+    with pytest.raises(GraphTrustError, match="listed twice"):
+        GraphCollectionDataModule(rings_and_stars(4) * 2).graphs  # noqa: B018

@@ -114,3 +114,10 @@ def test_workers_do_not_train_a_network_that_the_main_process_lacks():
     model.trainer = make_trainer(strategy="ddp_spawn", devices=2)
     with pytest.raises(GraphTrustError, match="Set in_channels and num_classes"):
         model.setup("fit")
+
+
+def test_a_spectral_head_trains_privately_on_weighted_graphs():
+    graphs = [graph.update({"edge_weight": torch.full((graph.num_edges,), 2.0)}) for graph in rings_and_stars(12)]
+    privacy, module = DifferentialPrivacy(8.0), GraphClassifier(arch="adoge", embedding={"bins": 4, "aggregates": 0})
+    make_trainer(privacy).fit(module, GraphCollectionDataModule(graphs))
+    assert privacy.result.steps == 3

@@ -58,10 +58,8 @@ def test_the_summary_has_every_finding(full):
         "pagerank": certificate | {"stale": True},
         "edge_hash": certificate | {"statement": "Hashed."},
     }
-    full["audit"]["privacy"] |= {"auc": 0.52, "tpr_at_1_percent_fpr": 0.013}
     text = " ".join(summarise(full).split())
     for words in (
-        "AUC 0.52, where 0.5 is chance, and finds 1.3%",
         "0.400 at 2",
         "0.250 at 1000",
         "0.550 at 2",
