@@ -5,7 +5,7 @@ data:
     name: Facebook-pages
 model:
   arch: linear
-  lr: 0.1
+  lr: 0.5
   weight_decay: 0.0
 privacy:
   epsilon: 5.0
@@ -17,5 +17,5 @@ smoothing:
   edge_noise: [0.0, 0.4]
   samples: 1000
 trainer:
-  max_epochs: 50
-  check_val_every_n_epoch: 50
+  max_epochs: 30
+  check_val_every_n_epoch: 30

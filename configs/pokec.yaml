@@ -1,5 +1,5 @@
 # A two-layer GCN that tells Pokec's cat owners from its dog owners. It needs the extra "text".
-# Encoding is slow, so the features are kept in the user's cache, which no deletion request edits.
+# Encoding is slow, so the features are kept in the user's cache, until a deletion request removes them.
 # Privacy and shards need record_local: true.
 # The settings are common defaults: they have not been tried on the real files.
 data:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from collection import rings_and_stars
 from helpers import fit, make_trainer, same_bits
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from plain import loader, make_graph
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import (
     DifferentialPrivacy,
     HashCertificate,
@@ -18,6 +19,7 @@ from lightning_graphtrust.callbacks import (
     SmoothingCertificate,
     TrustReport,
 )
+from lightning_graphtrust.data import GraphCollectionDataModule
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
 MAKE = {
@@ -86,6 +88,11 @@ def test_lightnings_callbacks_never_steer_or_save_a_shard(names):
         assert certificate.result.rows().ids == [str(node) for node in range(148, 159)]
         trainer.test(guarantees[0].ensemble, loader(data), verbose=False)
         assert not report.result["certificates"][certificate.role]["stale"]
+
+
+def test_shards_refuse_a_collection_by_name():
+    with pytest.raises(GraphTrustError, match="cannot shard a collection"):
+        make_trainer(MAKE["shards"]()).fit(GraphClassifier(), GraphCollectionDataModule(rings_and_stars()))
 
 
 def test_shards_do_not_start_from_a_checkpoint():

@@ -1,5 +1,6 @@
 """A metric that steers training, or that is shared as covered by ε, must be computed without training data."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -63,7 +64,7 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
         )
 
 
-def _monitors(watched: list[tuple[object, object]]) -> dict[str, str]:
+def _monitors(watched: Sequence[tuple[object, object]]) -> dict[str, str]:
     return {name: type(who).__name__ for who, name in watched if isinstance(name, str) and name not in _PUBLIC_METRICS}
 
 

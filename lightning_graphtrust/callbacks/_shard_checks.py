@@ -24,6 +24,10 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         "A sharded fit cannot start from a checkpoint, whose weights may hold any node. Fit from scratch, or use "
         "ShardedUnlearning.open to go on with a store.",
     )
+    require(
+        not getattr(module, "graph_level", False),
+        "ShardedUnlearning forgets nodes of one graph. It cannot shard a collection with one label per graph.",
+    )
     for owner in filter(None, (module, getattr(trainer, "datamodule", None))):
         for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
             require(
@@ -55,11 +59,6 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
 
 def check_guarantees(trainer: Trainer, module: LightningModule, graph: Graph, plan: ShardPlan) -> None:
     """The other callbacks' own checks may come later in the list, which would be after the training."""
-    require(
-        not find(trainer, "pagerank"),
-        "The PageRank certificate cannot cover shards, because a mean of softmaxes is not linear in PageRank. Use "
-        "SmoothingCertificate or HashCertificate.",
-    )
     require(
         plan.repair != "mixup" or graph.x.is_floating_point(),
         f"The mixup repair scales features, but `x` is {graph.x.dtype}. Use the mirror repair.",

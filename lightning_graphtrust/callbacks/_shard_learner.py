@@ -21,7 +21,7 @@ from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
-from lightning_graphtrust.data.social import _FEATURE_CACHE, SocialDataModule
+from lightning_graphtrust.data.social import FEATURE_CACHE, SocialDataModule
 from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.files import TEMPORARY_SUFFIX
@@ -102,7 +102,7 @@ class ShardLearner:
         return found
 
     def cached_copies(self) -> dict[str, Path]:
-        names = (_FEATURE_CACHE, _FEATURE_CACHE + TEMPORARY_SUFFIX) if self.recipe["feature_cache"] else ()
+        names = (FEATURE_CACHE, FEATURE_CACHE + TEMPORARY_SUFFIX) if self.recipe["feature_cache"] else ()
         return {name: cache_folder() / name for name in names}
 
     def charge(self, ledger: list[Any]) -> list[Any] | None:

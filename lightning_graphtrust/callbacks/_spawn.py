@@ -75,7 +75,10 @@ def _joined(strategy: Strategy, function: Callable[[Ranks], T]) -> T:
 
 
 def _spawned(strategy: Strategy, function: Callable[[Ranks], Any]) -> Any:
-    return _Parcel(_joined(strategy, function))
+    try:
+        return _Parcel(_joined(strategy, function))
+    except GraphTrustError as error:  # The main process knows a refusal by this class's name, and not a subclass's.
+        raise GraphTrustError(str(error)) from error
 
 
 class _Parcel:

@@ -135,8 +135,9 @@ class CertificateResult(ABC):
         return points | {"mean_radius": self.mean_radius}
 
     def outdated(self, remaining: Tensor) -> Self:
-        """Marked as stale, and holding only the nodes of a mask."""
-        return replace(self, stale=True, predictions=self.predictions.select(remaining), labels=self.labels[remaining])
+        """Marked as stale, with only the nodes of a mask, and without digests that could test a guess of the others."""
+        rest = replace(self, predictions=self.predictions.select(remaining), labels=self.labels[remaining])
+        return replace(rest, stale=True, weights_digest="", graph_digest="", aggregation_weights=None)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-node results, as JSON values."""

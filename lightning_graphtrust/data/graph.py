@@ -151,11 +151,10 @@ class GraphDataModule(LightningDataModule):
         if stage == "test":
             return graph
         used = graph.mask("train_mask") if stage == "train" else graph.mask("train_mask") | graph.mask("val_mask")
-        if self.inductive:
-            return graph.subgraph(used)
+        seen = torch.isin(graph.units, graph.units[used]) if self.inductive else torch.ones_like(used)
         if "snapshot" in graph.nodes and used.any():
-            return graph.subgraph(graph.tensor("snapshot") <= graph.tensor("snapshot")[used].max())
-        return graph
+            seen &= graph.tensor("snapshot") <= graph.tensor("snapshot")[used].max()
+        return graph if seen.all() else graph.subgraph(seen)
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
         return whole_loader(self._visible(self._whole(), stage), self.graph_wide)

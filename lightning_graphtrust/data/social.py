@@ -33,7 +33,7 @@ _GRAPH_WIDE = {
     "Reddit-tenth": "drawing exactly a tenth of each class",
     "Pokec": "keeping a fixed number of the fullest profiles",
 }
-_FEATURE_CACHE = "pokec/features.safetensors"
+FEATURE_CACHE = "pokec/features.safetensors"
 _ALIASES = {
     "Twitch": "Twitch-ENGB",
     "Twitch-EN": "Twitch-ENGB",
@@ -61,7 +61,7 @@ class SocialDataModule(NamedDataModule):
         encoder_device: Where the encoder runs, such as cuda.
         profiles_per_class: How many cat owners, and how many dog owners, Pokec keeps, unless record_local is set.
         max_missing_fields: Leave out Pokec profiles with more empty fields than this, of 59.
-        cache_features: Keep Pokec's encoded text in the user's cache. No deletion request edits that copy.
+        cache_features: Keep Pokec's encoded text in the user's cache. A deletion request removes that copy.
         root: A folder that holds the set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
     """
 
@@ -131,12 +131,12 @@ class SocialDataModule(NamedDataModule):
         return nba.read_nba(folder) if self.name == "NBA" else musae.read_facebook_pages(folder)
 
     def _read_pokec(self) -> Reading:
-        cache = cache_folder() / _FEATURE_CACHE
+        cache = cache_folder() / FEATURE_CACHE
         encoder = TextEncoder(
             self.encoder, self.encoder_device, 1 if self.record_local else 32, cache if self.cache_features else None
         )
         if self.cache_features or cache.exists():
-            self.notes["encoded text"] = f"kept in the cache as {_FEATURE_CACHE}; no deletion request edits it"
+            self.notes["encoded text"] = f"kept in the cache as {FEATURE_CACHE}, until a deletion request"
         per_class = None if self.record_local else self.profiles_per_class
         folder = self._locate(SOURCES["Pokec"])
         return pokec.read_pokec(folder, encoder, per_class, self.max_missing_fields, self._split[2])

@@ -66,6 +66,9 @@ def mark_stale(report: Report) -> None:
     for section in (report["validation"], report["test"], *(each for group in groups for each in group.values())):
         if section:
             section["stale"] = True
+    for certificate in groups[0].values():  # A digest of the old graph would let anyone test a guess of what is gone.
+        certificate.update(weights_digest="", graph_digest="")
+        certificate.pop("aggregation_weights", None)
 
 
 def check_certificates(report: Report, **digests: str) -> None:

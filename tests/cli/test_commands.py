@@ -95,8 +95,11 @@ def test_forget_verify_and_certify_again(graphtrust):
         load_exported("model")(remaining.x, remaining.edge_index).exp(), probabilities(predicted)
     )
 
+    digest = report("b")["certificates"]["smoothing"]["graph_digest"]
+    assert digest in Path("b/report.html").read_text(encoding="utf-8")
     ShardedUnlearning.open("b/store", NodeClassifier()).forget([199])  # Behind the command line's back.
     assert "Stale" in graphtrust("test --run_dir b").out
+    assert not any(digest.encode() in path.read_bytes() for path in Path("b").rglob("*.*"))
 
 
 def test_a_private_export_holds_only_what_epsilon_covers(graphtrust):

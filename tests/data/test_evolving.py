@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier, memory
-from lightning_graphtrust.data import EvolvingDataModule
+from lightning_graphtrust.data import EvolvingDataModule, GraphDataModule
 
 PERIODS = {"val_from": 6, "test_from": 8, "snapshot_every": 2, "train_snapshots": 3, "class_names": ["0", "1"]}
 ENDS = [2, 4, 6, 8, 10, 12]
@@ -272,3 +272,13 @@ def test_memory_is_checked_before_the_snapshots_are_built(monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 1e6)
     with pytest.raises(GraphTrustError, match=r"snapshots with .* would take .* Raise snapshot_every"):
         _ = evolving(*tables(), snapshot_every=0.01).graph
+
+
+@pytest.mark.parametrize("split", ["time", "id"])
+def test_a_stored_graph_validates_on_what_its_source_did(split):
+    nodes, edges = tables()
+    source = EvolvingDataModule(nodes=nodes, edges=edges, **PERIODS, split=split, inductive=True)
+    first, second = (
+        next(iter(data.val_dataloader())) for data in (source, GraphDataModule(source.graph, inductive=True))
+    )
+    assert first.node_id == second.node_id and torch.equal(first.edge_index, second.edge_index)

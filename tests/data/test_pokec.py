@@ -94,7 +94,7 @@ def test_the_feature_cache_is_declared_reused_and_never_stale(pokec, monkeypatch
     folder, path = write_pokec("root"), cache_folder() / "pokec/features.safetensors"
     first = pokec(cache_features=True)
     x = first.graph.x
-    assert "no deletion request" in first.notes["encoded text"]
+    assert "until a deletion request" in first.notes["encoded text"]
     with monkeypatch.context() as patch:
         patch.setattr(text.TextEncoder, "_encode", fail)
         assert torch.equal(pokec(cache_features=True).graph.x, x)

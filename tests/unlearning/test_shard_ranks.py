@@ -156,3 +156,4 @@ def test_a_request_file_and_a_repartition_from_the_command_line(graphtrust, envi
         graphtrust(f"{line} --run_dir one")
         graphtrust(f"{line} --run_dir two {forked}")
         assert objects("one") == objects("two") != before
+    assert "no node with id 'x'" in graphtrust(f"forget --nodes x --run_dir two {forked}", status=1).err
