@@ -13,6 +13,7 @@ from lightning_graphtrust.graph.seeding import seeded
 
 _EPOCHS, _CHECK_EVERY = 100, 10
 _MOST_ROWS = 20_000  # In one step.
+_SPARSE = 0.02  # Below this share of non-zero features, a sparse product is the faster.
 
 
 def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str, Any] | None:
@@ -32,8 +33,13 @@ def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str
         x, classes = graph.x[train].float(), max(2, int(labels[train].max()) + 1)
         net = nn.Sequential(nn.Linear(x.size(1), 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, classes)).to(x.device)
 
+        if x.is_cpu and len(x) <= _MOST_ROWS and x.count_nonzero() < _SPARSE * x.numel():
+            x = x.to_sparse()
+
         def loss() -> Tensor:
-            rows = torch.randperm(len(x))[:_MOST_ROWS] if len(x) > _MOST_ROWS else slice(None)
+            if len(x) <= _MOST_ROWS:
+                return functional.cross_entropy(net(x), labels[train])
+            rows = torch.randperm(len(x))[:_MOST_ROWS]
             return functional.cross_entropy(net(x[rows]), labels[train[rows]])
 
         def accuracy(mask: Tensor) -> float:
