@@ -8,6 +8,7 @@ from typing import Any
 from benchmarks.common import fit, graphtrust, plot, run_parts, spread, table
 
 PAGERANK = "-c configs/papers/pagerank_cora_ml.yaml --pagerank.baseline false"
+ROBUST = "-c configs/papers/pagerank_robust.yaml"
 QUIET = "--trainer.enable_progress_bar false"
 SEEDS = range(3)
 STRENGTHS = ("1", "3", "6", "10")
@@ -34,15 +35,23 @@ def models() -> str:
     )
 
 
+def losses(flags: str, strengths: tuple[str, ...] = STRENGTHS, seeds: range = SEEDS) -> str:
+    names = {"plain": "null", "RCE": "rce", "CEM": "cem"}
+    return compare(
+        {f"π-PPNP, {name}": f"{flags} --pagerank.robust_loss {loss}" for name, loss in names.items()}, strengths, seeds
+    )
+
+
 def robust() -> str:
-    variants = {f"π-PPNP, {loss.upper()}": f"--pagerank.robust_loss {loss}" for loss in ("rce", "cem")}
-    return compare({"π-PPNP, plain": "", **variants}, STRENGTHS, SEEDS)
+    return losses(ROBUST)
+
+
+def few_labels() -> str:
+    return losses("")
 
 
 def additions() -> str:
-    threat = "--pagerank.threat add_remove --pagerank.strength 3"
-    variants = {f"π-PPNP, {loss.upper()}": f"{threat} --pagerank.robust_loss {loss}" for loss in ("rce", "cem")}
-    return compare({"π-PPNP, plain": threat, **variants}, ("1", "2", "3"), range(1))
+    return losses(f"{ROBUST} --pagerank.threat add_remove --pagerank.strength 3", ("1", "2", "3"), range(1))
 
 
 def attack() -> str:
@@ -92,4 +101,4 @@ def draw(found: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (robust, models, additions, attack, collective)})
+    run_parts({part.__name__: part for part in (robust, few_labels, models, additions, attack, collective)})

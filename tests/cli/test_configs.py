@@ -50,7 +50,8 @@ def test_every_shipped_config_is_accepted():
     paths = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("configs/papers/*.yaml"), *ROOT.glob("callbacks/*.yaml")]
     assert len(paths) > 40
     for path in paths:
-        overlaid = ["-c", "configs/papers/privacy_cora.yaml"] * (path.name == "privacy_linear.yaml")
+        base = {"privacy_linear": "privacy_cora", "pagerank_robust": "pagerank_cora_ml"}.get(path.stem)
+        overlaid = ["-c", f"configs/papers/{base}.yaml"] * bool(base)
         spend = planned_spend([*overlaid, "-c", str(path)])  # It builds everything but the data's graph.
         assert (spend is not None) == ("privacy" in yaml.safe_load(path.read_bytes())), path
 
