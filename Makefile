@@ -22,7 +22,7 @@ lint: .venv/.installed-dev
 
 # Speed and scale, written to docs/performance.md. ONLY="privacy scale" runs some of its sections.
 bench: .venv/.installed
-	$(BIN)/python -m benchmarks $(ONLY)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(ONLY)
 
 format: .venv/.installed-dev
 	$(BIN)/ruff format .

@@ -68,7 +68,8 @@ def in_new_process(job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
 
 
 def _with_peak(job: Callable[..., T], arguments: tuple[Any, ...]) -> tuple[T, float]:
-    return job(*arguments), peak_memory()
+    with tidy_output():
+        return job(*arguments), peak_memory()
 
 
 def peak_memory() -> float:

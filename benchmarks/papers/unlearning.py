@@ -9,9 +9,14 @@ from functools import partial
 from statistics import mean
 
 import torch
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter
 
-from benchmarks.common import duration, run_parts, seconds, table
+from benchmarks.common import bare_trainer, duration, run_parts, seconds, table
 from benchmarks.papers._unlearning_cells import Method, cell, config, datamodule, fitted
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
 from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.unlearning.partition import partition
 from lightning_graphtrust.unlearning.shards import ShardPlan
@@ -77,6 +82,24 @@ def graphs() -> str:
     return table(["Graph", "Score", *METHODS], rows)
 
 
+def structure() -> str:
+    """Twenty communities, where a node's class is the sign of its neighbours' mean feature. Its own tells nothing."""
+    edges = SyntheticDataModule(10_000, num_classes=20, average_degree=10, homophily=0.9).graph.edge_index
+    x = torch.randn(10_000, 4, generator=torch.Generator().manual_seed(0))
+    y = (scatter(x[edges[0], 0], edges[1], dim_size=len(x)) > 0).long()
+    data, rows = GraphDataModule(Data(x, edges, y=y), inductive=True, val_fraction=0.0), []
+    choices = [(20, "hash", "self_loop"), (20, "hash", "none"), (5, "hash", "self_loop"), (20, "gpfb_sr", "self_loop")]
+    for choice in (None, *choices, (20, "gpfb_sr", "none"), (20, "gpfb_sr", "mixup")):
+        torch.manual_seed(0)
+        module, sharded = NodeClassifier(arch="sage"), [ShardedUnlearning(None, *choice)] if choice else []
+        trainer = bare_trainer(*sharded, max_epochs=50)
+        trainer.fit(module, data)
+        [scores] = trainer.test(sharded[0].ensemble if sharded else module, data, verbose=False)
+        kept = sharded[0].result.edges_kept if sharded else 1.0
+        rows.append([*(choice or ("None", "", "")), kept, scores["test_accuracy"]])
+    return table(["Shards", "Partition", "Repair", "Edges kept", "Accuracy"], rows)
+
+
 def partitions() -> str:
     """BEKM's time includes training the model whose outputs it clusters."""
     data, epochs, rows = datamodule("cora"), config("cora")["trainer"]["max_epochs"], []
@@ -113,6 +136,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "citeseer": partial(architectures, "citeseer"),
     "repairs": repairs,
     "graphs": graphs,
+    "structure": structure,
     "partitions": partitions,
     "requests": requests,
 }

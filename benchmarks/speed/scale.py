@@ -10,7 +10,6 @@ import torch
 from benchmarks.common import Row, bare_trainer, duration, in_new_process, seconds
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
-from lightning_graphtrust.cli.terminal import tidy_output
 from lightning_graphtrust.data import SyntheticDataModule
 
 SIZES = (100_000, 1_000_000)
@@ -27,8 +26,7 @@ def generated(num_nodes: int) -> SyntheticDataModule:
 
 def wall_time(job: Callable[[], object]) -> float:
     torch.set_num_threads(1)
-    with tidy_output():
-        return seconds(job, repeats=1, clock=time.perf_counter)
+    return seconds(job, repeats=1, clock=time.perf_counter)
 
 
 def private(num_nodes: int, _: Path) -> float:
