@@ -89,5 +89,5 @@ def measure() -> Iterator[Row]:
     graphs = GraphCollectionDataModule(name="PROTEINS").graphs
     distinct = HomomorphismDensities("trees", draws=300).fit().patterns_[:50]
     yield _trees(graphs, HomomorphismDensities(distinct), "distinct trees, the paper's number,", 50)
-    yield _trees(graphs, HomomorphismDensities("trees", draws=50), "trees left of 50 draws", 50)
+    yield _trees(graphs, HomomorphismDensities("trees", draws=50), "trees left of 50 draws", None)
     yield _trees(graphs, HomomorphismDensities(), "default trees", None)

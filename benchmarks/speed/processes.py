@@ -21,7 +21,9 @@ Job = Callable[[CitationDataModule, dict[str, Any]], object]
 
 
 def smoothing(data: CitationDataModule, devices: dict[str, Any]) -> None:
-    bare_trainer(SmoothingCertificate(samples=10_000), **devices).test(_model(data), data, verbose=False)
+    bare_trainer(SmoothingCertificate(samples=10_000, baseline=False), **devices).test(
+        _model(data), data, verbose=False
+    )
 
 
 def shards(data: CitationDataModule, devices: dict[str, Any]) -> None:

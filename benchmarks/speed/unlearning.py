@@ -28,7 +28,7 @@ def request(name: str, data: GraphDataModule, epochs: int, repeats: int, target:
 
 
 def generated(num_nodes: int) -> SyntheticDataModule:
-    return SyntheticDataModule(num_nodes, num_features=64, average_degree=10, inductive=True, val_fraction=0.0)
+    return SyntheticDataModule(num_nodes, num_features=64, average_degree=10, inductive=True)
 
 
 def partition_time(edge_index: torch.Tensor, y: torch.Tensor, rotate: bool) -> tuple[float, float]:

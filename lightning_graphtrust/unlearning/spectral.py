@@ -1,12 +1,12 @@
 """GUIDE's fair and balanced spectral partition (Wang, Huai and Wang 2023, arXiv 2304.03093), with quota rounding."""
 
 import math
-import warnings
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from lightning_graphtrust.errors import require, require_count
 from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
@@ -66,14 +66,15 @@ class _Relaxation:
         scale = sparse.diags_array(np.maximum(degrees, 1).astype(np.float32) ** -0.5)
         shifted = (scale @ adjacency @ scale + _SHIFT * sparse.eye_array(n, dtype=np.float32)).tocsr()
         self._blocks = [slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)]
-        self._matrices = [_to_torch(shifted[rows]) for rows in self._blocks]
+        self._matrices = [shifted[rows] for rows in self._blocks]
         self._isolated = degrees == 0
         self._classes = torch.from_numpy(classes)
         sizes = np.bincount(classes).astype(np.float32)
         self._class_means = sparse.csc_array((1 / sizes[classes], classes, np.arange(n + 1)))
         self._even = 1 / math.sqrt(n * num_shards)
         self._next = torch.randn(n, num_shards, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
-        self.embedding = torch.empty_like(self._next)
+        # Its rows are read at random. NumPy asks for huge pages, which spares most of the address translations.
+        self.embedding = torch.from_numpy(np.empty((n, num_shards), np.float32))
         self._orthonormalise(self._next.T.double() @ self._next.double())
 
     def iterate(self, steps: int, pull: Tensor | None = None) -> None:
@@ -84,7 +85,7 @@ class _Relaxation:
                 block = torch.index_select(fairness, 0, self._classes[rows], out=self._next[rows])
                 if pull is not None:
                     block += pull[rows]
-                block.addmm_(matrix, self.embedding)
+                block += _product(matrix, self.embedding)
                 exact = block.double()
                 gram.addmm_(exact.T, exact)
             self._orthonormalise(gram)
@@ -100,8 +101,7 @@ class _Relaxation:
         torch.mm(self._next, ((vectors * inverse_root) @ vectors.T).float(), out=self.embedding)
 
 
-def _to_torch(matrix: sparse.csr_array) -> Tensor:
-    starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(starts, columns, values, size=matrix.shape, check_invariants=False)
+def _product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
+    """Unlike the sparse product, this kernel fetches rows ahead, which halves the time once they outgrow the cache."""
+    columns, starts, values = map(torch.from_numpy, (matrix.indices, matrix.indptr[:-1], matrix.data))
+    return functional.embedding_bag(columns, dense, starts, mode="sum", per_sample_weights=values)
