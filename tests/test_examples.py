@@ -36,3 +36,11 @@ def test_the_readme_example(capsys):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     exec(code, {})
     assert "differentially private" in capsys.readouterr().out
+
+
+def test_the_readme_commands(graphtrust, real_data):
+    lines = re.findall(r"^graphtrust (.*)", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    private, sharded, forgotten, verified = (graphtrust(line) for line in lines)
+    assert "ε = 2" in private.out and "Certified" in sharded.out and "unconditional" in forgotten.out
+    assert "bit for bit" in verified.out
+    assert not any("warning" in output.err for output in (private, sharded, forgotten, verified))
