@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_graphtrust.memory import require_memory
 
+Notes = dict[str, int | str]  # What was dropped or merged, by its description.
 Weights = np.ndarray | None
 MERGES = ("mean", "sum", "max")
 
@@ -17,7 +18,7 @@ class CleanEdges(NamedTuple):
 
     edge_index: Tensor
     edge_weight: Tensor | None
-    notes: dict[str, int | str]
+    notes: Notes
 
 
 def clean_edges(
@@ -45,7 +46,7 @@ def clean_edges(
         keys, weights = keys[kept], None if weights is None else weights[kept]
     listed = len(keys)
     keys, weights = _merged(*_sorted(keys, weights), merge)
-    notes: dict[str, int | str] = {"self-loops dropped": dropped, "duplicate edges merged": listed - len(keys)}
+    notes: Notes = {"self-loops dropped": dropped, "duplicate edges merged": listed - len(keys)}
     low = (1 << shift) - 1
     if not directed:
         distinct = len(keys)

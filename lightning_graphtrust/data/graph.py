@@ -153,6 +153,8 @@ class GraphDataModule(LightningDataModule):
         used = graph.mask("train_mask") if stage == "train" else graph.mask("train_mask") | graph.mask("val_mask")
         seen = torch.isin(graph.units, graph.units[used]) if self.inductive else torch.ones_like(used)
         if "snapshot" in graph.nodes and used.any():
+            if self.inductive and stage == "val":  # A node that arrives after training is in no mask, and is seen.
+                seen = ~torch.isin(graph.units, graph.units[graph.mask("test_mask") & ~used])
             seen &= graph.tensor("snapshot") <= graph.tensor("snapshot")[used].max()
         return graph if seen.all() else graph.subgraph(seen)
 

@@ -33,8 +33,11 @@ def fill_settings(module: LightningModule, **found: Any) -> Mapping[str, Any]:
 
 
 def refuse_building_in_workers(module: LightningModule, stage: str) -> None:
+    """Shards bring their network home with their store."""
+    trainer: Any = module.trainer
+    sharded = any(getattr(callback, "role", None) == "unlearning" for callback in trainer.callbacks)
     require(
-        stage != "fit" or not isinstance(module.trainer.strategy.launcher, _MultiProcessingLauncher),
+        stage != "fit" or sharded or not isinstance(trainer.strategy.launcher, _MultiProcessingLauncher),
         "Under ddp_spawn and ddp_fork, a network that the workers build never reaches this module. Set in_channels and "
         'num_classes, or use strategy="ddp".',
     )

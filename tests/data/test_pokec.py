@@ -119,7 +119,7 @@ def test_a_missing_extra_encoder_or_end_of_file_is_explained(pokec, monkeypatch)
     with pytest.raises(GraphTrustError, match=r"profiles\.txt\.gz is not Pokec's profile table"):
         _ = pokec().graph
     monkeypatch.setattr(text, "find_spec", lambda name: None)
-    with pytest.raises(GraphTrustError, match=r"pip install 'lightning-graphtrust\[text\]'"):
+    with pytest.raises(GraphTrustError, match="pip install transformers"):
         _ = pokec().graph
 
 

@@ -121,12 +121,15 @@ def test_the_page_follows_a_request_and_its_shareable_copy_holds_only_what_epsil
     private = "--privacy.noise_multiplier 5 --privacy.max_epsilon 9 --unlearning.num_shards 2 --smoothing.samples 50"
     graphtrust(f"{FIT} {private} --run_dir run")
     assert "No request has been made" in Page("run/report.html").text
+    digest = json.loads(Path("run/report.json").read_bytes())["certificates"]["smoothing"]["graph_digest"]
+    graphtrust("report --run_dir run --shareable --out early.html")
+    assert digest in Page("run/report.html").text and digest not in Page("early.html").source
     graphtrust("forget --run_dir run --nodes 101 102 103 104 105 106")
     report, page = json.loads(Path("run/report.json").read_bytes()), Page("run/report.html")
-    receipt, digest = report["unlearning"]["receipts"][0], report["certificates"]["smoothing"]["graph_digest"]
-    for words in ("6 nodes Retrained, not replayable", "no longer holds", "144 nodes", digest):
+    receipt = report["unlearning"]["receipts"][0]
+    for words in ("6 nodes Retrained, not replayable", "no longer holds", "144 nodes"):
         assert words in page.text
-    assert receipt["subjects"][0].partition(":")[2] not in page.source
+    assert receipt["subjects"][0].partition(":")[2] not in page.source and digest not in page.source
 
     graphtrust("report --run_dir run --shareable --out public")
     copy = Page("public/report.html")
@@ -134,7 +137,7 @@ def test_the_page_follows_a_request_and_its_shareable_copy_holds_only_what_epsil
     assert "Not shown" in copy.text
     assert len(copy.pictures) == 1
     for text in (copy.text, Path("public/report.json").read_text(encoding="utf-8")):
-        assert not any(secret in text for secret in (digest, receipt["completed_at"], "144 nodes", "shard_sizes"))
+        assert not any(secret in text for secret in (receipt["completed_at"], "144 nodes", "shard_sizes"))
     assert "would replace" in graphtrust("report --run_dir run --shareable --out run", status=1).err
 
     Path("run/report.html").unlink()

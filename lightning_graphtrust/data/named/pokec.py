@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.named.common import Notes, Reading, expect, occurred, parsing, simple_edges
+from lightning_graphtrust.data.cleaning import Notes
+from lightning_graphtrust.data.named.common import Reading, expect, occurred, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.errors import require

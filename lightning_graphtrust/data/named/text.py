@@ -41,7 +41,7 @@ class TextEncoder:
     def __post_init__(self) -> None:
         require(
             find_spec("transformers"),
-            "Text features need the transformers package. Install it with: pip install 'lightning-graphtrust[text]'",
+            "Text features need the transformers package. Install it with: pip install transformers",
         )
 
     def __call__(self, texts: list[list[str]]) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.cleaning import clean_edges
+from lightning_graphtrust.data.cleaning import Notes, clean_edges
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing
 from lightning_graphtrust.data.tables.edges import EdgeList, read_edges, read_weights
 from lightning_graphtrust.data.tables.features import FeatureOptions, encode_features, read_features
@@ -20,8 +20,6 @@ from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.schema import FORMAT, find_again, require_columns
 from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction, refuse_totals
 from lightning_graphtrust.errors import require, warn
-
-Notes = dict[str, int | str]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor
 
-from lightning_graphtrust.data.named.common import Notes
+from lightning_graphtrust.data.cleaning import Notes
 
 ALWAYS = -np.inf  # The time of what was there from the start.
 LAST = np.inf  # The time of what only the last snapshot may see.

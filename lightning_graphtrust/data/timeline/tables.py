@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from lightning_graphtrust.data.named.common import Notes
+from lightning_graphtrust.data.cleaning import Notes
 from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times, unique_rows
 from lightning_graphtrust.data.tables.assembly import TableOptions, encode_nodes, list_edges, open_nodes, with_added
 from lightning_graphtrust.data.tables.columns import listing
