@@ -38,6 +38,8 @@ def start(loggers: list[Logger], config: dict[str, Any], private: bool) -> None:
         arguments = logger._wandb_init
         arguments["settings"] = dict(arguments.get("settings") or {}) | _DISCREET
         arguments["save_code"] = False
+        if arguments.get("anonymous") is None:  # Lightning always passes it, and the client then warns of it.
+            arguments.pop("anonymous", None)
         arguments["config"] = dict(arguments.get("config") or {}) | dotted(redacted(config))
         vars(logger)["log_hyperparams"] = _ignore  # Lightning would log the module's share again, under other names.
         try:

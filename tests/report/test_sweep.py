@@ -109,6 +109,8 @@ def test_a_trial_is_a_process_of_its_own_and_needs_no_account(graphtrust, monkey
     lr = yaml.safe_load(Path("out/trial-001/config.yaml").read_bytes())["model"]["init_args"]["lr"]
     assert lr == read("out/sweep.json")["trials"]["trial-001"]["parameters"]["model.lr"]
     assert len(list(Path("wandb").glob("offline-run-*"))) == 1
+    logs = [path.read_text(encoding="utf-8") for path in Path().glob("*/trial-*.log")]
+    assert logs and not any("warning" in log.lower() for log in logs)
 
 
 def test_a_sweep_without_a_finished_trial_fails_and_still_reports(graphtrust, launched):
