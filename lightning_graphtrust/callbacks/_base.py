@@ -13,6 +13,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._spawn import ORIGINALS, send_home, send_results_by_file, spawns
+from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.checks import check_graph
@@ -149,7 +150,7 @@ def refuse_graph_wide(trainer: Trainer, who: str) -> None:
     """Refuse the preprocessing of the training data that lets one record change another, where we can see it."""
     loader = stage_loaders(trainer, "fit")[0]
     refuse_global_transforms(loader)
-    steps = getattr(loader, "graph_wide", None) or getattr(getattr(trainer, "datamodule", None), "graph_wide", None)
+    steps = getattr(origin_of(loader) or getattr(trainer, "datamodule", None), "graph_wide", None)
     require(
         not steps,
         f"{who} cannot keep its guarantee with {', '.join(steps or ())}: one node then changes the data of others, "

@@ -17,11 +17,16 @@ _SPARSE = 0.02  # Below this share of non-zero features, a sparse product is the
 
 
 def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str, Any] | None:
-    """The accuracy on ``targets`` of an MLP whose weights are then dropped. None without training nodes.
+    """The accuracy on ``targets`` of an MLP whose weights are then dropped. None without one training mask.
 
     ``graph`` is the served one, so that forgotten data has no part in the figure.
     """
-    if "train_mask" not in graph.nodes or graph.x.dim() != 2:
+    masks = [graph.tensor(name) for name in ("train_mask", "val_mask") if name in graph.nodes]
+    if (
+        "train_mask" not in graph.nodes
+        or graph.x.dim() != 2
+        or any(m.dim() != 1 or m.dtype != torch.bool for m in masks)
+    ):
         return None
     with training_aside(graph.x.device):
         labels, tested = graph.labels.clone(), targets.to(graph.x.device)
@@ -31,7 +36,7 @@ def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str
         if not len(train):
             return None
         x, classes = graph.x[train].float(), max(2, int(labels[train].max()) + 1)
-        net = nn.Sequential(nn.Linear(x.size(1), 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, classes)).to(x.device)
+        net = nn.Sequential(nn.Linear(x.size(1), 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, classes)).to(x)
 
         if x.is_cpu and len(x) <= _MOST_ROWS and x.count_nonzero() < _SPARSE * x.numel():
             x = x.to_sparse()

@@ -22,10 +22,10 @@ from lightning_graphtrust.graph import Graph, to_batch
 from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.transforms import refuse_edge_transforms
+from lightning_graphtrust.graph.transforms import refuse_edge_transforms, refuse_feature_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
-from lightning_graphtrust.models.loaders import only_graph, stacked_graph, stage_loaders
+from lightning_graphtrust.models.loaders import after_hooks, only_graph, stacked_graph, stage_loaders, transfer_hooks
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.unlearning.tombstones import Tombstones
 
@@ -81,6 +81,12 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         self._check_loaders(loaders)
         self._tested = self._behind(pl_module, loaders)
         self._tests_one_graph = not is_collection(self._tested) and only_graph(loaders) is not None
+        if not self._tests_one_graph and (hooks := transfer_hooks(trainer, pl_module)):
+            require(
+                all(_contents(after_hooks(pl_module, batch)) == _contents(batch) for batch in loaders[0]),
+                f"{' or '.join(hooks)} changes the batches, so the graphs that are certified together would not be "
+                "those that are served. Move that work into the model's forward.",
+            )
 
     @override
     def on_test_batch_start(
@@ -149,20 +155,22 @@ class Certificate(Guarantee, ABC, Generic[Result]):
             return
         module = self._certified[0]
         tombstones = _tombstones(module)
-        if (
-            tombstones != self._certified[1]
-            or getattr(module, "frozen_weights", None) != self._result.aggregation_weights
-            or digest(module.state_dict()) != self._result.weights_digest
-        ):
+        if tombstones != self._certified[1]:
             remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
             self._result = self._result.outdated(torch.tensor(remaining, dtype=torch.bool))
+        elif (
+            getattr(module, "frozen_weights", None) != self._result.aggregation_weights
+            or digest(module.state_dict()) != self._result.weights_digest
+        ):
+            self._result = replace(self._result, stale=True)
 
     def _is_private(self, module: nn.Module) -> bool:
         return self._private or bool(getattr(module, "private", False))
 
     def _check_loaders(self, loaders: list[Any]) -> None:
-        for loader in loaders if self._covers_edges else ():
-            refuse_edge_transforms(loader)
+        """Judge the transforms behind loaders or data sets."""
+        for loader in loaders:
+            (refuse_edge_transforms if self._covers_edges else refuse_feature_transforms)(loader)
 
     def _served(self, module: nn.Module, data: Data) -> Graph:
         return served_graph(module, data)
@@ -210,6 +218,10 @@ def require_agreement(module: nn.Module, graph: Graph, ranks: Ranks) -> None:
             "The processes hold different weights or graphs, so their work does not add up to one certificate. "
             "Load the same model and data in each, with the same seed.",
         )
+
+
+def _contents(batch: Any) -> str | None:
+    return digest(batch.to_dict()) if isinstance(batch, Data) else None
 
 
 def _tombstones(module: nn.Module) -> Tombstones | None:

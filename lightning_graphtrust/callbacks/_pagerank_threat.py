@@ -12,6 +12,7 @@ from lightning_graphtrust.certify.pagerank.threat import THREATS, Threat, spanni
 from lightning_graphtrust.errors import require, require_choice, require_count
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.hashing import hash_ids
+from lightning_graphtrust.report.predictions import as_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,8 @@ class ThreatModel:
         for name in ("fragile", "fixed"):
             if isinstance(edges := settings.pop(name), str | os.PathLike | None):
                 settings[name] = edges and str(Path(edges).expanduser().resolve())
+            elif isinstance(edges, list | tuple) and not edges:
+                settings[name] = []
         return settings
 
     def on(self, graph: Graph, partial: bool = False) -> Threat:
@@ -101,10 +104,16 @@ def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
         not isinstance(edges, str | os.PathLike) or Path(edges).expanduser().exists(),
         f"There is no file {edges}. Set {name} to a table with the two node ids of an edge in each row.",
     )
-    listed = read_edges(edges, IdIndex(graph.ids), unlisted="add")
+    # Our own CSV files put an apostrophe before an id that looks like a formula.
+    row_of = {as_text(node): row for row, node in enumerate(graph.ids)} | {
+        node: row for row, node in enumerate(graph.ids)
+    }
+    listed = read_edges(edges, IdIndex(list(row_of)), unlisted="add")
     require(
         partial or not listed.added,
         f"{listed.table.origin} ({name}) names {len(listed.added):,} node(s) that the graph does not have, such as "
         f"{next(iter(listed.added), '')!r}. Use the ids that predict writes.",
     )
-    return torch.from_numpy(listed.index[:, (listed.index < graph.num_nodes).all(0)])
+    return torch.tensor(list(row_of.values()))[
+        torch.from_numpy(listed.index[:, (listed.index < len(row_of)).all(0)]).long()
+    ]

@@ -7,10 +7,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
 from lightning_graphtrust.callbacks._base import callbacks_of, find, optimizes_only, training_graph
-from lightning_graphtrust.callbacks._privacy_data import NAME
+from lightning_graphtrust.callbacks._privacy_data import NAME, check_preprocessing
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.privacy.preprocessing import check_record_local
+from lightning_graphtrust.models.loaders import stage_loaders
 
 
 def check_trainer(trainer: Trainer, module: LightningModule) -> None:
@@ -60,7 +60,7 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
     )
     _warn_of_lone_classes(getattr(trainer, "datamodule", None))
     if find(trainer, "unlearning"):  # No shard alone shows the traces of a statistic over the whole graph.
-        check_record_local(training_graph(trainer, NAME))
+        check_preprocessing(training_graph(trainer, NAME), stage_loaders(trainer, "fit")[0])
 
 
 def refuse_tuners(trainer: Trainer) -> None:

@@ -6,23 +6,27 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch.nn.parameter import is_lazy
-from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
-from torch_geometric.data import Batch, Data
+from torch.utils.data import DataLoader
+from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import ranks_of, training_graph
+from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.data import GraphCollectionDataModule
+from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import from_data, to_batch
+from lightning_graphtrust.graph import Graph, from_data, to_batch
+from lightning_graphtrust.graph.copies import repeats_items
 from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest, graph_digest
 from lightning_graphtrust.graph.modules import refuse_hidden_graph
 from lightning_graphtrust.models.adapter import LogitsFn, count_classes
-from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders
-from lightning_graphtrust.privacy.graphs import Graphs, fingerprint, has_one_label
+from lightning_graphtrust.models.loaders import collection_of, stacked_graph, stage_loaders
+from lightning_graphtrust.privacy.graphs import REPEATED, Graphs, fingerprint, has_one_label
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.nodes import Nodes
 from lightning_graphtrust.privacy.population import Population, Unit
-from lightning_graphtrust.privacy.preprocessing import check_record_local
+from lightning_graphtrust.privacy.preprocessing import check_record_local, refuse_standardised_graphs
 
 NAME = "DifferentialPrivacy"
 _FIRST_GRAPHS = 32
@@ -35,7 +39,7 @@ class TrainingData:
     later ones are made up. The callback replaces the content of all of them by a secret draw.
 
     Attributes:
-        snapshot_ids: With snapshots, the ids that are training nodes in any of them.
+        training_nodes: Those that ε protects.
     """
 
     _first: Batch | None
@@ -43,7 +47,7 @@ class TrainingData:
 
     def __init__(self, trainer: Trainer, module: LightningModule, mechanism: Mechanism) -> None:
         self._trainer, self._module, self._singletons = trainer, module, mechanism.num_splits == "singleton"
-        self.snapshot_ids: frozenset[str] | None = None
+        self.training_nodes = TrainingNodes()
         loaders = stage_loaders(trainer, "fit")
         self.unit: Unit = "graph" if is_collection(module, loaders) else "node"
         whole = self._read_graphs(loaders) if self.unit == "graph" else self._read_nodes(loaders)
@@ -93,10 +97,8 @@ class TrainingData:
 
     def _read_nodes(self, loaders: list[Any]) -> str:
         graph = training_graph(self._trainer, NAME)
-        check_record_local(graph)
-        if "snapshot" in graph.nodes:
-            trains = graph.mask("train_mask").tolist()
-            self.snapshot_ids = frozenset(node for node, kept in zip(graph.ids, trains, strict=True) if kept)
+        check_preprocessing(graph, loaders[0])
+        self.training_nodes = TrainingNodes.of(graph)
         self._expected = graph_digest(graph)
         self._data: Any = graph.to(self._module.device)
         self._first = to_batch(stacked_graph(loaders, NAME))
@@ -122,6 +124,10 @@ class TrainingData:
                 f"For whole graphs, {NAME} needs one torch_geometric.loader.DataLoader over a list or data set, "
                 "without a weighted or custom sampler, since it draws each step's graphs itself."
             )
+        require(not repeats_items(loaders[0].dataset), REPEATED)
+        refuse_standardised_graphs(graphs)
+        if isinstance(source := getattr(trainer, "datamodule", None), GraphCollectionDataModule):
+            refuse_standardised_graphs(source.graphs)
         collate = loaders[0].collate_fn
         self._data = Graphs(graphs, collate, self._module.device)
         self._expected = fingerprint(collate(graphs[:_FIRST_GRAPHS]))
@@ -132,6 +138,13 @@ class TrainingData:
         return digest({"graphs": [fingerprint(graph) for graph in graphs]}) if trainer.world_size > 1 else ""
 
 
+def check_preprocessing(graph: Graph, loader: Any) -> None:
+    """A statistic over the whole graph leaves its exact traces only there, and not in the part that is trained on."""
+    check_record_local(graph)
+    if (origin := origin_of(loader)) and origin.graph.num_nodes > graph.num_nodes:
+        check_record_local(origin.graph)
+
+
 def is_collection(module: LightningModule, loaders: list[Any]) -> bool:
     """Whether the module says that it labels whole graphs, or else the loader's first graph has one label."""
     if getattr(module, "graph_level", False):
@@ -139,19 +152,3 @@ def is_collection(module: LightningModule, loaders: list[Any]) -> bool:
     dataset = loaders[0].dataset if len(loaders) == 1 and isinstance(loaders[0], DataLoader) else None
     first = dataset[0] if isinstance(dataset, Sized) and len(dataset) and hasattr(dataset, "__getitem__") else None
     return has_one_label(first)
-
-
-def collection_of(loaders: list[Any], limit: int | None = None) -> list[Data] | None:
-    """The graphs that one loader batches, each once and in the data set's order, if we can tell which they are."""
-    loader = loaders[0] if len(loaders) == 1 else None
-    if not isinstance(loader, DataLoader) or loader.batch_size is None:
-        return None
-    dataset: Any = loader.dataset
-    if type(loader.sampler) is SubsetRandomSampler:
-        numbers: Any = sorted({int(number) for number in loader.sampler.indices})
-    elif isinstance(loader.sampler, SequentialSampler | RandomSampler | DistributedSampler):
-        numbers = range(len(dataset))
-    else:
-        return None
-    graphs = [dataset[number] for number in numbers[:limit]]
-    return graphs if all(isinstance(graph, Data) for graph in graphs) else None

@@ -13,7 +13,6 @@ from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import augmenter, ranks_of
 from lightning_graphtrust.callbacks._privacy_data import TrainingData
-from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._privacy_vetting import Vetting
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -50,7 +49,6 @@ class PrivateFit:
         trainer, mechanism = self._trainer, self._mechanism
         self.data = TrainingData(trainer, self._module, mechanism)
         self.data.install()
-        self.training_nodes = TrainingNodes(self.data.snapshot_ids is not None, self.data.snapshot_ids)
         self._augment = getattr(augmenter(trainer), "_augment", None)
         self._optimizer = PrivateOptimizer(
             trainer.optimizers[0],
@@ -74,7 +72,7 @@ class PrivateFit:
         )
         if self._population is None:
             self._population = self.data.population(batch, self._logits_fn)
-            self.vetting.start(self._population, self.training_nodes)
+            self.vetting.start(self._population, self.data.training_nodes)
         with ExitStack() as undo:
             if isinstance(trainer.strategy.model, DistributedDataParallel):  # The optimizer adds up the clipped sums.
                 undo.enter_context(trainer.strategy.model.no_sync())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -9,23 +10,17 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import callbacks_of
-from lightning_graphtrust.callbacks._privacy_data import collection_of
 from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph.modules import attributes, clone, perturbed
 from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.graph.transforms import refuse_global_transforms
-from lightning_graphtrust.models.loaders import only_graph, stage_loaders
+from lightning_graphtrust.models.loaders import collection_of, only_graph, stage_loaders
 from lightning_graphtrust.privacy.graphs import Graphs
 from lightning_graphtrust.privacy.population import Population
 
 _PUBLIC_METRICS = ("epoch", "step")
-
-
-def callback_monitors(trainer: Trainer) -> dict[str, str]:
-    """The metrics by which callbacks stop training or choose checkpoints, each with the callback's name."""
-    return _monitors([(each, getattr(each, "monitor", None)) for each in callbacks_of(trainer)])
 
 
 def shareable_metrics(
@@ -46,7 +41,7 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
             "configure_optimizers with a validation metric to monitor.",
         )
     plateaus = [(config.scheduler, config.monitor) for config in configs if config.reduce_on_plateau]
-    monitors = callback_monitors(trainer) | _monitors(plateaus)
+    monitors = _monitors([*((each, getattr(each, "monitor", None)) for each in callbacks_of(trainer)), *plateaus])
     if not monitors:
         return
     safe = _safe_metrics(trainer, module, population) if _is_held_out(trainer, population, nodes) else set()
@@ -83,17 +78,18 @@ def _is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes)
 def _safe_metrics(trainer: Trainer, module: LightningModule, population: Population) -> set[str]:
     """The metrics that change with the validation batch, and not with an earlier training step."""
     device = population.device
+    scale = 1 + min(population.num_classes, 1000) // 20  # With many classes, a small batch has no right answer.
 
     def made_up(size: int) -> Batch:
         return population.made_up([size] if population.unit == "node" else [3] * size, seed=size).batch()
 
-    first_batch, other_batch, training_batch = map(made_up, (37, 53, 41))
+    first_batch, other_batch, training_batch = (made_up(size * scale) for size in (37, 53, 41))
     for batch in (first_batch, other_batch) if population.unit == "node" else ():
         batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
 
-    def validate(copy: LightningModule, batch: Batch) -> dict[str, str]:
+    def validate(copy: LightningModule, batch: Batch, earlier: dict[str, Any] | None = None) -> dict[str, str]:
         with seeded(0, device), torch.no_grad():
-            metrics = StepRunner(trainer).validation_metrics(clone(copy).eval(), batch.clone())
+            metrics = StepRunner(trainer, earlier).validation_metrics(clone(copy).eval(), batch.clone())
         return {name: f"{value:.6g}" for name, value in metrics.items()}
 
     reads_batch, reads_training = set(), set()
@@ -102,8 +98,8 @@ def _safe_metrics(trainer: Trainer, module: LightningModule, population: Populat
             with seeded(seed, device):
                 copy, training = perturbed(module), StepRunner(trainer)
                 first, other = validate(copy, first_batch), validate(copy, other_batch)
-                training.training_loss(copy.train(), training_batch.clone())
-                after_training = validate(copy, first_batch)
+                training.training_epoch(copy.train(), training_batch.clone())
+                after_training = validate(copy, first_batch, training.logged)
             reads_batch |= {name for name in first if first[name] != other.get(name)}
             reads_training |= {name for name in first if first[name] != after_training.get(name)}.union(training.logged)
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 from lightning.pytorch import LightningModule
@@ -26,6 +27,12 @@ class TrainingNodes:
 
     snapshots: bool = False
     ids: frozenset[str] | None = None
+
+    @classmethod
+    def of(cls, training_graph: Graph) -> "TrainingNodes":
+        if "snapshot" not in training_graph.nodes:
+            return cls()
+        return cls(True, frozenset(compress(training_graph.ids, training_graph.mask("train_mask").tolist())))
 
     def can_drop(self, batch: object) -> bool:
         if not isinstance(batch, Data) or getattr(batch, "num_graphs", 1) != 1:

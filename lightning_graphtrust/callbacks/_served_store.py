@@ -37,12 +37,14 @@ class ServedStore:
 
     Attributes:
         followers: The privacy and certificate callbacks of the fit, whose results must follow the requests.
+        temporary: Whether the store is deleted with its callback, which the ensemble may outlive.
     """
 
     def __init__(self, store: Store, learner: ShardLearner, progress: bool, drop_failed: bool = False) -> None:
         self.model = ShardedModel(store, Crew(learner, Ranks()), progress, drop_failed)
         self.mirror: Mirror | None = None
         self.followers: list[Any] = []
+        self.temporary = False
         self._learner = learner
         self._ranks = Ranks()
         self._ensemble: ShardEnsemble | None = None
@@ -100,6 +102,10 @@ class ServedStore:
         assert self._ensemble is not None
         return self._ensemble
 
+    def catch_up(self) -> None:
+        if self.mirror or not self.temporary or self.model.store.path.exists():
+            self.refresh()
+
     def refresh(self, load: bool = False) -> Document:
         """Catch up with the store, which another process may have changed, and return its manifest."""
         with self._opened() as (manifest, source):
@@ -108,7 +114,6 @@ class ServedStore:
                     source.check(objects_of(manifest))
                 self._ensemble = ShardEnsemble(manifest["plan"]["repair"], self._learner.logits_fn)
                 self._ensemble.private = self._learner.private
-                self._ensemble.follow(self)
             if self._ensemble is not None:
                 self._update(self._ensemble, manifest, source)
         for follower in self.followers:
@@ -164,6 +169,7 @@ class ServedStore:
             kept = {n: ensemble.members[str(n)] for n, name in names.items() if self._loaded.get(n) == name}
             load_members(ensemble, self._learner, manifest["plan"], manifest["shards"], source.get, kept)
             self._loaded, self._signature = names, manifest["signature"]
+        ensemble.follow(self, partial(self.model.store.is_at, manifest["signature"]))
         ensemble.unavailable = None
 
 

@@ -3,15 +3,17 @@
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.cli import SaveConfigCallback
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 from torch_geometric.nn import CorrectAndSmooth, LabelPropagation
 
 from lightning_graphtrust.callbacks._base import Guarantee, augmenter, callbacks_of, certificates, find
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer as check_private_trainer
+from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks.report import TrustReport
+from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.models.loaders import stage_loaders, transfer_hooks
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.unlearning.shards import ShardPlan
 
@@ -28,13 +30,12 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         not getattr(module, "graph_level", False),
         "ShardedUnlearning forgets nodes of one graph. It cannot shard a collection with one label per graph.",
     )
-    for owner in filter(None, (module, getattr(trainer, "datamodule", None))):
-        for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
-            require(
-                not is_overridden(hook, owner),
-                f"{type(owner).__name__}.{hook} would not apply alike to the shards and to the ensemble. "
-                "Move that work into the model's forward.",
-            )
+    hooks = [f"{type(owner).__name__}.{name}" for name, owner in transfer_hooks(trainer, module).items()]
+    require(
+        not hooks,
+        f"{' and '.join(hooks)} would not apply alike to the shards and to the ensemble. "
+        "Move that work into the model's forward.",
+    )
     require(
         not any(isinstance(layer, nn.SyncBatchNorm) for layer in module.modules()),
         "SyncBatchNorm would mix the statistics of the shards that different processes train. Use plain BatchNorm, "
@@ -69,10 +70,12 @@ def check_guarantees(trainer: Trainer, module: LightningModule, graph: Graph, pl
     if privacy := find(trainer, "privacy"):
         check_private_trainer(trainer, module)
         require(privacy.result is None, "This DifferentialPrivacy has been used before. Shards need a new one.")
-        _check_private_shards(privacy._mechanism, graph, plan)
+        origin = origin_of(stage_loaders(trainer, "fit")[0])
+        _check_private_shards(privacy._mechanism, graph, plan, numbered=bool(origin and origin.numbered))
+        privacy._training_nodes = TrainingNodes.of(graph)
 
 
-def _check_private_shards(mechanism: Mechanism, graph: Graph, plan: ShardPlan) -> None:
+def _check_private_shards(mechanism: Mechanism, graph: Graph, plan: ShardPlan, numbered: bool) -> None:
     require(
         not plan.data_driven,
         f"Under privacy the partition must be hash: with {plan.partition}, one node can change every shard.",
@@ -91,7 +94,7 @@ def _check_private_shards(mechanism: Mechanism, graph: Graph, plan: ShardPlan) -
         "the ε that you can never pass (--privacy.max_epsilon); a shard that would pass it is dropped instead.",
     )
     require(
-        "node_id" in graph.nodes,
+        "node_id" in graph.nodes and not numbered,
         "Privacy with shards needs stable ids: with row numbers, one more node would move all later ones to other "
         "shards. Set data.node_id.",
     )

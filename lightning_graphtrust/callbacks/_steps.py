@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -15,15 +16,18 @@ from torchmetrics import Metric
 class StepRunner:
     """Calls the steps of a module, or of a copy of it, with logging diverted.
 
+    Args:
+        earlier: What the steps find among the Trainer's metrics, as if it had been logged.
+
     Attributes:
         logged: What the steps have tried to log, by name.
         asked: What they have read from the Trainer, such as ``current_epoch``.
     """
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, earlier: Mapping[str, Any] | None = None) -> None:
         self.logged: dict[str, Any] = {}
         self.asked: set[str] = set()
-        self._trainer = _Observed(trainer, self.asked)
+        self._trainer = _Observed(trainer, self.asked, earlier or {})
 
     def training_loss(self, module: LightningModule, batch: Batch) -> Tensor | None:
         with self._diverted(module):
@@ -31,13 +35,27 @@ class StepRunner:
             output = _call(module.training_step, batch)
         return output.get("loss") if isinstance(output, Mapping) else output
 
+    def training_epoch(self, module: LightningModule, batch: Batch) -> None:
+        """One step and the hooks after it, for what they leave on the module. They find no scheduler or logger."""
+        loss = self.training_loss(module, batch)
+        observed, self._trainer = self._trainer, _Observed(self._trainer._trainer, self.asked, self.logged)
+        vars(self._trainer).update(
+            lr_scheduler_configs=[], optimizers=[], logger=None, loggers=[], save_checkpoint=None
+        )
+        outputs = {} if loss is None else {"loss": loss.detach()}
+        with self._diverted(module):
+            for hook in (partial(module.on_train_batch_end, outputs, batch, 0), module.on_train_epoch_end):
+                with suppress(Exception):  # What it stored before it missed them is there all the same.
+                    hook()
+        self._trainer = observed
+
     def validation_metrics(self, module: LightningModule, batch: Batch) -> dict[str, float]:
         with self._diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()
             _call(module.validation_step, batch)
             module.on_validation_epoch_end()
-        return {name: float(v.compute() if isinstance(v, Metric) else v) for name, v in self.logged.items()}
+        return {name: _number(value) for name, value in self.logged.items()}
 
     @contextmanager
     def _diverted(self, module: LightningModule) -> Iterator[None]:
@@ -62,15 +80,28 @@ class StepRunner:
 class _Observed:
     """The Trainer, noting what is read from it."""
 
-    def __init__(self, trainer: Trainer, asked: set[str]) -> None:
+    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, Any]) -> None:
         self._trainer = trainer
         self._asked = asked
+        self._metrics = metrics
 
     def __getattr__(self, name: str) -> Any:
         self._asked.add(name)
         value = getattr(self._trainer, name)
-        # A hook may read back a metric that we have diverted.
-        return defaultdict(lambda: Tensor([0]), value) if name in ("callback_metrics", "logged_metrics") else value
+        if name not in ("callback_metrics", "logged_metrics"):
+            return value
+        # A hook may read back a metric that we have diverted, by any of the names that Lightning gives it.
+        diverted = {
+            key + suffix: Tensor([_number(each)])
+            for key, each in self._metrics.items()
+            for suffix in ("", "_step", "_epoch")
+        }
+        return defaultdict(lambda: Tensor([0]), {**value, **diverted})
+
+
+def _number(value: Any) -> float:
+    value = value.compute() if isinstance(value, Metric) else value
+    return float(value.detach() if isinstance(value, Tensor) else value)
 
 
 def _call(step: Any, batch: Any) -> Any:

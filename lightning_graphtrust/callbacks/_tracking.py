@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning_graphtrust.errors import GraphTrustError, warn
 from lightning_graphtrust.report import sharing
 from lightning_graphtrust.report.charts import Chart, charts_of
-from lightning_graphtrust.report.document import Report
+from lightning_graphtrust.report.document import Report, validation_is_uncovered
 from lightning_graphtrust.report.page import run_page
 from lightning_graphtrust.report.settings import dotted, redacted
 
@@ -68,7 +68,7 @@ def keep_to_epsilon(loggers: list[Logger]) -> None:
 def publish(loggers: list[Logger], report: Report, config_text: str, include_uncovered: bool = False) -> None:
     """Every logger gets the same closing metrics. W&B also gets the charts, and the report as an artifact."""
     withheld = bool(report["privacy"]) and not include_uncovered
-    metrics = sharing.metrics(report)
+    metrics = sharing.metrics(report | {"validation": None} if withheld and validation_is_uncovered(report) else report)
     for logger in loggers:
         logger.log_metrics(sharing.covered(metrics) if withheld else metrics)
         logger.save()

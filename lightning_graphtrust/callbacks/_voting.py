@@ -142,6 +142,7 @@ class VotingCertificate(Certificate[Result]):
         # Without autocast, which Lightning applies in predict but not here in test: both must be one classifier.
         with evaluating(module), torch.autocast(graph.x.device.type, enabled=False):
             yield graph
+        refuse_hidden_graph(module, graph.num_nodes, self._unreached)  # It may have kept the first that it saw.
 
     def _logits(self, module: nn.Module, graph: Graph) -> Logits:
         if is_collection(graph):
@@ -151,6 +152,7 @@ class VotingCertificate(Certificate[Result]):
     @override
     def _served(self, module: nn.Module, data: Data | Sequence[Data]) -> Graph:
         if not isinstance(data, Data):
+            self._check_loaders([data])
             graphs = list(data) if hasattr(data, "__getitem__") else []
             require(
                 graphs and all(isinstance(graph, Data) for graph in graphs),

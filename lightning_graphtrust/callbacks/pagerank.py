@@ -23,6 +23,7 @@ from lightning_graphtrust.graph.checks import check_graph
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import only_graph, stage_loaders
+from lightning_graphtrust.models.node_classifier import NodeClassifier
 
 Edges = str | list[tuple[int | str, int | str]] | None
 
@@ -81,8 +82,9 @@ class PageRankCertificate(Certificate[PageRankResult]):
             "Robust PageRank training cannot be private, since the worst graph ties every node's gradient to all "
             "others. Drop robust_loss: the certificate itself works on a private model.",
         )
+        is_stock = type(pl_module).forward is NodeClassifier.forward and pl_module._stock
         require(
-            "mixed" not in str(trainer.precision) or getattr(pl_module, "_stock", False),
+            "mixed" not in str(trainer.precision) or is_stock,
             f"Under precision={trainer.precision} your network would serve other logits than those that "
             "PageRankCertificate certifies. Use 32-true, or a stock arch, which ignores autocast.",
         )

@@ -15,11 +15,11 @@ from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse
 from lightning_graphtrust.callbacks._privacy_data import NAME
 from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
-from lightning_graphtrust.callbacks._privacy_monitors import callback_monitors
 from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
 from lightning_graphtrust.graph import from_data, overwrite
 from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.models.loaders import validates_by_hook
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.audit import AuditResult
@@ -92,6 +92,7 @@ class DifferentialPrivacy(Guarantee):
         self._unit: Unit = "node"
         self._training_nodes = TrainingNodes()
         self._shareable: set[str] | None = None
+        self._validation_is_held_out = False
         self._fit: PrivateFit | None = None
         self._accuracies: FurtherAccuracies | None = None
         self.test_scores: dict[str, float] = {}
@@ -113,7 +114,7 @@ class DifferentialPrivacy(Guarantee):
         return {
             "format": _STATE_FORMAT,
             "ledger": self._budget.taken.to_list(),
-            "reserved": self._budget.reserved.to_list(),
+            "reserved": self._budget.planned.to_list(),  # Anything may yet stop the fit, or pick this checkpoint.
             "unit": self._unit,
             "snapshots": self._training_nodes.snapshots,
         }
@@ -158,7 +159,7 @@ class DifferentialPrivacy(Guarantee):
             not ledger.steps or unit == self._unit,
             f"The ledger protects {self._unit}s, but this data's units are {unit}s. Use a new {NAME}.",
         )
-        self._unit, self._training_nodes, self.test_scores = unit, self._fit.training_nodes, {}
+        self._unit, self._training_nodes, self.test_scores = unit, self._fit.data.training_nodes, {}
 
     @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -174,8 +175,6 @@ class DifferentialPrivacy(Guarantee):
         assert self._fit is not None
         self._undo.enter_context(self._fit.step(batch))
         self._share(trainer, self._fit.vetting.shareable)
-        if callback_monitors(trainer):  # Now, so that the checkpoint that is picked carries the charge.
-            self._budget.reserve()
 
     @override
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -207,17 +206,22 @@ class DifferentialPrivacy(Guarantee):
             self._log_epsilon(trainer, budget.charged)
 
     @override
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validation_is_held_out = True
+
+    @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
         self._share(trainer, self._shareable)
         if self._labels_graphs(pl_module):
-            return
-        if self._training_nodes.can_drop(batch):
+            if trainer.state.fn != "fit" and not validates_by_hook(trainer):
+                self._disown_validation(trainer)  # Only the fit can tell whether a loader holds training graphs.
+        elif self._training_nodes.can_drop(batch):
             self._undo.callback(overwrite(batch, self._training_nodes.dropped(from_data(batch))))
         else:
             warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
-            self._share(trainer, set())
+            self._disown_validation(trainer)
 
     @override
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -248,6 +252,7 @@ class DifferentialPrivacy(Guarantee):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if (trainer.validating or trainer.sanity_checking) and not self._labels_graphs(pl_module):
             exception.add_note(f"{NAME} removes the training nodes from validation, so train_mask is empty there.")
+        self._budget.reserve()  # Pruners stop a fit by raising.
         super().on_exception(trainer, pl_module, exception)
         self._release()
 
@@ -278,6 +283,10 @@ class DifferentialPrivacy(Guarantee):
         self._shareable = validation_metrics
         if validation_metrics is not None:
             limit_validation(trainer, validation_metrics)
+
+    def _disown_validation(self, trainer: Trainer) -> None:
+        self._validation_is_held_out = False
+        self._share(trainer, set())
 
     def _labels_graphs(self, module: LightningModule) -> bool:
         return self._unit == "graph" or bool(getattr(module, "graph_level", False))

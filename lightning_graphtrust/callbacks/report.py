@@ -8,8 +8,9 @@ from typing_extensions import override
 
 from lightning_graphtrust import __version__
 from lightning_graphtrust.callbacks import _tracking
-from lightning_graphtrust.callbacks._base import CERTIFICATES, Guarantee, callbacks_of, ranks_of
+from lightning_graphtrust.callbacks._base import CERTIFICATES, Guarantee, callbacks_of, find, ranks_of
 from lightning_graphtrust.callbacks._describe import data_sections, trainer_config
+from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
 from lightning_graphtrust.callbacks._spawn import ORIGINALS
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import numbered_folder
@@ -67,15 +68,19 @@ class TrustReport(Guarantee):
             self._report = document.new_report() | {"version": __version__}
         self._watch([each for each in callbacks_of(trainer) if isinstance(each, Guarantee) and each is not self])
         self._refresh()  # Now, so that earlier requests do not make the coming scores stale.
-        if ("privacy" in self._guarantees or self._report["privacy"]) and not self._include_uncovered:
+        if self._is_private and not self._include_uncovered:
             _tracking.keep_to_epsilon(trainer.loggers)
+            if not find(trainer, "privacy"):  # Nothing takes the training nodes out of this Trainer's validation.
+                limit_validation(trainer, ())
 
     @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             metrics = {name: value for name, value in _logged(trainer).items() if name.startswith("val")}
-            self._report["validation"] = document.scores_section(metrics, "val")
-            self._validated_at = trainer.global_step
+            section = document.scores_section(metrics, "val")
+            if section and self._is_private and not getattr(find(trainer, "privacy"), "_validation_is_held_out", False):
+                section["outside_epsilon"] = True
+            self._report["validation"], self._validated_at = section, trainer.global_step
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -95,6 +100,10 @@ class TrustReport(Guarantee):
         self.write()
         if stage != "validate":
             _tracking.publish(trainer.loggers, self._report, self._config, self._include_uncovered)
+
+    @property
+    def _is_private(self) -> bool:
+        return "privacy" in self._guarantees or bool(self._report["privacy"])
 
     def _refresh(self) -> None:
         report, results = self._report, {role: each.result for role, each in self._guarantees.items()}

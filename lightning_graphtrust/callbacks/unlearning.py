@@ -267,7 +267,7 @@ class ShardedUnlearning(Guarantee):
 
     def _serve(self, served: ServedStore, module: LightningModule, followers: Iterable[Guarantee]) -> None:
         self.store, self._opened, self._assignment = served.model.store.path, served, None
-        served.followers = list(followers)
+        served.followers, served.temporary = list(followers), self._cleanup is not None
         served.refresh()
         mark_template(module)
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.noise import refuse_second_adjacency
-from lightning_graphtrust.certify.parts import positions_in_parts
-from lightning_graphtrust.certify.passes import Logits
+from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection, positions_in_parts
+from lightning_graphtrust.certify.passes import Logits, mixing, require_independent_graphs
 from lightning_graphtrust.certify.result import CertificateResult, Rows
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph
@@ -61,6 +61,8 @@ def hash_votes(logits: Logits, graph: Graph, num_subgraphs: int, seed: int, rank
             "The model draws random numbers in eval mode, so its votes could change without any attack. "
             "Pass training=self.training to its dropout.",
         )
+        if is_collection(graph) and graph.tensor(GRAPH_NUMBER).any():
+            require_independent_graphs(mixing(logits, view(graph, subgraph, 0)))
     return torch.stack([count for share in ranks.gather(counts) for count in share]).sum(0)
 
 

@@ -1,11 +1,11 @@
 """Sparse noise: each 0 becomes 1 with probability p₊, and each 1 becomes 0 with probability p₋."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from lightning_graphtrust.certify.parts import parts_of
+from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection, parts_of
 from lightning_graphtrust.certify.regions import Channel
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
 from lightning_graphtrust.graph import Graph
@@ -95,15 +95,24 @@ def refuse_second_adjacency(graph: Graph) -> None:
         FULL_DEGREE not in graph.nodes,
         "This is a sampled batch, whose degrees were counted beforehand. Certify the whole graph.",
     )
-    for name, value in graph.constants.items():
-        is_matrix = len(getattr(value, "shape", ())) == 2 and (
-            "index" in name or tuple(value.shape) == (graph.num_nodes, graph.num_nodes)
-        )
-        require(
-            not is_matrix and not name.startswith("adj"),
+    for name in _adjacencies(graph):
+        raise GraphTrustError(
             f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
-            "Delete it from the Data.",
+            "Delete it from the Data."
         )
+
+
+def _adjacencies(graph: Graph) -> Iterator[str]:
+    for name, value in graph.constants.items():
+        shape = tuple(getattr(value, "shape", ()))
+        if name.startswith("adj") or (len(shape) == 2 and ("index" in name or shape == (graph.num_nodes,) * 2)):
+            yield name
+    if is_collection(graph):  # In a batch of equally large graphs, their matrices look like rows of nodes or graphs.
+        sizes = tuple(graph.tensor(GRAPH_NUMBER).bincount().unique().tolist())
+        for name, value in graph.nodes.items():
+            row = tuple(getattr(value, "shape", ()))[1:]
+            if name not in ("x", "pos") and len(sizes) == 1 and sizes != (1,) and row in (sizes, sizes * 2):
+                yield name.rpartition(":")[2]
 
 
 def _checked(name: str, flips: Sequence[float], categories: int) -> Flips:

@@ -13,6 +13,7 @@ from lightning_graphtrust.graph.container import Column
 
 Logits = Callable[[Graph], Tensor]
 
+ROUNDING = 1e-5  # The relative gap between two ways to compute the same scores in float32.
 _GUESSED_WIDTH = 256  # Of the hidden layers of a model that we cannot look into.
 _CPU_VALUES = 2**23  # On a CPU, batches help only while they fit the cache.
 
@@ -61,22 +62,31 @@ class PlainPass:
         x = self.sampler.graph.x
         return fitting(x.numel() + self.sampler.entries * _GUESSED_WIDTH, x.device)
 
-    def mixing(self, draw: Draw) -> float:
-        """How far graphs side by side are from the scores that they get alone, relative to those scores.
 
-        Global pooling or normalisation would tie the samples of a batch together, and certify another classifier.
-        """
-        sample = self.sampler.graph_of(draw, self.sampler.columns(1))
-        x = sample.x
-        unlike = sample.keep_edges(sample.edge_index.new_empty(0))
-        unlike = unlike.with_nodes(x=3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x))
-        parts = [sample, unlike, sample]
-        try:
-            alone = torch.stack([self._logits(part) for part in parts])
-            together = self._logits(stack(parts)).view_as(alone)
-        except (RuntimeError, IndexError, ValueError, AssertionError, GraphTrustError):
-            return float("inf")  # The model is tied to the number of nodes, or to the features' values.
-        return max(map(relative_gap, alone, together))
+def mixing(logits: Logits, graph: Graph) -> float:
+    """How far graphs side by side are from the scores that they get alone, relative to those scores.
+
+    Global pooling or normalisation would tie the samples of a batch together, and certify another classifier.
+    """
+    x = graph.x
+    unlike = graph.keep_edges(graph.edge_index.new_empty(0))
+    unlike = unlike.with_nodes(x=3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x))
+    parts = [graph, unlike, graph]
+    try:
+        alone = torch.stack([logits(part.copy()) for part in parts])
+        together = logits(stack(parts)).view_as(alone)
+    except (RuntimeError, IndexError, ValueError, AssertionError, GraphTrustError):
+        return float("inf")  # The model is tied to the number of nodes, or to the features' values.
+    return max(map(relative_gap, alone, together))
+
+
+def require_independent_graphs(gap: float) -> None:
+    """``gap`` is the :func:`mixing` of a collection."""
+    require(
+        gap <= 100 * ROUNDING,
+        "The model's scores for a graph depend on the other graphs in its batch, or on chance, so a certificate "
+        "would not hold in another batch. Pool and normalise within each graph, and switch dropout off in eval.",
+    )
 
 
 def fitting(values: int, device: torch.device) -> int:

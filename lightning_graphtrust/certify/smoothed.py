@@ -98,7 +98,7 @@ class SmoothingResult(CertificateResult):
         return (
             f"With confidence {1 - self.settings['alpha']:.10g} for {scope}, {self.classifier} (not the plain forward "
             f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that {self.level}'s "
-            f"radius{edges}{separately}; all else is held fixed, including anything computed from the edges beforehand."
+            f"radius{edges}{separately}; all else is held fixed, including anything computed from the graph beforehand."
         )
 
     @property

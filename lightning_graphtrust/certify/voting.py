@@ -9,7 +9,15 @@ from torch_geometric.data import Data
 from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.noise import Flips, Noise
 from lightning_graphtrust.certify.parts import is_collection
-from lightning_graphtrust.certify.passes import Logits, Pass, PlainPass, relative_gap
+from lightning_graphtrust.certify.passes import (
+    ROUNDING,
+    Logits,
+    Pass,
+    PlainPass,
+    mixing,
+    relative_gap,
+    require_independent_graphs,
+)
 from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
 from lightning_graphtrust.errors import require, require_count, warn
 from lightning_graphtrust.graph import Graph, from_data
@@ -20,7 +28,6 @@ from lightning_graphtrust.graph.seeding import generator_states
 from lightning_graphtrust.progress import progress_bar
 
 MAIN, PRE, PROBE = range(3)  # The random streams.
-ROUNDING = 1e-5  # The relative gap between two ways to compute the same scores in float32.
 _CHUNK_LIMITS = {"cpu": (2**18, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.
 _MANY_ENTRIES = 5 * 10**7
 
@@ -112,7 +119,7 @@ class Ballot:
         if fast is not None and relative_gap(scores, fast(self._probe(fast))) <= 10 * ROUNDING:
             self._pass, self._batch_size = fast, batch_size or fast.batch_size()
         else:
-            self._pass, self._batch_size = plain, self._safe_batch_size(plain, batch_size or plain.batch_size())
+            self._pass, self._batch_size = plain, self._safe_batch_size(logits, plain, batch_size or plain.batch_size())
 
     @torch.no_grad()
     def count(
@@ -165,15 +172,12 @@ class Ballot:
                 raise
             return None
 
-    def _safe_batch_size(self, plain: PlainPass, wanted: int) -> int:
+    def _safe_batch_size(self, logits: Logits, plain: PlainPass, wanted: int) -> int:
         wanted = min(wanted, self._chunk)
         many_graphs = is_collection(plain.sampler.graph) and self._rows > 1
         if wanted == 1 and not many_graphs:
             return 1
-        mixing = plain.mixing(self._probe(plain))
-        require(
-            not many_graphs or mixing <= 100 * ROUNDING,
-            "The model's scores for a graph depend on the other graphs in its batch, or on chance, so a certificate "
-            "would not hold in another batch. Pool and normalise within each graph, and switch dropout off in eval.",
-        )
-        return wanted if mixing <= ROUNDING else 1
+        gap = mixing(logits, plain.sampler.graph_of(self._probe(plain), plain.sampler.columns(1)))
+        if many_graphs:
+            require_independent_graphs(gap)
+        return wanted if gap <= ROUNDING else 1

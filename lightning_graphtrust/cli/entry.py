@@ -35,6 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    except SystemExit as stop:
+        if type(stop).__name__ != "SIGTERMException":  # Lightning raises it with the status of a success.
+            raise
+        print("terminated before the command was complete; run it again", file=sys.stderr)
+        return 143
     return 0
 
 

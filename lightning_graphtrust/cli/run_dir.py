@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import numbered_folder
 from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.unlearning.store import Store
 
 _RESULTS = ("store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml", "report.html", "report.json")
 
@@ -85,17 +86,21 @@ class RunDir:
         require(
             not present or overwrite, f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite."
         )
-        require(
-            not any(self.store.glob("receipts/*")) and not (self.store / "journal.json").exists(),
-            f"{self.path} holds deletion requests. A new fit would lose their receipts and could bring the data back. "
-            "Remove that data from the source, and choose another --run_dir.",
-        )
+        self._refuse_requests()
         old_logs = list(self.logs.glob("version_*")) if present else []
         self.remove_unfinished()
         staged = RunDir(self.path / ".unfinished")
         staged.path.mkdir(parents=True)
         try:
-            yield staged
+            try:
+                yield staged
+            except Exception:
+                self._refuse_requests()  # A request deletes the unfinished fit, which is then the cause.
+                raise
+            with Store(self.store).locked() if self.store.is_dir() else nullcontext():
+                self._refuse_requests()  # One may have come in during the fit.
+                for name in ("manifest.json", "objects"):  # Whoever waits for the lock finds no store to change.
+                    _remove(self.store / name)
             for path in (*old_logs, *(self.path / name for name in _RESULTS)):
                 _remove(path)
             for name in _RESULTS:
@@ -109,6 +114,13 @@ class RunDir:
     def remove_unfinished(self) -> None:
         """What a killed fit left behind, which may include a copy of the graph."""
         _remove(self.path / ".unfinished")
+
+    def _refuse_requests(self) -> None:
+        require(
+            not any(self.store.glob("receipts/*")) and not (self.store / "journal.json").exists(),
+            f"{self.path} holds deletion requests. A new fit would lose their receipts and could bring the data back. "
+            "Remove that data from the source, and choose another --run_dir.",
+        )
 
 
 def _remove(path: Path) -> None:

@@ -11,13 +11,15 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
-from lightning_graphtrust.data.collection_graphs import checked_graphs, clean_edges, number_classes
+from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_edges, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
 from lightning_graphtrust.data.named.common import canonical_name
 from lightning_graphtrust.data.splits import hash_split
 from lightning_graphtrust.data.tu import NAMED_SETS, TUSet, locate_tu, read_tu
 from lightning_graphtrust.errors import require, require_choice, require_count
+from lightning_graphtrust.graph.copies import repeats_items
 from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.graph.transforms import transforms_of
 
 _SPLITS = ("train", "val", "test")
 
@@ -80,6 +82,7 @@ class GraphCollectionDataModule(LightningDataModule):
             f"val_fraction and test_fraction must leave graphs to train on, but are {val_fraction} and "
             f"{test_fraction}.",
         )
+        require(not repeats_items(graphs), LISTED_TWICE)
         require_count("batch_size", batch_size)
         require_count("num_workers", num_workers, 0)
         if name is not None:
@@ -88,6 +91,7 @@ class GraphCollectionDataModule(LightningDataModule):
         self.batch_size = batch_size
         self.num_workers = num_workers
         self._listed = None if graphs is None else list(graphs)
+        self._transforms = transforms_of(graphs)
         self._path, self._root = path, root
         self._declared_classes = None if class_names is None else [str(label) for label in class_names]
         self._reading: dict[str, Any] = {
@@ -163,7 +167,7 @@ class GraphCollectionDataModule(LightningDataModule):
     @override
     def train_dataloader(self) -> DataLoader:
         require(self.splits["train"], f"No labelled graph of {self.name} is in the training split.")
-        return DataLoader(self.splits["train"], batch_size=self.batch_size, shuffle=True, num_workers=self.num_workers)
+        return self._loader(self.splits["train"], shuffle=True)
 
     @override
     def val_dataloader(self) -> DataLoader:
@@ -184,7 +188,12 @@ class GraphCollectionDataModule(LightningDataModule):
             f"A split of {len(graphs)} graph(s) cannot be shared among {ranks.size} processes. Use fewer devices.",
         )
         sampler = EvenShare(len(graphs), ranks) if ranks.size > 1 else None
-        return DataLoader(graphs, batch_size=self.batch_size, sampler=sampler, num_workers=self.num_workers)
+        return self._loader(graphs, sampler=sampler)
+
+    def _loader(self, graphs: list[Data], **order: Any) -> DataLoader:
+        loader = DataLoader(graphs, batch_size=self.batch_size, num_workers=self.num_workers, **order)
+        vars(loader)["applied_transforms"] = self._transforms  # For the certificates to judge.
+        return loader
 
     @cached_property
     @torch.inference_mode(False)  # It may be first asked for in a test, and then be trained on.

@@ -12,6 +12,12 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.graph.copies import has_copies
+
+LISTED_TWICE = (
+    "The same graph is listed twice. Its copies could land in different splits, and ε would cover only one of them. "
+    "List each graph once or, if these are distinct records, give each a `graph_id`."
+)
 
 
 def checked_graphs(graphs: Iterable[Any]) -> list[Data]:
@@ -19,11 +25,7 @@ def checked_graphs(graphs: Iterable[Any]) -> list[Data]:
     graphs = list(graphs)
     checked = [_checked(graph, position) for position, graph in enumerate(graphs)]
     require(checked, "The collection holds no graph.")
-    require(
-        len(set(map(id, graphs))) == len(graphs),
-        "The same graph is listed twice. Its copies could land in different splits, and ε would cover only one of "
-        "them. List each graph once.",
-    )
+    require(len(set(map(id, graphs))) == len(graphs) and not has_copies(graphs), LISTED_TWICE)
     repeated, count = Counter(graph.graph_id for graph in checked).most_common(1)[0]
     require(count == 1, f"`graph_id` must be unique, but {repeated!r} appears {count} times.")
     first = checked[0]

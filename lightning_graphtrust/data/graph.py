@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.data.loaders import SampledLoader, whole_loader
+from lightning_graphtrust.data.loaders import Origin, SampledLoader, whole_loader
 from lightning_graphtrust.data.splits import MASKS, hash_split
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
 from lightning_graphtrust.graph import Graph, from_data, to_data
@@ -41,6 +41,8 @@ class GraphDataModule(LightningDataModule):
         graph_wide: The preprocessing steps in use that let one node change the data of others.
         featureless: Whether x is only a column of ones.
     """
+
+    _rows_are_ids = False  # As in a published set, whose rows never move.
 
     def __init__(
         self,
@@ -92,6 +94,7 @@ class GraphDataModule(LightningDataModule):
         refuse_other_tasks(data)
         graph = check_graph(from_data(data, cuttable=False))
         require(graph.x.dim() == 2 and graph.x.numel(), f"`x` must be [nodes, features], not {list(graph.x.shape)}.")
+        self._numbered = "node_id" not in graph.nodes
         graph = graph.with_ids().with_nodes(y=graph.labels, **self._masks(graph))
         if self._class_names is not None:
             require(
@@ -129,7 +132,7 @@ class GraphDataModule(LightningDataModule):
             return self._loader("train")
         ranks = Ranks(self.trainer.global_rank, self.trainer.world_size) if self.trainer else None
         graph = self._visible(self._whole(), "train")
-        return SampledLoader(graph, self.graph_wide, self.num_neighbors, self.batch_size, ranks)
+        return SampledLoader(graph, self._origin(), self.num_neighbors, self.batch_size, ranks)
 
     @override
     def val_dataloader(self) -> DataLoader[Any]:
@@ -146,6 +149,9 @@ class GraphDataModule(LightningDataModule):
     def _whole(self) -> Graph:
         return from_data(self.graph, cuttable=False)
 
+    def _origin(self) -> Origin:
+        return Origin(self._whole(), self.graph_wide, self._numbered and not self._rows_are_ids)
+
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
         """The part of the graph that a stage may see. Snapshots after a stage's last node are its future."""
         if stage == "test":
@@ -159,7 +165,7 @@ class GraphDataModule(LightningDataModule):
         return graph if seen.all() else graph.subgraph(seen)
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
-        return whole_loader(self._visible(self._whole(), stage), self.graph_wide)
+        return whole_loader(self._visible(self._whole(), stage), self._origin())
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
         if not any(name in graph.nodes for name in MASKS):

@@ -22,6 +22,12 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
     """
     table = _read(source)
     require(len(table), f"{table.origin} holds no request.")
+    for first, *rest in table.titles:  # Only a sentence above a header cannot be a request itself.
+        require(
+            table.dialect.header and " " in first and not any(rest) and normal(first) not in _IDS,
+            f"{table.origin}: {listing([first, *rest])} does not fit the columns below it, and would be skipped. Mend "
+            "the row, or start it with # and a space if it is a comment.",
+        )
     if (kind := _kind_column(table)) is None:
         return {"nodes": _listed_nodes(table), "edges": [], "features": []}
 
@@ -85,7 +91,9 @@ def _kind_column(table: Table) -> Column | None:
 def _find(table: Table, name: str) -> Column | None:
     if not table.dialect.header:
         return table.find(_COLUMNS.index(name))
-    return next(filter(None, map(table.find, _IDS if name == "id" else (name,))), None)
+    found = [column for each in (_IDS if name == "id" else (name,)) if (column := table.find(each))]
+    require(len(found) < 2, f"{table.origin} has both id and node_id. Rename the one that does not name the nodes.")
+    return next(iter(found), None)
 
 
 def _column(table: Table, name: str) -> Column:

@@ -30,6 +30,8 @@ class SyntheticDataModule(GraphDataModule):
         batch_size: The number of training nodes in a sampled batch.
     """
 
+    _rows_are_ids = True
+
     def __init__(
         self,
         num_nodes: int = 3000,

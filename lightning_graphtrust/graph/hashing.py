@@ -41,4 +41,6 @@ def digest(values: Mapping[str, Any]) -> str:
 
 
 def graph_digest(graph: Graph) -> str:
-    return digest({**graph.constants, **graph.nodes, **graph.edges, "edge_index": graph.edge_index})
+    # A loader turns a number into a tensor, which is still the same graph.
+    numbers = {k: v.item() for k, v in graph.constants.items() if isinstance(v, Tensor) and v.shape == (1,)}
+    return digest({**graph.constants, **numbers, **graph.nodes, **graph.edges, "edge_index": graph.edge_index})

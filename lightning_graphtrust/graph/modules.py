@@ -100,7 +100,8 @@ def refuse_hidden_graph(module: nn.Module, num_nodes: int | None, consequence: s
             f"Layer `{name}` has cached=True, so it reuses the first graph that it sees and {consequence}. "
             "Build it with cached=False.",
         )
-    for name, value in attributes(module):
+    frozen = [(name, p) for name, p in module.named_parameters() if not p.requires_grad and "weight" not in name]
+    for name, value in (*attributes(module), *frozen):
         adjacency = isinstance(value, Tensor) and (
             value.layout != torch.strided
             or value.shape == (num_nodes, num_nodes)

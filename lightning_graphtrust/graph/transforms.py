@@ -27,6 +27,7 @@ _EDGE_BLIND = (
     "RemoveTrainingClasses",
     "SVDFeatureReduction",
 )
+_SPREAD_FEATURES = ("FeaturePropagation", "HalfHop", "SIGN")
 
 
 def refuse_global_transforms(loader: Any) -> None:
@@ -50,18 +51,38 @@ def refuse_edge_transforms(loader: Any) -> None:
         )
 
 
-def _stock_transforms(loader: Any, condition: str) -> Iterator[str]:
-    """The names of PyG's own transforms behind a loader. Any other gets a warning, since we cannot judge it."""
-    pending, dataset = [], getattr(loader, "dataset", None)
-    while dataset is not None:  # Through wrappers such as Subset.
-        pending += [getattr(dataset, name, None) for name in ("transform", "pre_transform")]
-        dataset = getattr(dataset, "dataset", None)
+def refuse_feature_transforms(loader: Any) -> None:
+    """Refuse transforms that copy features elsewhere, where feature noise would not reach but an attacker would."""
+    for name in _stock_transforms(loader, "copies no feature to another node or attribute"):
+        require(
+            name not in _SPREAD_FEATURES,
+            f"The data set's transform {name} copies features before the noise is applied, so the certificate would "
+            "not cover an attacker's features. Compute the same thing inside the model.",
+        )
+
+
+def transforms_of(source: Any) -> list[tuple[str, bool]]:
+    """The names of the transforms behind a loader or data set, each with whether it is PyG's own."""
+    found: list[tuple[str, bool]] = []
+    pending = []
+    while source is not None:  # Through wrappers such as Subset.
+        found += getattr(source, "applied_transforms", ())  # Our loaders have only the data set's graphs.
+        pending += [getattr(source, name, None) for name in ("transform", "pre_transform")]
+        source = getattr(source, "dataset", None)
     while pending:
         transform = pending.pop()
-        name = getattr(transform, "__name__", type(transform).__name__)
         if isinstance(transform, Compose):
             pending += transform.transforms
-        elif type(transform).__module__.startswith("torch_geometric."):
-            yield name
         elif transform is not None:
+            name = getattr(transform, "__name__", type(transform).__name__)
+            found.append((name, type(transform).__module__.startswith("torch_geometric.")))
+    return found
+
+
+def _stock_transforms(loader: Any, condition: str) -> Iterator[str]:
+    """The names of PyG's own transforms. Any other gets a warning, since we cannot judge it."""
+    for name, is_stock in transforms_of(loader):
+        if is_stock:
+            yield name
+        else:
             warn(f"The data set's transform {name} cannot be inspected. The guarantee holds only if it {condition}.")

@@ -1,9 +1,8 @@
 """The model that a sharded fit serves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
-from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +22,7 @@ from lightning_graphtrust.unlearning.tombstones import Tombstones
 
 
 class _Source(Protocol):
-    def refresh(self) -> Any:
+    def catch_up(self) -> None:
         """Bring the ensemble up to date with its store."""
 
     def share(self, ranks: Ranks) -> None:
@@ -56,15 +55,23 @@ class ShardEnsemble(NodeScorer):
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
         self._logits_fn = logits_fn
-        self._source: ref[_Source] | None = None
+        self._source: _Source | None = None
+        self._is_current: Callable[[], bool] | None = None
 
-    def follow(self, source: _Source) -> None:
-        self._source = ref(source)
+    def follow(self, source: _Source, is_current: Callable[[], bool]) -> None:
+        """``is_current`` travels with a copy, which has no source, and says whether the store has stayed as it was."""
+        self._source, self._is_current = source, is_current
 
     def catch_up(self) -> None:
-        """Take in the requests that others have made of the store, while the callback that opened it lives."""
-        if source := self._source and self._source():
-            source.refresh()
+        """Take in the requests that others have made of the store. A copy cannot, and is then refused."""
+        if self._source:
+            self._source.catch_up()
+        elif self._is_current:
+            require(
+                self._is_current(),
+                "The store has had a request since this copy of the ensemble was brought up to date, so it may hold "
+                "forgotten data. Read ShardedUnlearning's .ensemble again, and pass that.",
+            )
 
     @property
     def reads_graph(self) -> bool:
@@ -109,7 +116,7 @@ class ShardEnsemble(NodeScorer):
 
     @override
     def setup(self, stage: str) -> None:
-        source, ranks = self._source and self._source(), self._ranks()
+        source, ranks = self._source, self._ranks()
         if all(ranks.gather(source is not None)) and source:
             source.share(ranks)
         self.catch_up()

@@ -6,8 +6,8 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import SubsetRandomSampler
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice
@@ -109,7 +109,9 @@ class GraphClassifier(Scorer):
         if hasattr(data, "num_features") and hasattr(data, "num_classes"):
             self.build(**read_sizes(data, list), label_columns=getattr(data, "label_columns", 0))
             return
-        graphs = listed_graphs(stage_loaders(self.trainer, cast(Stage, stage)))
+        loaders = stage_loaders(self.trainer, cast(Stage, stage))
+        dataset = getattr(loaders[0], "dataset", None) if len(loaders) == 1 else None
+        graphs = listed_graphs([DataLoader(dataset)]) if dataset else None  # A sampler's share may lack a class.
         if not graphs or graphs[0].x is None or any(graph.y is None for graph in graphs):
             raise GraphTrustError("The sizes cannot be read from this loader. Set in_channels and num_classes.")
         self.build(graphs[0].x.size(-1), max(int(torch.as_tensor(graph.y).max()) for graph in graphs) + 1)
@@ -192,8 +194,6 @@ class GraphClassifier(Scorer):
         loaders = stage_loaders(self.trainer, stage)
         if (graphs := listed_graphs(loaders)) is None:
             return (batch for loader in loaders if needed for batch in loader)
-        if isinstance(sampler := loaders[0].sampler, SubsetRandomSampler):  # The others belong to other splits.
-            graphs = [graphs[number] for number in sampler.indices]
         starts = range(0, len(graphs), _EMBEDDED_AT_ONCE)
         return (Batch.from_data_list(graphs[start : start + _EMBEDDED_AT_ONCE]) for start in starts)
 

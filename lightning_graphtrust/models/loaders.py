@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sized
 from typing import Any, Literal
 
-from lightning.pytorch import Trainer
-from torch.utils.data import DataLoader
+import numpy as np
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.loader import LinkLoader, NodeLoader
@@ -29,6 +32,11 @@ def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
         return []
     loaders = source.dataloader()
     return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
+
+
+def validates_by_hook(trainer: Trainer) -> bool:
+    """Whether ``validate`` asks a ``val_dataloader`` method for its data, and was not handed a loader."""
+    return trainer.validate_loop._data_source.is_module()
 
 
 def stop_sampling(trainer: Trainer) -> None:
@@ -63,18 +71,46 @@ def whole_graph(loaders: list[Any], who: str) -> Data:
         raise GraphTrustError(
             f"{who} needs a loader that yields one whole PyG Data graph as its only batch, because samplers and "
             "batches of graphs let a node appear more than once. Use torch_geometric.loader.DataLoader([data]) or "
-            "GraphDataModule(data)."
+            "GraphDataModule(data). Where several graphs are allowed, use no weighted or custom sampler."
         )
     return graph
 
 
 def listed_graphs(loaders: list[Any]) -> list[Data] | None:
-    """The graphs of one plain PyG DataLoader, in the data set's order whatever its batches are."""
-    if len(loaders) != 1 or not isinstance(loaders[0], GraphLoader) or not isinstance(loaders[0].dataset, Sized):
+    """As :func:`collection_of`, if the loader collates in PyG's way and has any graph."""
+    return (collection_of(loaders) or None) if loaders and isinstance(loaders[0], GraphLoader) else None
+
+
+def collection_of(loaders: list[Any], limit: int | None = None) -> list[Data] | None:
+    """The graphs that one loader batches, each once and in the data set's order, if we can tell which they are."""
+    loader = loaders[0] if len(loaders) == 1 else None
+    if not isinstance(loader, DataLoader) or loader.batch_size is None or not isinstance(loader.dataset, Sized):
         return None
-    dataset: Any = loaders[0].dataset
-    graphs = [dataset[number] for number in range(len(dataset))]
-    return graphs if graphs and all(isinstance(graph, Data) for graph in graphs) else None
+    dataset: Any = loader.dataset
+    chosen = loader.sampler.indices if type(loader.sampler) is SubsetRandomSampler else loader.sampler
+    if isinstance(chosen, list | tuple | range | Tensor | np.ndarray):  # The others belong to other splits.
+        numbers: Any = sorted({int(number) % len(dataset) for number in chosen})
+    elif isinstance(chosen, SequentialSampler | RandomSampler | DistributedSampler):
+        numbers = range(len(dataset))
+    else:
+        return None
+    graphs = [dataset[number] for number in numbers[:limit]]
+    return graphs if all(isinstance(graph, Data) for graph in graphs) else None
+
+
+def transfer_hooks(trainer: Trainer, module: LightningModule) -> dict[str, Any]:
+    """The user's own hooks that a batch passes on its way to the module, in order, each with its owner."""
+    owners = [owner for owner in (module, getattr(trainer, "datamodule", None)) if owner is not None]  # The last wins.
+    names = ("on_before_batch_transfer", "on_after_batch_transfer")
+    return {name: owner for name in names for owner in owners if is_overridden(name, owner)}
+
+
+def after_hooks(module: LightningModule, batch: Data) -> Any:
+    """A copy of the batch as the module's steps would get it."""
+    batch = batch.clone()
+    for name, owner in transfer_hooks(module.trainer, module).items():
+        batch = getattr(owner, name)(batch.to(module.device) if "after" in name else batch, 0)
+    return batch
 
 
 def stacked_graph(loaders: list[Any], who: str) -> Graph:

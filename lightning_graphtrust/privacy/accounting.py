@@ -17,6 +17,7 @@ from opacus.accountants.utils import get_noise_multiplier
 
 from lightning_graphtrust.errors import GraphTrustError
 
+_PRV_LEAST_DELTA = 1e-10  # Below it, the PRV accountant's rounding can understate ε.
 # The PRV accountant's grid grows with ε. Beyond this, where no privacy is left anyway, we report the Rényi bound.
 _PRV_LIMIT = 200.0
 # Its error margin is 0.01, so it cannot confirm a smaller target than this.
@@ -101,7 +102,7 @@ def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> f
                     target_delta=delta,
                     sample_rate=sample_rate,
                     steps=steps,
-                    accountant="prv",
+                    accountant="prv" if delta >= _PRV_LEAST_DELTA else "rdp",
                     epsilon_tolerance=min(0.01, epsilon / 100),
                 )
             )
@@ -118,7 +119,7 @@ def _epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> flo
     renyi.history, prv.history = list(history), list(history)
     with _quietly():
         bound = float(renyi.get_epsilon(delta))
-        if bound <= _PRV_LIMIT:
+        if bound <= _PRV_LIMIT and delta >= _PRV_LEAST_DELTA:
             # The PRV accountant gives up where its grid is too coarse for δ. The Rényi bound is looser but valid.
             with suppress(ValueError, RuntimeError):
                 bound = float(prv.get_epsilon(delta))

@@ -16,6 +16,7 @@ class Budget:
 
     Attributes:
         reserved: The whole plan of such a run.
+        first_step: The length of ``taken`` when the present fit began.
         last_step: The length of ``taken`` at which the present fit must end.
     """
 
@@ -23,11 +24,20 @@ class Budget:
     taken: Ledger = field(default_factory=Ledger)
     reserved: Ledger = field(default_factory=Ledger)
     z: float = 0.0
+    first_step: int = 0
     last_step: int = 0
 
     @property
     def charged(self) -> Ledger:
         return self.taken.covering(self.reserved)
+
+    @property
+    def planned(self) -> Ledger:
+        """``reserved``, with the rest of the present fit once that has taken a step."""
+        if not self.first_step < self.taken.steps < self.last_step:
+            return self.reserved
+        left = self.last_step - self.taken.steps
+        return self.reserved.covering(self.taken.spend(self.z, self.mechanism.sample_rate, left))
 
     def record(self, taken: Ledger, reserved: Ledger) -> None:
         """Loading an earlier checkpoint gives no privacy back, and another run's checkpoint brings its own cost."""
@@ -45,15 +55,14 @@ class Budget:
         if not (resumed and history and history[-1][:2] == (self.z, mechanism.sample_rate)):
             self.taken = self.charged
         allowed = mechanism.affordable(self.taken, self.z, wanted)
-        self.last_step = self.taken.steps + allowed
+        self.first_step, self.last_step = self.taken.steps, self.taken.steps + allowed
         self.require_step()
         if allowed < wanted:
             warn(f"Training will stop after {allowed} of {wanted} steps, where ε reaches {mechanism.cap:g}.")
 
     def reserve(self) -> None:
         """Charge the rest of the present fit, whether or not it is carried out."""
-        if left := self.last_step - self.taken.steps:
-            self.reserved = self.reserved.covering(self.taken.spend(self.z, self.mechanism.sample_rate, left))
+        self.reserved = self.planned
 
     def require_step(self) -> None:
         require(

@@ -15,6 +15,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.graph.copies import has_copies, place_of
 from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
@@ -22,6 +23,10 @@ from lightning_graphtrust.privacy.splitting import Draw
 
 Collate = Callable[[list[Data]], Batch]
 
+REPEATED = (
+    "The training set holds the same graph several times, and ε would cover only one copy. Weight the loss instead of "
+    "oversampling or, if these are distinct records, give each a `graph_id`."
+)
 _EXAMPLES = 100  # Graphs that show which attributes belong to nodes, to edges and to the graph.
 
 
@@ -118,7 +123,7 @@ class Graphs(Population):
         """
         if all(map(identify, others)) and all(map(identify, self.graphs)):
             return not set(map(identify, self.graphs)).isdisjoint(map(identify, others))
-        if not set(map(_place, self._originals)).isdisjoint(map(_place, others)):
+        if not set(map(place_of, self._originals)).isdisjoint(map(place_of, others)):
             return True
         known = set(map(fingerprint, self.graphs))
         return 2 * sum(fingerprint(graph) in known for graph in others) > len(others)
@@ -145,11 +150,6 @@ def has_one_label(graph: object) -> bool:
     return isinstance(graph.y, int | float) or (isinstance(graph.y, Tensor) and graph.y.shape[:1] in ((), (1,)))
 
 
-def _place(graph: Data) -> tuple[int, ...]:
-    """Where it lies in memory. PyG's data sets make a new Data for each access, around the same tensors."""
-    return tuple(value.data_ptr() for value in graph.to_dict().values() if isinstance(value, Tensor))
-
-
 def _check(graphs: Sequence[Data]) -> None:
     require(graphs, "The training loader holds no graph.")
     for number, graph in enumerate(graphs):
@@ -160,12 +160,7 @@ def _check(graphs: Sequence[Data]) -> None:
                 raise GraphTrustError(f"`{name}` is NaN or infinite in training graph {number}. Replace such values.")
     for name, count in Counter(filter(None, map(identify, graphs))).most_common(1):
         require(count == 1, f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy.")
-    unnamed = [place for graph in graphs if not identify(graph) and any(place := _place(graph))]
-    require(
-        len(set(unnamed)) == len(unnamed),
-        "The training set holds the same graph several times, and ε would cover only one copy. Weight the loss instead "
-        "of oversampling or, if these are distinct records, give each a `graph_id`.",
-    )
+    require(not has_copies(graphs), REPEATED)
 
 
 def _attributes(graphs: Sequence[Data]) -> Graph:

@@ -4,33 +4,36 @@ Only exact traces of the commonest steps are found. Finding none proves nothing.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.graph import Graph
 
 _ENOUGH_ROWS = 30
 _ROWS_PER_DEGREE = 10  # With fewer, a column could be constant over them by chance.
+_NODE_TYPES = 4  # So many one-hot columns may be types of nodes, each with degrees of its own.
 _SAMPLED_ROWS = 2000
 _LEAK = "so one node changes the data of others, which ε would not cover."
 
 
 def check_record_local(graph: Graph) -> None:
     x = graph.x.flatten(1) if graph.x.dim() > 1 else graph.x[:, None]
-    require(
-        not (_is_standardised(x) or _is_standardised(x[graph.mask("train_mask")])),
-        f"Columns of `x` have mean 0 and deviation 1 exactly. They were standardised over these nodes, {_LEAK} Scale "
-        "each row by itself, or use a mean and deviation from public data.",
-    )
+    _refuse_standardised(x)
+    _refuse_standardised(x[graph.mask("train_mask")])
     snapshot = graph.tensor("snapshot") if "snapshot" in graph.nodes else torch.zeros(len(x), device=x.device)
     latest = (snapshot == snapshot.max()).nonzero().view(-1) if len(x) else snapshot.long()
+    telling_values, told_apart = _degree_traces(x, graph.edge_index, latest)
+    advice = "Count degrees in the forward pass, as NodeClassifier(degree_features=True) does."
     require(
-        not _holds_degrees(x, graph.edge_index, latest),
-        f"Columns of `x` follow from the nodes' degrees, {_LEAK} Count degrees in the forward pass, as "
-        "NodeClassifier(degree_features=True) does.",
+        telling_values < 3 and told_apart <= _NODE_TYPES,
+        f"Columns of `x` follow from the nodes' degrees, {_LEAK} {advice}",
     )
+    if told_apart >= 3:
+        warn(f"Columns of `x` go with the nodes' degrees. ε holds only if they were not computed from them. {advice}")
     for name, column in graph.edges.items():
         require(
             not (isinstance(column, Tensor) and _is_normalised(column, graph.edge_index)),
@@ -47,6 +50,22 @@ def check_record_local(graph: Graph) -> None:
             warn("The ids are the row numbers, so ε covers single rows. Repeat a node's `node_id` in each snapshot.")
 
 
+def refuse_standardised_graphs(graphs: Sequence[Data]) -> None:
+    rows = [graph.x for graph in graphs if isinstance(graph.x, Tensor) and graph.x.dim() == 2]
+    if len({x.size(1) for x in rows}) == 1:
+        # A column that was standardised within each graph is standard over all of them too.
+        off_centre = torch.stack([x.float().mean(0).abs() for x in rows]).nan_to_num().amax(0) > 1e-3
+        _refuse_standardised(torch.cat(rows)[:, off_centre])
+
+
+def _refuse_standardised(x: Tensor) -> None:
+    require(
+        not _is_standardised(x),
+        f"Columns of `x` have mean 0 and deviation 1 exactly. They were standardised over these nodes, {_LEAK} Scale "
+        "each row by itself, or use a mean and deviation from public data.",
+    )
+
+
 def _is_standardised(x: Tensor) -> bool:
     """The tolerance is far below the error of a sample's mean, so draws from a standard normal do not count."""
     rows = len(x)
@@ -60,8 +79,9 @@ def _is_standardised(x: Tensor) -> bool:
     return int((unit[0] | unit[1]).sum()) >= needed > 0
 
 
-def _holds_degrees(x: Tensor, edge_index: Tensor, nodes: Tensor) -> bool:
-    """Whether those of ``nodes`` with equal degree share a column of three values, or three one-hot columns."""
+def _degree_traces(x: Tensor, edge_index: Tensor, nodes: Tensor) -> tuple[int, int]:
+    """Of the columns that ``nodes`` of equal degree share: the most values in one, and the distinct rows of all."""
+    values = patterns = 0
     nodes = nodes[:: max(1, len(nodes) // _SAMPLED_ROWS)]
     for ends in edge_index:
         degree, order = ends.bincount(minlength=len(x))[nodes].sort()
@@ -69,9 +89,10 @@ def _holds_degrees(x: Tensor, edge_index: Tensor, nodes: Tensor) -> bool:
         degree, rows = degree[common], x[nodes[order[common]]]
         changes, same_degree = rows[1:] != rows[:-1], degree[1:] == degree[:-1]
         derived = rows[:, changes.any(0) & ~changes[same_degree].any(0)]
-        if derived.size(1) >= 3 or any(len(column.unique()) >= 3 for column in derived.T):
-            return True
-    return False
+        if derived.numel():
+            values = max(values, *(len(column.unique()) for column in derived.T))
+            patterns = max(patterns, len(derived.unique(dim=0)))
+    return values, patterns
 
 
 def _is_normalised(weights: Tensor, edge_index: Tensor) -> bool:

@@ -84,12 +84,14 @@ def _certified(role: str, certificate: dict[str, Any], private: bool) -> Claim:
     evidence[:0] = [("Note", caveat) for caveat in wording.caveats(role, certificate)]
     stale, unit = certificate["stale"], certificate["radius_unit"]
     radius = certificate["settings"]["strength"] if unit == "attack_strength" else 1
+    total = certificate["settings"].get("global_budget")
+    threat = counted(radius, unit) + ("" if total is None else f", up to {counted(total, 'flips')} in all")
     alert = "The model or its graph has changed, so this certificate no longer holds. Run `graphtrust certify` again."
     return Claim(
         "Certified",
         wording.CERTIFICATE_NAMES[role],
         "Stale" if stale else percent(wording.certified_at(certificate, radius)),
-        "certify again" if stale else f"correct and certified against {counted(radius, unit)}",
+        "certify again" if stale else f"correct and certified against {threat}",
         certificate["statement"],
         certificate.get("not_covered", ()),
         evidence,

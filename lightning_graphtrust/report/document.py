@@ -34,8 +34,14 @@ def read_report(path: Path) -> Report:
 
 
 def write_report(path: Path, report: Report) -> None:
-    report["outside_epsilon"] = [name for name in UNCOVERED if report[name]] if report["privacy"] else None
+    names = ("validation",) * validation_is_uncovered(report) + UNCOVERED
+    report["outside_epsilon"] = [name for name in names if report[name]] if report["privacy"] else None
     write_json(path, report)
+
+
+def validation_is_uncovered(report: Report) -> bool:
+    """Whether, under privacy, the last validation may have seen training data."""
+    return bool((report["validation"] or {}).get("outside_epsilon"))
 
 
 def graph_section(graph: Data) -> dict[str, Any]:

@@ -41,6 +41,8 @@ def caveats(role: str, certificate: Mapping[str, Any]) -> Iterator[str]:
     """What makes a certificate's curve lower, or higher, than its method alone would."""
     if role != "pagerank" and certificate.get("abstained"):
         yield f"The vote abstains on {percent(certificate['abstained'])} of the test set, which counts as wrong."
+    if (total := certificate["settings"].get("global_budget")) is not None:
+        yield f"At every radius, the attacker has at most {counted(total, 'flips')} in the whole graph."
     if certificate.get("no_flip_share"):
         yield f"This budget allows {percent(certificate['no_flip_share'])} of the nodes no change at all."
 

@@ -32,5 +32,7 @@ def reproducibly(threads: int, matmul_precision: str = "highest") -> Iterator[No
         torch.use_deterministic_algorithms(True)
         torch.set_float32_matmul_precision(matmul_precision)
         torch.backends.cudnn.benchmark = False
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):  # A Trainer switches on its own.
+            undo.enter_context(torch.autocast(device, enabled=False))
         with torch.inference_mode(False), torch.enable_grad():
             yield

@@ -139,7 +139,8 @@ class ShardedModel:
             journal["number"] - manifest["requests"] in (0, 1),
             f"{self.store.journal_path} belongs to another state of the store. Restore both from one copy.",
         )
-        with self._explaining():
+        note = f" That is the earlier request {journal['number']}. A new one has NOT been recorded: send it again."
+        with self._explaining(note):
             if journal["number"] == manifest["requests"]:
                 self._finish(manifest, journal)
             elif journal["erasure"] is None:
@@ -185,10 +186,12 @@ class ShardedModel:
         return {name: path for name, path in copies.items() if path.exists()}
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self, note: str = "") -> Iterator[None]:
         def state() -> str:
             if self.store.journal_path.exists():
-                return "The request is recorded, and the next opening completes it. Nothing is served until then."
+                return (
+                    f"The request is recorded, and the next opening completes it. Nothing is served until then.{note}"
+                )
             return "The store is whole. Send the request again."
 
         try:
@@ -198,6 +201,7 @@ class ShardedModel:
             raise GraphTrustError(
                 f"{error} The request stays open, and nothing is served until its shards are retrained. Mend the cause "
                 "and try again, or give the shard up with --drop_failed (drop_failed=True in ShardedUnlearning.open)."
+                + note
             ) from error
 
     @contextmanager
@@ -222,6 +226,7 @@ class ShardedModel:
             conditional = journal["subjects"] and ShardPlan(**after["plan"]).data_driven
             guarantee = receipts.CONDITIONAL if conditional else receipts.UNCONDITIONAL
         kept = objects_of(after)
+        purged = [role for role, name in objects_by_role(before).items() if name not in kept]
         return {
             **{name: journal[name] for name in ("number", "request_id", "requested_at")},
             **receipts.wording(journal["subjects"], guarantee, after["plan"]["partition"]),
@@ -232,7 +237,8 @@ class ShardedModel:
             "configuration_digest": store.sign("configuration", canonical_json([after["plan"], after["recipe"]])),
             "environment_digest": store.sign("environment", canonical_json(learner.environment())),
             "files_purged": [
-                *(role for role, name in objects_by_role(before).items() if name not in kept),
+                # The borders' numbers would tell in which shards a forgotten node's neighbours lie.
+                *dict.fromkeys("borders" if role.startswith("borders/") else role for role in purged),
                 *(f"cache/{name}" for name in self._cached(journal)),
             ],
             "previous": store.receipt(before["requests"]).signature if before["requests"] else None,

@@ -15,7 +15,7 @@ OUTSIDE_OUR_CONTROL = (
     "the source data, also where it was downloaded to the cache",
     "backups and copies of the store",
     "exported models, and predictions that were already served or saved",
-    "scores and logs from before the request",
+    "scores, logs and reports from before the request",
     "other processes that loaded the ensemble earlier",
     "remnants of deleted files on the disk",
 )

@@ -123,6 +123,12 @@ class Store:
         )
         return manifest
 
+    def is_at(self, signature: str) -> bool:
+        """False if this process can see that a request has come since the manifest with that signature."""
+        if not self.manifest_path.exists():
+            return True
+        return not self.journal_path.exists() and read_json(self.manifest_path, FORMAT).get("signature") == signature
+
     def journal(self) -> Document | None:
         """The open request, if there is one. A first write that broke off has recorded nothing, and is deleted."""
         if self.journal_path.exists():

@@ -68,6 +68,11 @@ def describe(module: nn.Module) -> dict[str, Any]:
         "class": type(module).__name__,
         "shapes": {name: list(getattr(value, "shape", ())) for name, value in module.state_dict().items()},
         "settings": {name: repr(value) for name, value in (scalar_settings(module) | numbers).items()},
+        "unset": [f"hparams.{name}" for name, value in hparams.items() if value is None],
+        # Only torch's own, since other libraries may rename theirs.
+        "layers": {
+            n: type(m).__name__ for n, m in module.named_modules() if type(m).__module__.startswith("torch.nn.")
+        },
     }
 
 
@@ -76,13 +81,18 @@ def check_same(module: nn.Module, fitted: dict[str, Any]) -> None:
     found = describe(module)
     pairs = [("its class", fitted["class"], found["class"])]
     pairs += [(f"`{n}`", fitted["shapes"].get(n), found["shapes"].get(n)) for n in fitted["shapes"] | found["shapes"]]
-    pairs += [(f"`{name}`", then, found["settings"].get(name, then)) for name, then in fitted["settings"].items()]
+    for old, new in ((_settings(fitted), _settings(found)), (fitted.get("layers", {}), found["layers"])):
+        pairs += [(f"`{name}`", then, new.get(name, then)) for name, then in old.items()]
     for what, then, now in pairs:
         require(
             then == now,
             f"The store was fitted with another module: {what} was {then}, and is now {now}. Build it with the "
             "arguments of the first fit.",
         )
+
+
+def _settings(description: dict[str, Any]) -> dict[str, str]:
+    return {**dict.fromkeys(description.get("unset", ()), repr(None)), **description["settings"]}
 
 
 def _is_list_of_numbers(value: Any) -> bool:

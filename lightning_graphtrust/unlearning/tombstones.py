@@ -39,6 +39,8 @@ class Tombstones:
         erased = erase(graph.with_ids(), self.tag, self.subjects)
         if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._is_what_remains(erased):
             return erased
+        if "node_id" in graph.nodes and (graph.x == graph.x[:1]).all():  # Equal features fit any numbering.
+            return erased
         # The source may have lost the forgotten rows, and so renumbered the others.
         first_rows = islice((row for row in map(str, count()) if not self.covers(row)), graph.num_nodes)
         renumbered = erase(graph.with_nodes(node_id=list(first_rows)), self.tag, self.subjects)

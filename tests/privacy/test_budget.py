@@ -1,11 +1,14 @@
 """ε never falls because a run stopped early, went back, or loaded another run."""
 
+import math
+
 import pytest
 import torch
 from helpers import fit, make_trainer, weights
 from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from plain import Plain, loader, make_graph
+from scipy.stats import norm
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import DifferentialPrivacy
@@ -82,3 +85,22 @@ def test_resuming_under_one_seed_draws_new_noise_and_keeps_random_buffers():
         seed_everything(7)
         runs.append(weights(resume(DifferentialPrivacy(noise_multiplier=5), "one.ckpt", 2, make())))
     assert (runs[0] != runs[1]).float().mean() > 0.9
+
+
+def test_every_checkpoint_and_a_stop_by_exception_are_charged_the_plan():
+    class Prunes(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.global_step == 2:
+                raise TimeoutError
+
+    privacy, loaded, saving = DifferentialPrivacy(2.0), DifferentialPrivacy(2.0), ModelCheckpoint("saved")
+    with pytest.raises(TimeoutError):
+        fit(Plain(), make_graph(), privacy, Prunes(), saving, epochs=9)
+    make_trainer(loaded).validate(Plain(), loader(make_graph()), saving.best_model_path, verbose=False)
+    assert "step=2" in saving.best_model_path and privacy.result.steps == loaded.result.steps == 9
+
+
+@pytest.mark.parametrize("delta", [1e-10, 1e-12, 1e-13])
+def test_a_tiny_delta_is_no_lower_than_the_gaussian_formula_allows(delta):
+    epsilon, shift = Ledger(((200 / 3, 1.0, 10_000),)).epsilon(delta), 1.5
+    assert norm.cdf(shift / 2 - epsilon / shift) - math.exp(epsilon) * norm.cdf(-shift / 2 - epsilon / shift) <= delta

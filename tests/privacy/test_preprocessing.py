@@ -8,6 +8,8 @@ from collection import rings_and_stars
 from helpers import fit, make_trainer
 from plain import Plain, make_graph
 from torch_geometric import transforms
+from torch_geometric.data import InMemoryDataset
+from torch_geometric.loader import DataLoader
 from torch_geometric.utils import degree
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, GraphTrustWarning, NodeClassifier
@@ -76,3 +78,50 @@ def test_a_class_with_one_record_gets_a_notice():
     ):
         with pytest.warns(GraphTrustWarning, match=f"Only one record has the class {name}"):
             make_trainer(DifferentialPrivacy(noise_multiplier=1), epochs=1, limit_val_batches=0).fit(module, source)
+
+
+@pytest.mark.parametrize("case", LEAKS)
+def test_an_inductive_split_hides_no_trace(case):
+    transform, message = LEAKS[case]
+    data = GraphDataModule(transform(make_graph(200)), inductive=True)
+    with pytest.raises(GraphTrustError, match=message):
+        make_trainer(DifferentialPrivacy(noise_multiplier=1)).fit(NodeClassifier(), data)
+
+
+def test_a_collection_may_be_standardised_only_graph_by_graph():
+    graphs = [graph.update({"x": torch.randn(graph.num_nodes, 3)}) for graph in rings_and_stars()]
+    x, privacy = torch.cat([graph.x for graph in graphs]), DifferentialPrivacy(noise_multiplier=1)
+    together = [graph.clone().update({"x": (graph.x - x.mean(0)) / x.std(0)}) for graph in graphs]
+    with pytest.raises(GraphTrustError, match="were standardised"):
+        make_trainer(privacy).fit(GraphClassifier(), GraphCollectionDataModule(together))
+    alone = [scaled(graph, slice(None), 0) for graph in graphs]
+    make_trainer(privacy, epochs=1).fit(GraphClassifier(), DataLoader(alone, 8))
+    assert privacy.result.steps == 1
+
+
+def test_types_of_nodes_with_degrees_of_their_own_get_a_warning():
+    payments = torch.arange(300)
+    ends = torch.stack([payments.repeat(2), torch.cat([300 + payments % 60, 360 + payments % 30])])
+    kinds = torch.tensor([0] * 300 + [1] * 60 + [2] * 30)
+    data = make_graph(390).update({"x": torch.eye(3)[kinds], "edge_index": torch.cat([ends, ends.flip(0)], 1)})
+    with pytest.warns(GraphTrustWarning, match="go with the nodes' degrees"):
+        check_record_local(from_data(data))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_an_oversampled_data_set_is_refused_behind_a_transform(listed):
+    source = InMemoryDataset(transform=transforms.OneHotDegree(12))
+    source.data, source.slices = source.collate(rings_and_stars())
+    repeated = source[[*range(40), 3, 3]]
+    repeated = list(repeated) if listed else repeated
+    with pytest.raises(GraphTrustError, match="same graph several times"):
+        make_trainer(DifferentialPrivacy(2.0)).fit(GraphClassifier(), DataLoader(repeated, 8))
+    with pytest.raises(GraphTrustError, match="listed twice"):
+        _ = GraphCollectionDataModule(repeated).graphs
+    assert len(GraphCollectionDataModule(source).graphs) == 40
+
+
+def test_private_shards_refuse_ids_that_the_datamodule_made_up():
+    privacy, data = DifferentialPrivacy(2.0, max_epsilon=3), GraphDataModule(make_graph(ids=False))
+    with pytest.raises(GraphTrustError, match="needs stable ids"):
+        make_trainer(privacy, ShardedUnlearning(num_shards=2)).fit(Plain(), data)

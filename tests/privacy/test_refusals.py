@@ -267,7 +267,7 @@ def test_a_module_that_starts_mixing_later_is_stopped_before_that_step():
     privacy = DifferentialPrivacy(2.0)
     with pytest.raises(GraphTrustError, match="not the total"):
         fit(Ramps(), make_graph(), privacy, epochs=5)
-    assert privacy.result.steps == 2
+    assert [steps for *_, steps in privacy.state_dict()["ledger"]] == [2]
 
 
 @pytest.mark.parametrize("hook", ["on_train_end", "on_fit_end"])

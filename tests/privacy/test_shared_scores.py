@@ -3,12 +3,14 @@
 from unittest import mock
 
 import pytest
+from collection import rings_and_stars
 from helpers import make_trainer
 from lightning.pytorch.loggers import WandbLogger
 from plain import Plain, loader, make_graph
 
-from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust import GraphClassifier, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
+from lightning_graphtrust.data import GraphCollectionDataModule
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
 
@@ -39,19 +41,42 @@ class Gap(Plain):
         self.log_dict({"val/loss": loss, "val/gap": loss - self.last}, batch_size=1)
 
 
+class GapFromHook(Gap):
+    training_step = Plain.training_step
+
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        self.last = outputs["loss"].item()
+
+
+class GapFromLogs(Plain):
+    def training_step(self, batch, batch_idx):
+        self.log("train_loss", loss := super().training_step(batch, batch_idx), batch_size=1)
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        loss, last = self.loss(batch, batch.val_mask), self.trainer.callback_metrics.get("train_loss", 0.0)
+        self.log_dict({"val/loss": loss, "val/gap": loss - last}, batch_size=1)
+
+
+@pytest.fixture(autouse=True)
+def without_media(monkeypatch):
+    monkeypatch.setattr("wandb.Artifact", mock.MagicMock())
+    monkeypatch.setattr("lightning_graphtrust.callbacks._tracking._media", lambda report: ())
+    monkeypatch.setattr("lightning_graphtrust.report.page.charts_of", lambda report: ())
+
+
 @pytest.mark.parametrize(
     ("make", "marked", "opted_in", "expected"),
     [
         (NodeClassifier, True, False, {"val_loss", "val_accuracy", "val_macro_f1", "val_auroc"}),
         (Gap, True, False, {"val_loss"}),
+        (GapFromHook, True, False, {"val_loss"}),
+        (GapFromLogs, True, False, {"val_loss"}),
         (Plain, False, False, set()),
         (Plain, False, True, {"val_loss"}),
     ],
 )
-def test_validation_scores(make, marked, opted_in, expected, monkeypatch):
-    monkeypatch.setattr("wandb.Artifact", mock.MagicMock())
-    monkeypatch.setattr("lightning_graphtrust.callbacks._tracking._media", lambda report: ())
-    monkeypatch.setattr("lightning_graphtrust.report.page.charts_of", lambda report: ())
+def test_validation_scores(make, marked, opted_in, expected):
     module, logger, data = make(), Offline(), make_graph()
     callbacks = DifferentialPrivacy(noise_multiplier=1), TrustReport("out", include_uncovered=opted_in)
     trainer = make_trainer(*callbacks, logger=logger, epochs=1)
@@ -59,3 +84,19 @@ def test_validation_scores(make, marked, opted_in, expected, monkeypatch):
     trainer.test(module, loader(data), verbose=False)
     assert {name.replace("/", "_") for name in logger.sent if name.startswith("val")} == expected
     assert "privacy_epsilon" in logger.sent
+
+
+@pytest.mark.parametrize("level", ["node", "graph"])
+def test_a_later_validation_that_may_see_training_data_is_withheld_and_marked(level):
+    privacy, report, logger = DifferentialPrivacy(noise_multiplier=1), TrustReport("out"), Offline()
+    if level == "node":
+        module, data, later = NodeClassifier(), loader(make_graph()), [report]
+    else:
+        data = GraphCollectionDataModule(rings_and_stars()).train_dataloader()
+        module, later = GraphClassifier(), [privacy, report]
+    make_trainer(privacy, report, epochs=1).fit(module, data)
+    trainer = make_trainer(*later, logger=logger)
+    trainer.validate(module, data, verbose=False)
+    trainer.test(module, data, verbose=False)
+    assert "privacy_epsilon" in logger.sent and not any(name.startswith("val") for name in logger.sent)
+    assert "validation" in report.result["outside_epsilon"]

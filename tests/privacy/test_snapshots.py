@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch_geometric.loader import DataLoader
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
-from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.graph import from_data, stack, to_data
 
@@ -133,3 +133,14 @@ def test_snapshots_need_ids():
         make_trainer(DifferentialPrivacy(8.0)).fit(Plain(), loader(data))
     with pytest.warns(GraphTrustWarning, match="covers single rows"):
         make_trainer(DifferentialPrivacy(8.0), epochs=1).fit(Plain(), GraphDataModule(data))
+
+
+def test_shards_keep_the_nodes_that_trained_out_of_a_later_snapshot():
+    privacy, shards = DifferentialPrivacy(noise_multiplier=9, max_epsilon=9), ShardedUnlearning(num_shards=2)
+    trainer = make_trainer(privacy, shards, epochs=1)
+    trainer.fit(Plain(), DataLoader(snapshots(2)))
+    later = make_graph(seed=7).update({"train_mask": torch.zeros(60, dtype=torch.bool)})
+    [scores] = trainer.validate(shards.ensemble, loader(later), verbose=False)
+    rest = later.subgraph(later.node_id > 135)
+    expected = functional.nll_loss(shards.ensemble(rest.x, rest.edge_index)[rest.val_mask], rest.y[rest.val_mask])
+    assert scores["val_loss"] == pytest.approx(expected.item())

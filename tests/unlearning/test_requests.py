@@ -56,12 +56,16 @@ def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
         ("type,id\nfeature,5\n", "Give it one column of node ids"),
         ("3,7\n4,8\n", "Give it one column of node ids"),
         (pd.Series([17, 42]).to_csv(index=False), "starts with 0"),
-        (",feature\n0,17\n1,42\n", "Give it one column of node ids"),
+        (",feature\n0,17\n1,42\n", "would be skipped"),
         ("kind,id\nnode,1\nlink,2\n", "row 3, column 'kind': 'link' is not node, edge or feature"),
         ("kind,id,other\nnode,1,2\n", "only an edge has"),
         ("kind,id,other\nnode,1,\nedge,1,\n", "row 3, column 'other': an empty cell is not an id"),
         ("kind,id\nedge,1\n", "no column 'other'"),
         ("kind,id\n", "holds no request"),
+        ("id,kind,node_id\n1,node,17\n2,node,42\n", "both id and node_id"),
+        ("id\n20\n21\nkind,id,other\nnode,30,\nnode,31,\n", "would be skipped"),
+        ("alice\nnode,17\nnode,18\n", "would be skipped"),
+        ("alice\nbob,\ncarol,\n", "would be skipped"),
     ],
 )
 def test_a_doubtful_table_deletes_nothing(text, message):

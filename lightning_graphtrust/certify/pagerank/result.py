@@ -54,7 +54,8 @@ class PageRankResult(CertificateResult):
     @property
     @override
     def not_covered(self) -> list[str]:
-        return [*super().not_covered, "changes to features, labels or the set of nodes", "changes to the fixed edges"]
+        edges = "changes to the fixed edges, and added self-loops"
+        return [*super().not_covered, "changes to features, labels or the set of nodes", edges]
 
     @property
     @override

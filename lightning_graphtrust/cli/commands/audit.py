@@ -9,10 +9,9 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._privacy_audit import attack_graphs, attack_nodes
-from lightning_graphtrust.callbacks._privacy_data import collection_of
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.models.loaders import stage_loaders, whole_graph
+from lightning_graphtrust.models.loaders import collection_of, stage_loaders, whole_graph
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.audit import AuditResult

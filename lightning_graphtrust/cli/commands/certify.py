@@ -10,6 +10,7 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.files import write_atomically
 from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.models.loaders import after_hooks, only_graph
 from lightning_graphtrust.models.propagation import pagerank_layers
 from lightning_graphtrust.report.edges import flips_csv
 
@@ -53,7 +54,11 @@ def _chosen(run: Run, keys: list[str] | None) -> dict[str, Any]:
 
 def _attack(run: Run, certificate: Any, budgets: list[int]) -> dict[str, Any]:
     loaders = run.datamodule.test_dataloader()
-    graph = certificate._behind(run.module, list(loaders) if isinstance(loaders, list | tuple) else [loaders])
+    loaders = list(loaders) if isinstance(loaders, list | tuple) else [loaders]
     module = run.module.to(run.module.trainer.strategy.root_device)  # A Trainer leaves it on the CPU.
+    data = only_graph(loaders)
+    graph = (
+        certificate._behind(module, loaders) if data is None else certificate._served(module, after_hooks(module, data))
+    )
     progress = run.cli.config.trainer.enable_progress_bar is not False and Ranks.current().leads
     return attack_section(certificate, module, graph, budgets, Ranks.current(), progress)

@@ -14,6 +14,8 @@ from lightning_graphtrust.data.sources import Source
 class NamedDataModule(GraphDataModule):
     """Finds a set's files, and publishes what its reader learnt about them."""
 
+    _rows_are_ids = True
+
     def __init__(self, *, root: str | None = None, **kwargs: Any) -> None:
         super().__init__(data=None, **kwargs)
         self.root = root

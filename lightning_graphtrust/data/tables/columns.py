@@ -67,6 +67,7 @@ class Table:
         rows: Each row's number at the origin. In a text file it is the one that a spreadsheet shows.
         dialect: As found. Without a header, the columns are named by their positions.
         notes: What the reader skipped.
+        titles: The skipped rows above the table that are not comments.
         decimal_marks: Whether some cell shows each mark, once that has been looked up.
     """
 
@@ -75,6 +76,7 @@ class Table:
     rows: np.ndarray
     dialect: Dialect = field(default_factory=lambda: Dialect(header=True))
     notes: dict[str, int | str] = field(default_factory=dict)
+    titles: list[list[str]] = field(default_factory=list)
     decimal_marks: dict[str, bool] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:

@@ -32,12 +32,15 @@ def read_delimited(
     layout = find_layout(_opening(content), origin, dialect, names, is_record, option)
     cells, rows, comments = _parse(content, origin, delimiter, layout)
     cells = pa.table([_trimmed(column) for column in cells.columns], layout.names or cells.column_names)
-    table = Table(origin, cells, rows, replace(dialect, header=layout.names is not None))
+    table = Table(origin, cells, rows, replace(dialect, header=layout.names is not None), titles=layout.titles)
     if b'"' in content:
         _refuse_open_quotes(table, delimiter)
     blank = _rows_equal_to(cells, [""] * layout.width)
     repeated = _rows_equal_to(cells, layout.names) if layout.names else np.zeros_like(blank)  # Files joined by cat.
-    skipped = {"title and comment rows": layout.titles + comments, "repeated headers": int(repeated.sum())}
+    skipped = {
+        "title and comment rows": len(layout.titles) + layout.comments + comments,
+        "repeated headers": int(repeated.sum()),
+    }
     table.notes.update({f"{kind} skipped": count for kind, count in skipped.items() if count})
     return table.take(~(blank | repeated)) if blank.any() or repeated.any() else table
 

@@ -21,13 +21,17 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Layout:
-    """``names`` is None without a header. ``start`` and ``lines`` count the rows and lines above the records."""
+    """``names`` is None without a header. ``start`` and ``lines`` count the rows and lines above the records.
+
+    ``titles`` are the rows of text above the table, and ``comments`` counts those that are marked as such instead.
+    """
 
     names: Row | None
     width: int
     start: int
     lines: int
-    titles: int
+    titles: list[Row]
+    comments: int
 
 
 def find_delimiter(opening: str) -> str:
@@ -72,7 +76,8 @@ def find_layout(
         width,
         start,
         ends[start - 1] if start else 0,
-        sum(number < first for number in filled),
+        [rows[number] for number in above],
+        sum(number < first for number in filled) - len(above),
     )
 
 
