@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import callbacks_of
 from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.graph.modules import attributes, clone, perturbed
 from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.graph.transforms import refuse_global_transforms
@@ -27,7 +27,7 @@ def shareable_metrics(
     trainer: Trainer, module: LightningModule, population: Population, nodes: TrainingNodes
 ) -> set[str]:
     with suppress(GraphTrustError):
-        if _is_held_out(trainer, population, nodes):
+        if is_held_out(trainer, population, nodes) and not _unprobed_hooks(module):
             return _safe_metrics(trainer, module, population)
     return set()
 
@@ -44,7 +44,7 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
     monitors = _monitors([*((each, getattr(each, "monitor", None)) for each in callbacks_of(trainer)), *plateaus])
     if not monitors:
         return
-    safe = _safe_metrics(trainer, module, population) if _is_held_out(trainer, population, nodes) else set()
+    safe = _safe_metrics(trainer, module, population) if is_held_out(trainer, population, nodes) else set()
     where = (
         "on graphs that are not training graphs"
         if population.unit == "graph"
@@ -57,13 +57,20 @@ def check_monitors(trainer: Trainer, module: LightningModule, population: Popula
             f"Monitor a metric that validation computes from its batch alone, {where}. Such metrics here: "
             f"{', '.join(sorted(safe)) or 'none'}.",
         )
+    for hook in _unprobed_hooks(module):
+        warn(f"ε holds only if `{next(iter(monitors))}` reads nothing that {hook} keeps from training, such as a loss.")
+
+
+def _unprobed_hooks(module: LightningModule) -> list[str]:
+    """They may keep a training loss for validation to read. A trial would also step real optimizers and write files."""
+    return [hook for hook in ("on_train_batch_end", "on_train_epoch_end") if is_overridden(hook, module)]
 
 
 def _monitors(watched: Sequence[tuple[object, object]]) -> dict[str, str]:
     return {name: type(who).__name__ for who, name in watched if isinstance(name, str) and name not in _PUBLIC_METRICS}
 
 
-def _is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes) -> bool:
+def is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes) -> bool:
     """Whether validation will run without any training data."""
     loaders = stage_loaders(trainer, "fit_validation")
     if isinstance(population, Graphs):
@@ -87,7 +94,7 @@ def _safe_metrics(trainer: Trainer, module: LightningModule, population: Populat
     for batch in (first_batch, other_batch) if population.unit == "node" else ():
         batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
 
-    def validate(copy: LightningModule, batch: Batch, earlier: dict[str, Any] | None = None) -> dict[str, str]:
+    def validate(copy: LightningModule, batch: Batch, earlier: dict[str, float] | None = None) -> dict[str, str]:
         with seeded(0, device), torch.no_grad():
             metrics = StepRunner(trainer, earlier).validation_metrics(clone(copy).eval(), batch.clone())
         return {name: f"{value:.6g}" for name, value in metrics.items()}
@@ -98,8 +105,8 @@ def _safe_metrics(trainer: Trainer, module: LightningModule, population: Populat
             with seeded(seed, device):
                 copy, training = perturbed(module), StepRunner(trainer)
                 first, other = validate(copy, first_batch), validate(copy, other_batch)
-                training.training_epoch(copy.train(), training_batch.clone())
-                after_training = validate(copy, first_batch, training.logged)
+                training.training_loss(copy.train(), training_batch.clone())
+                after_training = validate(copy, first_batch, training.numbers())
             reads_batch |= {name for name in first if first[name] != other.get(name)}
             reads_training |= {name for name in first if first[name] != after_training.get(name)}.union(training.logged)
     except Exception as error:

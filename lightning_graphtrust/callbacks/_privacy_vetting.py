@@ -5,7 +5,7 @@ from torch import nn
 
 from lightning_graphtrust.callbacks._base import ranks_of
 from lightning_graphtrust.callbacks._privacy_loggers import filtered_loggers
-from lightning_graphtrust.callbacks._privacy_monitors import check_monitors, shareable_metrics
+from lightning_graphtrust.callbacks._privacy_monitors import check_monitors, is_held_out, shareable_metrics
 from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.errors import require, warn
@@ -44,6 +44,8 @@ class Vetting:
         check_monitors(self._trainer, self._module, population, training_nodes)
         if any(ranks_of(self._trainer).gather(bool(filtered_loggers(self._trainer)))):
             self.shareable = shareable_metrics(self._trainer, self._module, population, training_nodes)
+        elif population.unit == "graph" and not is_held_out(self._trainer, population, training_nodes):
+            self.shareable = set()  # The report marks such a validation.
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._module.parameters()):
             warn("Gradient hooks on parameters, as wandb.watch sets, would see raw gradients. They will not be called.")
 

@@ -103,7 +103,7 @@ class ServedStore:
         return self._ensemble
 
     def catch_up(self) -> None:
-        if self.mirror or not self.temporary or self.model.store.path.exists():
+        if self.mirror or not self._is_gone():
             self.refresh()
 
     def refresh(self, load: bool = False) -> Document:
@@ -144,10 +144,15 @@ class ServedStore:
         mechanism = self._learner.mechanism
         return mechanism.result(_worst_ledger(self.refresh())) if mechanism else None
 
+    def _is_gone(self) -> bool:
+        return self.temporary and not self.model.store.path.exists()
+
     def _run_and_mirror(self, work: Work[T], ranks: Ranks) -> tuple[T, Mirror | None]:
         return self.run_on(work, ranks), self.mirror
 
     def _mirror_unless(self, known: set[str | None]) -> Mirror | None:
+        if self._is_gone():
+            return None
         with self.model.opened() as manifest:
             return None if known == {manifest["signature"]} else Mirror.of(self.model.store, manifest)
 

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -24,7 +23,7 @@ class StepRunner:
         asked: What they have read from the Trainer, such as ``current_epoch``.
     """
 
-    def __init__(self, trainer: Trainer, earlier: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, trainer: Trainer, earlier: Mapping[str, float] | None = None) -> None:
         self.logged: dict[str, Any] = {}
         self.asked: set[str] = set()
         self._trainer = _Observed(trainer, self.asked, earlier or {})
@@ -35,27 +34,18 @@ class StepRunner:
             output = _call(module.training_step, batch)
         return output.get("loss") if isinstance(output, Mapping) else output
 
-    def training_epoch(self, module: LightningModule, batch: Batch) -> None:
-        """One step and the hooks after it, for what they leave on the module. They find no scheduler or logger."""
-        loss = self.training_loss(module, batch)
-        observed, self._trainer = self._trainer, _Observed(self._trainer._trainer, self.asked, self.logged)
-        vars(self._trainer).update(
-            lr_scheduler_configs=[], optimizers=[], logger=None, loggers=[], save_checkpoint=None
-        )
-        outputs = {} if loss is None else {"loss": loss.detach()}
-        with self._diverted(module):
-            for hook in (partial(module.on_train_batch_end, outputs, batch, 0), module.on_train_epoch_end):
-                with suppress(Exception):  # What it stored before it missed them is there all the same.
-                    hook()
-        self._trainer = observed
-
     def validation_metrics(self, module: LightningModule, batch: Batch) -> dict[str, float]:
         with self._diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()
             _call(module.validation_step, batch)
             module.on_validation_epoch_end()
-        return {name: _number(value) for name, value in self.logged.items()}
+        return self.numbers()
+
+    def numbers(self) -> dict[str, float]:
+        """What was logged. Call it in every process, since a metric may gather its state."""
+        values = {name: v.compute() if isinstance(v, Metric) else v for name, v in self.logged.items()}
+        return {name: float(v.detach() if isinstance(v, Tensor) else v) for name, v in values.items()}
 
     @contextmanager
     def _diverted(self, module: LightningModule) -> Iterator[None]:
@@ -80,28 +70,17 @@ class StepRunner:
 class _Observed:
     """The Trainer, noting what is read from it."""
 
-    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, Any]) -> None:
+    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, float]) -> None:
         self._trainer = trainer
         self._asked = asked
-        self._metrics = metrics
+        self._metrics = {name + end: Tensor([v]) for name, v in metrics.items() for end in ("", "_step", "_epoch")}
 
     def __getattr__(self, name: str) -> Any:
         self._asked.add(name)
         value = getattr(self._trainer, name)
-        if name not in ("callback_metrics", "logged_metrics"):
-            return value
-        # A hook may read back a metric that we have diverted, by any of the names that Lightning gives it.
-        diverted = {
-            key + suffix: Tensor([_number(each)])
-            for key, each in self._metrics.items()
-            for suffix in ("", "_step", "_epoch")
-        }
-        return defaultdict(lambda: Tensor([0]), {**value, **diverted})
-
-
-def _number(value: Any) -> float:
-    value = value.compute() if isinstance(value, Metric) else value
-    return float(value.detach() if isinstance(value, Tensor) else value)
+        if name in ("callback_metrics", "logged_metrics"):  # A hook may read back a metric that we have diverted.
+            return defaultdict(lambda: Tensor([0]), {**value, **self._metrics})
+        return value
 
 
 def _call(step: Any, batch: Any) -> Any:

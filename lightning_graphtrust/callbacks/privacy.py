@@ -92,7 +92,6 @@ class DifferentialPrivacy(Guarantee):
         self._unit: Unit = "node"
         self._training_nodes = TrainingNodes()
         self._shareable: set[str] | None = None
-        self._validation_is_held_out = False
         self._fit: PrivateFit | None = None
         self._accuracies: FurtherAccuracies | None = None
         self.test_scores: dict[str, float] = {}
@@ -206,22 +205,18 @@ class DifferentialPrivacy(Guarantee):
             self._log_epsilon(trainer, budget.charged)
 
     @override
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validation_is_held_out = True
-
-    @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
         self._share(trainer, self._shareable)
         if self._labels_graphs(pl_module):
             if trainer.state.fn != "fit" and not validates_by_hook(trainer):
-                self._disown_validation(trainer)  # Only the fit can tell whether a loader holds training graphs.
+                self._share(trainer, set())  # Only the fit can tell whether a loader holds training graphs.
         elif self._training_nodes.can_drop(batch):
             self._undo.callback(overwrite(batch, self._training_nodes.dropped(from_data(batch))))
         else:
             warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
-            self._disown_validation(trainer)
+            self._share(trainer, set())
 
     @override
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -284,9 +279,9 @@ class DifferentialPrivacy(Guarantee):
         if validation_metrics is not None:
             limit_validation(trainer, validation_metrics)
 
-    def _disown_validation(self, trainer: Trainer) -> None:
-        self._validation_is_held_out = False
-        self._share(trainer, set())
+    @property
+    def _doubts_validation(self) -> bool:
+        return self._shareable == set()
 
     def _labels_graphs(self, module: LightningModule) -> bool:
         return self._unit == "graph" or bool(getattr(module, "graph_level", False))

@@ -78,7 +78,7 @@ class TrustReport(Guarantee):
         if not trainer.sanity_checking:
             metrics = {name: value for name, value in _logged(trainer).items() if name.startswith("val")}
             section = document.scores_section(metrics, "val")
-            if section and self._is_private and not getattr(find(trainer, "privacy"), "_validation_is_held_out", False):
+            if section and self._is_private and getattr(find(trainer, "privacy"), "_doubts_validation", True):
                 section["outside_epsilon"] = True
             self._report["validation"], self._validated_at = section, trainer.global_step
 

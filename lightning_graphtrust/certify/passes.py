@@ -1,6 +1,7 @@
 """Scoring noisy samples with any model, through its own forward pass."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 import torch
@@ -69,15 +70,14 @@ def mixing(logits: Logits, graph: Graph) -> float:
     Global pooling or normalisation would tie the samples of a batch together, and certify another classifier.
     """
     x = graph.x
-    unlike = graph.keep_edges(graph.edge_index.new_empty(0))
-    unlike = unlike.with_nodes(x=3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x))
-    parts = [graph, unlike, graph]
-    try:
-        alone = torch.stack([logits(part.copy()) for part in parts])
-        together = logits(stack(parts)).view_as(alone)
-    except (RuntimeError, IndexError, ValueError, AssertionError, GraphTrustError):
-        return float("inf")  # The model is tied to the number of nodes, or to the features' values.
-    return max(map(relative_gap, alone, together))
+    edgeless = graph.keep_edges(graph.edge_index.new_empty(0))
+    # A model that looks its features up in a table takes only values that occur.
+    for unlike in (3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x), x.amax(0).expand_as(x)):
+        parts = [graph, edgeless.with_nodes(x=unlike), graph]
+        with suppress(RuntimeError, IndexError, ValueError, AssertionError, GraphTrustError):
+            alone = torch.stack([logits(part.copy()) for part in parts])
+            return max(map(relative_gap, alone, logits(stack(parts)).view_as(alone)))
+    return float("inf")  # The model is tied to the number of nodes.
 
 
 def require_independent_graphs(gap: float) -> None:

@@ -99,8 +99,8 @@ class RunDir:
                 raise
             with Store(self.store).locked() if self.store.is_dir() else nullcontext():
                 self._refuse_requests()  # One may have come in during the fit.
-                for name in ("manifest.json", "objects"):  # Whoever waits for the lock finds no store to change.
-                    _remove(self.store / name)
+                # Whoever waits for the lock then finds no store to change. What a link points to is not ours.
+                _remove(self.store if self.store.is_symlink() else self.store / "manifest.json")
             for path in (*old_logs, *(self.path / name for name in _RESULTS)):
                 _remove(path)
             for name in _RESULTS:

@@ -39,12 +39,13 @@ class Tombstones:
         erased = erase(graph.with_ids(), self.tag, self.subjects)
         if graph.ids != [str(row) for row in range(graph.num_nodes)] or self._is_what_remains(erased):
             return erased
-        if "node_id" in graph.nodes and (graph.x == graph.x[:1]).all():  # Equal features fit any numbering.
-            return erased
         # The source may have lost the forgotten rows, and so renumbered the others.
         first_rows = islice((row for row in map(str, count()) if not self.covers(row)), graph.num_nodes)
         renumbered = erase(graph.with_nodes(node_id=list(first_rows)), self.tag, self.subjects)
         if self._is_what_remains(renumbered):
+            if "node_id" in graph.nodes and (graph.x == graph.x[:1]).all():  # Equal features fit any numbering.
+                warn("This graph's ids are taken for the first fit's. If rows were deleted, give it their old node_id.")
+                return erased
             return replace(renumbered, nodes=graph.nodes | {"x": renumbered.x})
         if "node_id" in graph.nodes:
             return erased

@@ -158,3 +158,11 @@ def test_a_runs_threat_model_is_kept_stated_and_read_back(graphtrust):
     graphtrust("certify --run_dir run --pagerank.fixed []")
     graphtrust("certify --run_dir run")
     assert Path("run/fixed_edges.csv").read_text() == "source,target\n"
+
+
+def test_a_model_that_embeds_its_features_is_not_taken_for_one_that_mixes_graphs():
+    def embedded(module, data):
+        return global_mean_pool(module(data.x[:, 0].long()), data.batch)
+
+    coded = [graph.update({"x": (graph.x * 3).floor()}) for graph in graphs()]
+    assert HashCertificate(3, logits_fn=embedded).certify(nn.Embedding(3, 2), coded).certified_ratio[1] == 1

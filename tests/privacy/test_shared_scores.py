@@ -5,10 +5,11 @@ from unittest import mock
 import pytest
 from collection import rings_and_stars
 from helpers import make_trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import WandbLogger
 from plain import Plain, loader, make_graph
 
-from lightning_graphtrust import GraphClassifier, NodeClassifier
+from lightning_graphtrust import GraphClassifier, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
 from lightning_graphtrust.data import GraphCollectionDataModule
 
@@ -70,7 +71,7 @@ def without_media(monkeypatch):
     [
         (NodeClassifier, True, False, {"val_loss", "val_accuracy", "val_macro_f1", "val_auroc"}),
         (Gap, True, False, {"val_loss"}),
-        (GapFromHook, True, False, {"val_loss"}),
+        (GapFromHook, True, False, set()),
         (GapFromLogs, True, False, {"val_loss"}),
         (Plain, False, False, set()),
         (Plain, False, True, {"val_loss"}),
@@ -100,3 +101,22 @@ def test_a_later_validation_that_may_see_training_data_is_withheld_and_marked(le
     trainer.test(module, data, verbose=False)
     assert "privacy_epsilon" in logger.sent and not any(name.startswith("val") for name in logger.sent)
     assert "validation" in report.result["outside_epsilon"]
+
+
+def test_a_hook_that_may_keep_a_loss_gets_a_warning_and_no_trial():
+    class Halving(Plain):
+        def on_train_epoch_end(self):
+            self.optimizers().param_groups[0]["lr"] /= 2
+
+    trainer = make_trainer(DifferentialPrivacy(noise_multiplier=1), EarlyStopping("val_loss"), epochs=2)
+    with pytest.warns(GraphTrustWarning, match="reads nothing that on_train_epoch_end keeps"):
+        trainer.fit(Halving(lr=1.0), loader(make_graph()), loader(make_graph()))
+    assert trainer.optimizers[0].param_groups[0]["lr"] == 0.25
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_fit_that_validates_on_training_graphs_is_marked(split):
+    data, report = GraphCollectionDataModule(rings_and_stars(60)), TrustReport("out")
+    trainer = make_trainer(DifferentialPrivacy(noise_multiplier=1), report, epochs=1)
+    trainer.fit(GraphClassifier(), data.train_dataloader(), getattr(data, f"{split}_dataloader")())
+    assert ("validation" in report.result["outside_epsilon"]) == (split == "train")

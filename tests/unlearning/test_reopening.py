@@ -7,14 +7,15 @@ from contextlib import suppress
 
 import pytest
 import torch
-from helpers import fit, make_trainer, same_bits
+from helpers import DDP, fit, make_trainer, on_two_ranks, same_bits
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from plain import Plain, loader, make_graph
 from torch_geometric.nn import GCN
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, ShardedUnlearning
 from lightning_graphtrust.cli.run_dir import RunDir
+from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.unlearning.store import Store
 
 FIT = "fit --data.num_nodes 80 --unlearning.num_shards 2 --trainer.max_epochs 1 --run_dir run"
@@ -72,6 +73,8 @@ def test_an_ensemble_outlives_a_temporary_store():
     del callback
     gc.collect()
     assert not store.exists() and len(make_trainer().predict(ensemble, loader(make_graph()))[0].ids) == 60
+    data = GraphDataModule(make_graph())
+    assert on_two_ranks(lambda: len(make_trainer(**DDP).predict(ensemble, data)[0].ids)) == [60, 60]
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -108,7 +111,8 @@ def test_equal_features_are_not_taken_for_a_renumbered_source():
     data = make_graph().update({"x": torch.ones(60, 8), "node_id": torch.arange(60)})
     callback = fitted(Plain(), data)
     callback.forget([5, 6, 7])
-    [served] = make_trainer().predict(callback.ensemble, loader(data.subgraph(torch.arange(57))))
+    with pytest.warns(GraphTrustWarning, match="taken for the first fit's"):
+        [served] = make_trainer().predict(callback.ensemble, loader(data.subgraph(torch.arange(57))))
     assert served.ids == [str(node) for node in range(57) if node not in (5, 6, 7)]
 
 
