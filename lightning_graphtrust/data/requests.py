@@ -22,9 +22,10 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
     """
     table = _read(source)
     require(len(table), f"{table.origin} holds no request.")
-    for first, *rest in table.titles:  # Only a sentence above a header cannot be a request itself.
+    for first, *rest in table.titles:  # Excel's sep= line, and a sentence above a header, cannot be requests.
+        is_sentence = table.dialect.header and " " in first and normal(first) not in _IDS
         require(
-            table.dialect.header and " " in first and not any(rest) and normal(first) not in _IDS,
+            (is_sentence or first == "sep=") and not any(rest),
             f"{table.origin}: {listing([first, *rest])} does not fit the columns below it, and would be skipped. Mend "
             "the row, or start it with # and a space if it is a comment.",
         )

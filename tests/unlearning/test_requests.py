@@ -28,6 +28,7 @@ def read(text, encoding="utf-8"):
     [
         ("kind,id,other\nnode,007,\nedge,3,NA\nfeature,5,\n", "utf-8"),
         ("Requests of May\r\n\r\nTicket;ID;Kind;Other\r\nA;007;Node;\r\nB;3;EDGE;NA\r\nC;5;features;\r\n", "utf-16"),
+        ("sep=;\nkind;id;other\nnode;007;\nedge;3;NA\nfeature;5;\n", "utf-8"),
         ("node\t007\t\nedge\t3\tNA\nfeature\t5\t\n", "utf-8-sig"),
     ],
 )
