@@ -150,7 +150,8 @@ def refuse_graph_wide(trainer: Trainer, who: str) -> None:
     """Refuse the preprocessing of the training data that lets one record change another, where we can see it."""
     loader = stage_loaders(trainer, "fit")[0]
     refuse_global_transforms(loader)
-    steps = getattr(origin_of(loader) or getattr(trainer, "datamodule", None), "graph_wide", None)
+    origin = origin_of(loader)
+    steps = (origin and origin.graph_wide) or getattr(getattr(trainer, "datamodule", None), "graph_wide", None)
     require(
         not steps,
         f"{who} cannot keep its guarantee with {', '.join(steps or ())}: one node then changes the data of others, "

@@ -77,6 +77,7 @@ class GraphDataModule(LightningDataModule):
         self.num_neighbors = num_neighbors
         self.batch_size = batch_size
         self._data = data
+        self._numbered = False  # Whether `graph` had to make up the ids.
         self._class_names = None if class_names is None else [str(name) for name in class_names]
         self._split = (val_fraction, test_fraction, split_seed)
 

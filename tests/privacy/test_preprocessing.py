@@ -6,6 +6,7 @@ import pytest
 import torch
 from collection import rings_and_stars
 from helpers import fit, make_trainer
+from lightning.pytorch import LightningDataModule
 from plain import Plain, make_graph
 from torch_geometric import transforms
 from torch_geometric.data import InMemoryDataset
@@ -125,3 +126,21 @@ def test_private_shards_refuse_ids_that_the_datamodule_made_up():
     privacy, data = DifferentialPrivacy(2.0, max_epsilon=3), GraphDataModule(make_graph(ids=False))
     with pytest.raises(GraphTrustError, match="needs stable ids"):
         make_trainer(privacy, ShardedUnlearning(num_shards=2)).fit(Plain(), data)
+
+
+def test_steps_that_a_datamodule_declares_count_beside_its_loaders():
+    class Wrapping(LightningDataModule):
+        graph_wide = ("smoothing the features",)
+
+        def train_dataloader(self):
+            return GraphDataModule(make_graph()).train_dataloader()
+
+    with pytest.raises(GraphTrustError, match="smoothing the features"):
+        make_trainer(DifferentialPrivacy(noise_multiplier=1)).fit(Plain(), Wrapping())
+
+
+def test_a_subclass_may_supply_the_graph_itself():
+    class Ready(GraphDataModule):
+        graph = make_graph()
+
+    assert next(iter(Ready().train_dataloader())).node_id.tolist() == list(range(100, 160))
