@@ -2,7 +2,7 @@
 
 import networkx as nx
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, InMemoryDataset
 
 
 def to_pyg(graph, **attributes):
@@ -13,6 +13,12 @@ def to_pyg(graph, **attributes):
 def rings_and_stars(count=40):
     shapes = (nx.cycle_graph, nx.star_graph)
     return [to_pyg(shapes[number % 2](4 + number % 7), y=torch.tensor([number % 2])) for number in range(count)]
+
+
+def dataset(items, transform):
+    made = InMemoryDataset(transform=transform)
+    made.data, made.slices = made.collate(items)
+    return made
 
 
 def write_tu(folder, graphs, name="TOY", **tables):

@@ -20,7 +20,7 @@ from lightning_graphtrust.certify.result import CertificateResult, Rows
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.graph import Graph, to_batch
 from lightning_graphtrust.graph.container import FULL_DEGREE
-from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.graph.hashing import digest, fingerprint, graph_digest
 from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.graph.transforms import refuse_edge_transforms, refuse_feature_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
@@ -83,7 +83,7 @@ class Certificate(Guarantee, ABC, Generic[Result]):
         self._tests_one_graph = not is_collection(self._tested) and only_graph(loaders) is not None
         if not self._tests_one_graph and (hooks := transfer_hooks(trainer, pl_module)):
             require(
-                all(_contents(after_hooks(pl_module, batch)) == _contents(batch) for batch in loaders[0]),
+                all(_passes_unchanged(pl_module, batch) for batch in loaders[0]),
                 f"{' or '.join(hooks)} changes the batches, so the graphs that are certified together would not be "
                 "those that are served. Move that work into the model's forward.",
             )
@@ -220,8 +220,9 @@ def require_agreement(module: nn.Module, graph: Graph, ranks: Ranks) -> None:
         )
 
 
-def _contents(batch: Any) -> str | None:
-    return digest(batch.to_dict()) if isinstance(batch, Data) else None
+def _passes_unchanged(module: LightningModule, batch: Data) -> bool:
+    served = after_hooks(module, batch)
+    return isinstance(served, Data) and fingerprint(served) == fingerprint(batch)
 
 
 def _tombstones(module: nn.Module) -> Tombstones | None:

@@ -83,8 +83,9 @@ def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
     """``[2, edges]`` row numbers, from a table, a list of pairs of ids, or a ``[2, edges]`` tensor of ids."""
     from lightning_graphtrust.data.tables import IdIndex, read_edges
 
+    row_of = {node: row for row, node in enumerate(graph.ids)}
     require(
-        len(set(graph.ids)) == graph.num_nodes,
+        len(row_of) == graph.num_nodes,
         f"{name} names nodes by id, but ids repeat across this graph's snapshots. Certify one snapshot.",
     )
     if isinstance(edges, Tensor):
@@ -95,7 +96,6 @@ def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
             all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in edges),
             f"{name} must be a file, a DataFrame or a list of pairs of node ids.",
         )
-        row_of = {node: row for row, node in enumerate(graph.ids)}
         unknown = next((end for pair in edges for end in pair if str(end) not in row_of), None)
         require(partial or unknown is None, f"{name} names the node {unknown!r}, which the graph does not have.")
         index = torch.tensor([[row_of.get(str(end), -1) for end in pair] for pair in edges], dtype=torch.long)
@@ -105,15 +105,12 @@ def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
         f"There is no file {edges}. Set {name} to a table with the two node ids of an edge in each row.",
     )
     # Our own CSV files put an apostrophe before an id that looks like a formula.
-    row_of = {as_text(node): row for row, node in enumerate(graph.ids)} | {
-        node: row for row, node in enumerate(graph.ids)
-    }
+    row_of = {as_text(node): row for node, row in row_of.items()} | row_of
     listed = read_edges(edges, IdIndex(list(row_of)), unlisted="add")
     require(
         partial or not listed.added,
         f"{listed.table.origin} ({name}) names {len(listed.added):,} node(s) that the graph does not have, such as "
         f"{next(iter(listed.added), '')!r}. Use the ids that predict writes.",
     )
-    return torch.tensor(list(row_of.values()))[
-        torch.from_numpy(listed.index[:, (listed.index < len(row_of)).all(0)]).long()
-    ]
+    known = torch.from_numpy(listed.index[:, (listed.index < len(row_of)).all(0)]).long()
+    return torch.tensor(list(row_of.values()))[known]

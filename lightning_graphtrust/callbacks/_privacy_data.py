@@ -18,11 +18,11 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph, from_data, to_batch
 from lightning_graphtrust.graph.copies import repeats_items
 from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.hashing import digest, graph_digest
+from lightning_graphtrust.graph.hashing import digest, fingerprint, graph_digest
 from lightning_graphtrust.graph.modules import refuse_hidden_graph
 from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.models.loaders import collection_of, stacked_graph, stage_loaders
-from lightning_graphtrust.privacy.graphs import REPEATED, Graphs, fingerprint, has_one_label
+from lightning_graphtrust.privacy.graphs import REPEATED, Graphs, has_one_label
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.nodes import Nodes
 from lightning_graphtrust.privacy.population import Population, Unit

@@ -95,11 +95,12 @@ def refuse_second_adjacency(graph: Graph) -> None:
         FULL_DEGREE not in graph.nodes,
         "This is a sampled batch, whose degrees were counted beforehand. Certify the whole graph.",
     )
-    for name in _adjacencies(graph):
-        raise GraphTrustError(
-            f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
-            "Delete it from the Data."
-        )
+    name = next(_adjacencies(graph), None)
+    require(
+        name is None,
+        f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
+        "Delete it from the Data.",
+    )
 
 
 def _adjacencies(graph: Graph) -> Iterator[str]:

@@ -132,8 +132,8 @@ class GraphDataModule(LightningDataModule):
         if self.num_neighbors is None:
             return self._loader("train")
         ranks = Ranks(self.trainer.global_rank, self.trainer.world_size) if self.trainer else None
-        graph = self._visible(self._whole(), "train")
-        return SampledLoader(graph, self._origin(), self.num_neighbors, self.batch_size, ranks)
+        origin = self._origin()
+        return SampledLoader(self._visible(origin.graph, "train"), origin, self.num_neighbors, self.batch_size, ranks)
 
     @override
     def val_dataloader(self) -> DataLoader[Any]:
@@ -166,7 +166,8 @@ class GraphDataModule(LightningDataModule):
         return graph if seen.all() else graph.subgraph(seen)
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
-        return whole_loader(self._visible(self._whole(), stage), self._origin())
+        origin = self._origin()
+        return whole_loader(self._visible(origin.graph, stage), origin)
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
         if not any(name in graph.nodes for name in MASKS):

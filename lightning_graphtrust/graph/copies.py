@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 from torch_geometric.data import Data, Dataset
 
-from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.graph.hashing import fingerprint
 
 
 def repeats_items(dataset: Any) -> bool:
@@ -32,7 +32,7 @@ def has_copies(graphs: Iterable[Data]) -> bool:
             if any(key):
                 sharing[key].append(graph)
     groups = (group for group in sharing.values() if len(group) > 1)
-    return any(len({digest(graph.to_dict()) for graph in group}) < len(group) for group in groups)
+    return any(len(set(map(fingerprint, group))) < len(group) for group in groups)
 
 
 def place_of(graph: Data) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from lightning_graphtrust.files import canonical_json
 from lightning_graphtrust.graph.container import Graph
@@ -38,6 +39,11 @@ def digest(values: Mapping[str, Any]) -> str:
         else:
             state.update(repr((name, value)).encode())
     return state.hexdigest()
+
+
+def fingerprint(data: Data) -> str:
+    """Of a PyG graph or batch, as it is."""
+    return digest(data.to_dict())
 
 
 def graph_digest(graph: Graph) -> str:

@@ -17,7 +17,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.graph.copies import has_copies, place_of
 from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.graph.hashing import fingerprint
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
 from lightning_graphtrust.privacy.splitting import Draw
 
@@ -131,10 +131,6 @@ class Graphs(Population):
     @cached_property
     def _whole(self) -> GraphCut:
         return GraphCut(self.graphs, self)
-
-
-def fingerprint(graph: Data) -> str:
-    return digest(graph.to_dict())
 
 
 def identify(graph: Data) -> str | None:

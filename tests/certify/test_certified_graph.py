@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from collection import rings_and_stars
+from collection import dataset, rings_and_stars
 from helpers import make_trainer
 from plain import OneGraph, Plain, loader, make_graph
 from torch import nn
 from torch.utils.data import SubsetRandomSampler, WeightedRandomSampler
-from torch_geometric.data import InMemoryDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv, global_mean_pool
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -29,12 +28,6 @@ def graphs(count=8):
     return [
         g.update({"x": torch.rand(g.num_nodes, 2), "graph_id": f"g{n}"}) for n, g in enumerate(rings_and_stars(count))
     ]
-
-
-def dataset(items, transform):
-    made = InMemoryDataset(transform=transform)
-    made.data, made.slices = made.collate(items)
-    return made
 
 
 def result_of(certificate, module, data, **settings):

@@ -4,12 +4,11 @@ import warnings
 
 import pytest
 import torch
-from collection import rings_and_stars
+from collection import dataset, rings_and_stars
 from helpers import fit, make_trainer
 from lightning.pytorch import LightningDataModule
 from plain import Plain, make_graph
 from torch_geometric import transforms
-from torch_geometric.data import InMemoryDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import degree
 
@@ -111,8 +110,7 @@ def test_types_of_nodes_with_degrees_of_their_own_get_a_warning():
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_an_oversampled_data_set_is_refused_behind_a_transform(listed):
-    source = InMemoryDataset(transform=transforms.OneHotDegree(12))
-    source.data, source.slices = source.collate(rings_and_stars())
+    source = dataset(rings_and_stars(), transforms.OneHotDegree(12))
     repeated = source[[*range(40), 3, 3]]
     repeated = list(repeated) if listed else repeated
     with pytest.raises(GraphTrustError, match="same graph several times"):
