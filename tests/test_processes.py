@@ -27,6 +27,7 @@ from lightning_graphtrust.callbacks import (
     ShardedUnlearning,
     SmoothingCertificate,
 )
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import (
     CitationDataModule,
     EvolvingDataModule,
@@ -36,7 +37,6 @@ from lightning_graphtrust.data import (
     SyntheticDataModule,
     TableDataModule,
 )
-from lightning_graphtrust.graph.ranks import Ranks
 
 FIT = "fit --data.num_nodes 200 --trainer.max_epochs 3 --model.dropout 0 --trainer.accelerator cpu"
 GUARANTEES = "--unlearning.num_shards 3 --smoothing.samples 60"

@@ -15,8 +15,8 @@ from benchmarks.common import DOCS, bare_trainer
 from lightning_graphtrust import NodeClassifier, data
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.callbacks._base import quiet_lightning
+from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.models.scoring import compute_scores
 from lightning_graphtrust.unlearning.aggregation import aggregate, log_prior
 from lightning_graphtrust.unlearning.repair import repaired

@@ -16,8 +16,8 @@ from benchmarks.common import bare_trainer, duration, run_parts, seconds, table
 from benchmarks.papers._unlearning_cells import Method, cell, config, datamodule, fitted
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
-from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.unlearning.partition import partition
 from lightning_graphtrust.unlearning.shards import ShardPlan
 

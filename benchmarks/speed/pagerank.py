@@ -12,8 +12,8 @@ from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import PageRankCertificate
 from lightning_graphtrust.certify import collective_counts, pagerank_margins, smoothing_grid, smoothing_votes
 from lightning_graphtrust.certify.pagerank.threat import spanning_edges
+from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.data import CitationDataModule, GraphDataModule, SyntheticDataModule
-from lightning_graphtrust.graph.hashing import hash_ids
 
 DAMPING = 0.85
 BUDGETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)

@@ -16,8 +16,8 @@ from lightning_graphtrust.callbacks import HashCertificate, SmoothingCertificate
 from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.sampling import NoiseSampler
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import CitationDataModule, SyntheticDataModule
-from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 
 EDGES, FEATURES = Noise((0, 0.4), (0, 0), True), Noise((0, 0), (0.01, 0.6), True)

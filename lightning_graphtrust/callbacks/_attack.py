@@ -17,15 +17,15 @@ from lightning_graphtrust.certify.attack import Flips, Logits, search, steepness
 from lightning_graphtrust.certify.pagerank.threat import entries_of
 from lightning_graphtrust.certify.pagerank.walk import propagate
 from lightning_graphtrust.certify.parts import is_collection, parts_of
+from lightning_graphtrust.core.graph import Graph, to_data
+from lightning_graphtrust.core.hashing import digest, graph_digest
+from lightning_graphtrust.core.modules import clone
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.graph import Graph, to_data
-from lightning_graphtrust.graph.hashing import digest, graph_digest
-from lightning_graphtrust.graph.modules import clone
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.models.adapter import logits_of
 from lightning_graphtrust.models.networks import build_network
-from lightning_graphtrust.progress import progress_bar
 
 _NEW_EDGES = 100_000
 _LURES = 8

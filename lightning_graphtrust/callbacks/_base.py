@@ -13,12 +13,12 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._spawn import ORIGINALS, send_home, send_results_by_file, spawns
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.graph.transforms import refuse_global_transforms
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders, stop_sampling
 

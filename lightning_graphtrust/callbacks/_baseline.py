@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.seeding import seeded
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.seeding import seeded
 
 _EPOCHS, _CHECK_EVERY = 100, 10
 _MOST_ROWS = 20_000  # In one step.

@@ -17,12 +17,12 @@ from lightning_graphtrust.callbacks._baseline import edge_free_baseline
 from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.parts import is_collection
 from lightning_graphtrust.certify.result import CertificateResult, Rows
+from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.graph.transforms import refuse_edge_transforms, refuse_feature_transforms
+from lightning_graphtrust.core.hashing import digest, fingerprint, graph_digest
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, to_batch
-from lightning_graphtrust.graph.container import FULL_DEGREE
-from lightning_graphtrust.graph.hashing import digest, fingerprint, graph_digest
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.transforms import refuse_edge_transforms, refuse_feature_transforms
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.loaders import after_hooks, only_graph, stacked_graph, stage_loaders, transfer_hooks

@@ -12,9 +12,9 @@ from lightning_graphtrust.callbacks._locality import Reach, checked_reach
 from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
 from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
 from lightning_graphtrust.certify.noise import Noise
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_choice, require_count, warn
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.propagation import pagerank_layers
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from lightning_graphtrust.certify.fast import LAYERS, FastPass, Network
 from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.networks import PropagatedLinear, Stack
 from lightning_graphtrust.models.node_classifier import NodeClassifier

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import Sequential
 
 from lightning_graphtrust.certify.parts import GRAPH_NUMBER
+from lightning_graphtrust.core.graph import Graph, from_data, to_batch
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, from_data, to_batch
 from lightning_graphtrust.models.adapter import LogitsFn
 
 _IDS, _LABELS = "graph_id", "graph_y"

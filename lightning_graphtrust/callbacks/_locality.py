@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GATv2Conv, GINConv, MessagePassing, SAGEConv, SuperGATConv
 
 from lightning_graphtrust.certify.collective.fields import Fields
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.modules import clone, evaluating
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.modules import clone, evaluating
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 

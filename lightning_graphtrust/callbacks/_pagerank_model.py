@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_graphtrust.certify.noise import refuse_second_adjacency
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.modules import evaluating, refuse_hidden_graph
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.modules import evaluating, refuse_hidden_graph
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.propagation import PageRankPropagation, pagerank_layers

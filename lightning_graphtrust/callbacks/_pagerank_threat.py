@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.certify.pagerank.threat import THREATS, Threat, spanning_edges
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import hash_ids
 from lightning_graphtrust.report.predictions import as_text
 
 

@@ -15,10 +15,10 @@ from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import quiet_lightning
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.modules import evaluating
+from lightning_graphtrust.core.seeding import forked
 from lightning_graphtrust.errors import GraphTrustWarning, require, require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.modules import evaluating
-from lightning_graphtrust.graph.seeding import forked
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.audit import AuditResult, attack_scores, judge

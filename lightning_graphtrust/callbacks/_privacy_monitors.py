@@ -12,10 +12,10 @@ from torch_geometric.data import Batch
 from lightning_graphtrust.callbacks._base import callbacks_of
 from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.core.graph.transforms import refuse_global_transforms
+from lightning_graphtrust.core.modules import attributes, clone, perturbed
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.graph.modules import attributes, clone, perturbed
-from lightning_graphtrust.graph.seeding import seeded
-from lightning_graphtrust.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.models.loaders import collection_of, only_graph, stage_loaders
 from lightning_graphtrust.privacy.graphs import Graphs
 from lightning_graphtrust.privacy.population import Population

@@ -9,10 +9,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import warn
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.scoring import served_graph
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from lightning_graphtrust.callbacks._pagerank_threat import ThreatModel
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.robust import class_margins, hinge
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.ranks import Ranks
 
 _TOLERANCE = 1e-6  # A gradient needs less than a certificate.
 

@@ -13,8 +13,8 @@ from lightning.pytorch import Trainer
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner
 from lightning_graphtrust.callbacks._shard_members import load_members
 from lightning_graphtrust.callbacks._spawn import on_ranks, spawns
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.result import PrivacyResult

@@ -10,9 +10,9 @@ from lightning_graphtrust.callbacks._base import Guarantee, augmenter, callbacks
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer as check_private_trainer
 from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks.report import TrustReport
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.models.loaders import stage_loaders, transfer_hooks
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.unlearning.shards import ShardPlan

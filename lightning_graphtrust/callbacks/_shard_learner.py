@@ -21,15 +21,15 @@ from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
+from lightning_graphtrust.core.files import TEMPORARY_SUFFIX
+from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.modules import clone, evaluating
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.data.social import FEATURE_CACHE, SocialDataModule
 from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import TEMPORARY_SUFFIX
-from lightning_graphtrust.graph import Graph, to_batch
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.modules import clone, evaluating
-from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.mechanism import Mechanism

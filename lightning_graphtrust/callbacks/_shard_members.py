@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.aggregation import log_prior

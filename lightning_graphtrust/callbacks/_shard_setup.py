@@ -10,12 +10,12 @@ from lightning_graphtrust.callbacks import _shard_checks as checks
 from lightning_graphtrust.callbacks._base import find, training_graph
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner, write_recipe
 from lightning_graphtrust.callbacks._template_guard import unmark_template
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.modules import clone, refuse_hidden_graph
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.graph import Graph, from_data
-from lightning_graphtrust.graph.modules import clone, refuse_hidden_graph
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.seeding import seeded
 from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.models.scoring import NodeScorer

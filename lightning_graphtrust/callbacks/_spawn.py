@@ -16,8 +16,8 @@ from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch.multiprocessing.spawn import ProcessRaisedException
 
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph.ranks import Ranks
 
 T = TypeVar("T")
 

@@ -26,12 +26,12 @@ from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection
 from lightning_graphtrust.certify.passes import Logits
 from lightning_graphtrust.certify.result import Rows
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.modules import evaluating, refuse_hidden_graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, from_data
-from lightning_graphtrust.graph.container import FULL_DEGREE
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.graph.modules import evaluating, refuse_hidden_graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.loaders import listed_graphs, only_graph, stage_loaders, whole_graph

@@ -12,9 +12,9 @@ from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.edge_hash import HashResult
 from lightning_graphtrust.certify.noise import refuse_second_adjacency
 from lightning_graphtrust.certify.result import Rows
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn
 
 

@@ -17,10 +17,10 @@ from lightning_graphtrust.certify.pagerank.decision import decide
 from lightning_graphtrust.certify.pagerank.relaxation import check_size
 from lightning_graphtrust.certify.pagerank.result import PageRankResult
 from lightning_graphtrust.certify.result import Rows
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_choice, warn
-from lightning_graphtrust.graph import Graph, from_data
-from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import only_graph, stage_loaders
 from lightning_graphtrust.models.node_classifier import NodeClassifier

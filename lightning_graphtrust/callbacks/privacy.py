@@ -16,8 +16,8 @@ from lightning_graphtrust.callbacks._privacy_data import NAME
 from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
 from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, TrainingNodes
+from lightning_graphtrust.core.graph import from_data, overwrite
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
-from lightning_graphtrust.graph import from_data, overwrite
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import validates_by_hook
 from lightning_graphtrust.models.scoring import Scorer

@@ -12,8 +12,8 @@ from lightning_graphtrust.callbacks._base import CERTIFICATES, Guarantee, callba
 from lightning_graphtrust.callbacks._describe import data_sections, trainer_config
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
 from lightning_graphtrust.callbacks._spawn import ORIGINALS
+from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import numbered_folder
 from lightning_graphtrust.report import document
 from lightning_graphtrust.report.page import write_page
 

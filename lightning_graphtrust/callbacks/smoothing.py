@@ -19,9 +19,9 @@ from lightning_graphtrust.certify.reuse import reusing_input_layers
 from lightning_graphtrust.certify.sampling import NoiseSampler
 from lightning_graphtrust.certify.smoothed import SmoothingResult, VoteTest, check_budget
 from lightning_graphtrust.certify.voting import Ballot
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_count, warn
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn
 
 

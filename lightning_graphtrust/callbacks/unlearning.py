@@ -22,8 +22,8 @@ from lightning_graphtrust.callbacks._shard_members import predict_with
 from lightning_graphtrust.callbacks._shard_setup import Blueprint, prepare_fit, restore_learner
 from lightning_graphtrust.callbacks._spawn import ORIGINALS, on_ranks, spawns
 from lightning_graphtrust.callbacks._template_guard import is_template, mark_template
+from lightning_graphtrust.core.graph import to_data
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
-from lightning_graphtrust.graph import to_data
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.result import PrivacyResult

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 
 _EPOCHS = 30
 _SHORTLIST = 10_000  # The candidates with the steepest gradient, which the search then works on.

@@ -16,13 +16,13 @@ from lightning_graphtrust.certify.noise import refuse_second_adjacency
 from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection, positions_in_parts
 from lightning_graphtrust.certify.passes import Logits, mixing, require_independent_graphs
 from lightning_graphtrust.certify.result import CertificateResult, Rows
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.hashing import hash_ids
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.seeding import generator_states
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.hashing import hash_ids
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.seeding import generator_states
-from lightning_graphtrust.progress import progress_bar
 
 UNIT = "edge_flips"
 

@@ -17,7 +17,7 @@ from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.passes import fitting
 from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
 from lightning_graphtrust.certify.sparse_batch import SparseBatch
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 
 _ATTENTION = {GATConv: ("lin",), SuperGATConv: ("lin",), GATv2Conv: ("lin_l", "lin_r")}
 LAYERS = (nn.Linear, GCNConv, SAGEConv, GINConv, *_ATTENTION)

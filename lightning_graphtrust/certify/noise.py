@@ -7,9 +7,9 @@ import torch
 
 from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection, parts_of
 from lightning_graphtrust.certify.regions import Channel
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.container import FULL_DEGREE
 
 Flips = tuple[float, float]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 
 GRAPH_NUMBER = "node_graph_number"  # The node column that says which graph of a batch a row belongs to.
 

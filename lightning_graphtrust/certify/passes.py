@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
+from lightning_graphtrust.core.graph import Graph, stack
+from lightning_graphtrust.core.graph.container import Column
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph, stack
-from lightning_graphtrust.graph.container import Column
 
 Logits = Callable[[Graph], Tensor]
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from lightning_graphtrust.certify.coins import Coins
 from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.parts import parts_of
-from lightning_graphtrust.graph import Graph, stack
-from lightning_graphtrust.graph.container import Column
+from lightning_graphtrust.core.graph import Graph, stack
+from lightning_graphtrust.core.graph.container import Column
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from lightning_graphtrust.certify.passes import (
     require_independent_graphs,
 )
 from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.seeding import generator_states
 from lightning_graphtrust.errors import require, require_count, warn
-from lightning_graphtrust.graph import Graph, from_data
-from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.seeding import generator_states
-from lightning_graphtrust.progress import progress_bar
 
 MAIN, PRE, PROBE = range(3)  # The random streams.
 _CHUNK_LIMITS = {"cpu": (2**18, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.cli.output import check_output
+from lightning_graphtrust.core.files import read_json, write_atomically, write_json
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed.transformer import FORMAT
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import read_json, write_atomically, write_json
-from lightning_graphtrust.memory import require_memory
 from lightning_graphtrust.report.predictions import as_text
 
 

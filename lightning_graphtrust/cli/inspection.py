@@ -8,10 +8,10 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.models.loaders import listed_graphs, only_graph
 from lightning_graphtrust.report.summary import table
 

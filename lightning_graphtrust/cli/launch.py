@@ -17,8 +17,8 @@ from lightning_graphtrust.callbacks._spawn import on_ranks
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.terminal import tidy_output
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustWarning
-from lightning_graphtrust.graph.ranks import Ranks
 
 Command = Callable[[Namespace, list[str]], None]
 

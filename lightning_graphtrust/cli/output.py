@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.core.files import write_atomically
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report.predictions import predictions_csv, predictions_parquet
 
 

@@ -20,9 +20,9 @@ from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
 from lightning_graphtrust.callbacks._spawn import stay_in_process
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.loaders import read_sizes
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 

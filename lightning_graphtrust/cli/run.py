@@ -16,11 +16,11 @@ from lightning_graphtrust.callbacks._voting import collection_digest
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
+from lightning_graphtrust.core.files import write_atomically
+from lightning_graphtrust.core.hashing import digest, graph_digest
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.graph.hashing import digest, graph_digest
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.loaders import stage_loaders
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.report import document, summary

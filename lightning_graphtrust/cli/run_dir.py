@@ -8,9 +8,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_graphtrust.core.files import numbered_folder
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import numbered_folder
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.unlearning.store import Store
 
 _RESULTS = ("store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml", "report.html", "report.json")

@@ -17,8 +17,8 @@ from lightning_graphtrust.callbacks._base import planned_steps
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.cli.sweep_file import Parameters, SweepFile
+from lightning_graphtrust.core.files import read_json, write_json
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import read_json, write_json
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report.comparison import Spend
 

@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import quiet_lightning
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.progress import progress_bar
 
 
 @contextmanager

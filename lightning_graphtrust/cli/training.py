@@ -14,9 +14,9 @@ from lightning_graphtrust.callbacks._describe import data_sections
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import read_checkpoint
 from lightning_graphtrust.cli.run_dir import RunDir
+from lightning_graphtrust.core.files import write_atomically
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report import document
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import from_data, to_data
 from lightning_graphtrust.data.named import selection
 from lightning_graphtrust.data.named.base import NamedDataModule
 from lightning_graphtrust.data.named.common import Reading, canonical_name
@@ -12,7 +13,6 @@ from lightning_graphtrust.data.named.planetoid import PARTS, read_planetoid
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.graph import from_data, to_data
 
 _GRAPH2GAUSS = "https://github.com/abojchevski/graph2gauss/raw/master/data"
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.memory import require_memory
+from lightning_graphtrust.core.memory import require_memory
 
 Notes = dict[str, int | str]  # What was dropped or merged, by its description.
 Weights = np.ndarray | None

@@ -11,15 +11,15 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph.copies import repeats_items
+from lightning_graphtrust.core.graph.transforms import transforms_of
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_edges, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
 from lightning_graphtrust.data.named.common import canonical_name
 from lightning_graphtrust.data.splits import hash_split
 from lightning_graphtrust.data.tu import NAMED_SETS, TUSet, locate_tu, read_tu
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.graph.copies import repeats_items
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.graph.transforms import transforms_of
 
 _SPLITS = ("train", "val", "test")
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from lightning_graphtrust.core.graph.copies import has_copies
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph.copies import has_copies
 
 LISTED_TWICE = (
     "The same graph is listed twice. Its copies could land in different splits, and ε would cover only one of them. "

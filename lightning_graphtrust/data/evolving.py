@@ -8,6 +8,7 @@ import torch
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph, to_data
 from lightning_graphtrust.data.cleaning import clean_edges
 from lightning_graphtrust.data.named.common import canonical_name, locate_noted, occurred
 from lightning_graphtrust.data.named.temporal import ELLIPTIC_LOCAL_FEATURES, SETS
@@ -25,7 +26,6 @@ from lightning_graphtrust.data.timeline.periods import (
 )
 from lightning_graphtrust.data.timeline.snapshots import build_snapshots
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.graph import Graph, to_data
 
 _ALIASES = {"PubMed": "PubMed-temporal", "DBLP": "DBLP-temporal", "Twitch": "Twitch-ENGB"}
 

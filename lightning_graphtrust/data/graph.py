@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph, from_data, to_data
+from lightning_graphtrust.core.graph.checks import check_graph, refuse_other_tasks
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.loaders import Origin, SampledLoader, whole_loader
 from lightning_graphtrust.data.splits import MASKS, hash_split
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
-from lightning_graphtrust.graph import Graph, from_data, to_data
-from lightning_graphtrust.graph.checks import check_graph, refuse_other_tasks
-from lightning_graphtrust.graph.ranks import Ranks
 
 
 class GraphDataModule(LightningDataModule):

@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph, to_batch, to_data
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.sampling import NeighborSampler
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, to_batch, to_data
-from lightning_graphtrust.graph.ranks import Ranks
 
 
 class EvenShare(DistributedSampler[int]):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
 
 
 class NeighborSampler:

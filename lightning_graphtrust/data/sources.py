@@ -14,9 +14,9 @@ from typing import IO
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from lightning_graphtrust.core.files import TEMPORARY_SUFFIX, sync_directory
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import TEMPORARY_SUFFIX, sync_directory
-from lightning_graphtrust.progress import progress_bar
 
 _TIMEOUT = 20  # Seconds without an answer.
 _CHUNK = 2**20

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph.hashing import hash_ids
+from lightning_graphtrust.core.hashing import hash_ids
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 

@@ -12,9 +12,9 @@ import torch
 from charset_normalizer import from_bytes
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.sources import Source, locate
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.memory import require_memory
 
 NAMED_SETS = ("MUTAG", "PROTEINS", "AIDS", "NCI1", "IMDB-BINARY", "REDDIT-BINARY")
 _URL = "https://www.chrsmrrs.com/graphkerneldatasets"

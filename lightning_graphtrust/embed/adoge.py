@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from sklearn.exceptions import NotFittedError
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed import spectra
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.convert import Wanted, as_batch
 from lightning_graphtrust.embed.signals import Signals, choose_signals
 from lightning_graphtrust.embed.transformer import GraphTransformer
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
-from lightning_graphtrust.memory import require_memory
 
 _FEWER = "Set pairs=False or list a few pairs, lower aggregates, or embed fewer graphs at a time."
 

@@ -10,8 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.progress import progress_bar
 
 _CPU_BUDGET, _GPU_BUDGET = 2**17, 2**25  # Numbers in one work array.
 _FEWEST_COLUMNS = 32

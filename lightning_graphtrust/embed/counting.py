@@ -7,12 +7,12 @@ import networkx as nx
 import numpy as np
 import torch
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.elimination import Elimination
 from lightning_graphtrust.embed.forests import Forests, find_apex
 from lightning_graphtrust.embed.patterns import Pattern
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.memory import require_memory
 
 _MOST_AXES = 24  # Torch's limit on a GPU, less the batch.
 _APEX_COLUMNS = 64

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.memory import require_memory
 
 _CONSTANT = 1e-12  # A spread below this share of the values is rounding, as in the weighted degrees of a regular graph.
 

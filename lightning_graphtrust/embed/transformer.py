@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from lightning_graphtrust.core.files import read_json, write_json
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import read_json, write_json
 
 FORMAT = 1
 _LOCAL = ("device", "progress")  # Of this machine, so not saved.

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Sequential
 
+from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.modules import evaluating
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph, to_batch
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.modules import evaluating
 
 LogitsFn = Callable[[Any, Any], Tensor]
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.memory import available_memory, require_memory
 from lightning_graphtrust.embed import ADOGE, HomomorphismDensities
 from lightning_graphtrust.embed.batch import GraphBatch
 from lightning_graphtrust.embed.convert import from_tensors
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.memory import available_memory, require_memory
 from lightning_graphtrust.models.graph_networks import perceptron, require_features
 
 _OURS = {"device", "progress", "node_label", "node_features", "label_columns"}  # The classifier decides these.

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning.aggregation import aggregate

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from lightning_graphtrust.core.files import read_json, write_atomically, write_json
+from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import read_json, write_atomically, write_json
-from lightning_graphtrust.graph.modules import clone
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.graph_classifier import GraphClassifier

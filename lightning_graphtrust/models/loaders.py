@@ -12,8 +12,8 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.loader import LinkLoader, NodeLoader
 
+from lightning_graphtrust.core.graph import Graph, from_data, stack, to_batch
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph, from_data, stack, to_batch
 
 Stage = Literal["fit", "fit_validation", "validate", "test", "predict"]
 

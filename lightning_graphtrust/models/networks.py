@@ -13,9 +13,9 @@ from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
 
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.modules import evaluating
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.container import FULL_DEGREE
-from lightning_graphtrust.graph.modules import evaluating
 from lightning_graphtrust.models.layerwise import LayerwiseGraph, incoming_matrix, is_large
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}

@@ -9,9 +9,9 @@ from torch.nn import functional
 from torch_geometric.data import Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.container import FULL_DEGREE
 from lightning_graphtrust.models.adapter import call_forward
 from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
 from lightning_graphtrust.models.networks import (

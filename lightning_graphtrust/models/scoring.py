@@ -13,10 +13,10 @@ from torch_geometric.data import Data
 from torchmetrics.functional.classification import multiclass_accuracy, multiclass_auroc, multiclass_f1_score
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph, from_data
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 
 

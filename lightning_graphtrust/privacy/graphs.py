@@ -13,11 +13,11 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from typing_extensions import override
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.copies import has_copies, place_of
+from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.hashing import fingerprint
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.copies import has_copies, place_of
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.hashing import fingerprint
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
 from lightning_graphtrust.privacy.splitting import Draw
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from typing_extensions import override
 
-from lightning_graphtrust.graph import Graph, to_batch
-from lightning_graphtrust.graph.generate import lookalike
+from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.privacy.clipping import SparseInput
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, with_outliers
 from lightning_graphtrust.privacy.splitting import Draw

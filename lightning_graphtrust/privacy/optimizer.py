@@ -7,7 +7,7 @@ from opacus.optimizers import DPOptimizerFastGradientClipping
 from torch import nn
 from torch.optim import Optimizer
 
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.clipping import Gradients
 

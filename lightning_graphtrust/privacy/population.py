@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.privacy.clipping import SparseInput
 from lightning_graphtrust.privacy.splitting import Draw
 

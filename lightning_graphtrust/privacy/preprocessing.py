@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.graph import Graph
 
 _ENOUGH_ROWS = 30
 _ROWS_PER_DEGREE = 10  # With fewer, a column could be constant over them by chance.

@@ -12,10 +12,10 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Batch
 from torch_geometric.nn import norm
 
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.modules import clone, perturbed
+from lightning_graphtrust.core.seeding import generator_states, seeded
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.modules import clone, perturbed
-from lightning_graphtrust.graph.seeding import generator_states, seeded
 from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient
 from lightning_graphtrust.privacy.population import Cut, Population, is_real
 from lightning_graphtrust.privacy.single_pass import SinglePass

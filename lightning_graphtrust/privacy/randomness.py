@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.seeding import forked
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.seeding import forked
 
 # Where the 624 Mersenne Twister words lie in torch's serialised CPU generator, one per eight bytes.
 _STATE_BYTES, _WORDS_START, _WORDS = 5056, 24, 624

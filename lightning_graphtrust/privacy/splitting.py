@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy import randomness
 
 Splits = int | Literal["singleton"]

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy.clipping import Gradients
 from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
 from lightning_graphtrust.privacy.mechanism import Mechanism

@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.modules import attributes, held_tensors, is_blank, scalar_settings
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.graph.modules import attributes, held_tensors, is_blank, scalar_settings
-from lightning_graphtrust.graph.ranks import Ranks
 
 
 class StateWatch:

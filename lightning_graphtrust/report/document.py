@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from lightning_graphtrust.files import read_json, write_json
+from lightning_graphtrust.core.files import read_json, write_json
 
 FORMAT = 1
 Report = dict[str, Any]

@@ -11,7 +11,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_graphtrust import __version__
-from lightning_graphtrust.files import write_atomically
+from lightning_graphtrust.core.files import write_atomically
 from lightning_graphtrust.report import comparison, document, wording
 from lightning_graphtrust.report.charts import Chart, charts_of
 from lightning_graphtrust.report.claims import claims_of

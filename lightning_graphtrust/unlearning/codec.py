@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.files import canonical_json
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import canonical_json
-from lightning_graphtrust.graph import Graph
 
 
 def encode_tensors(tensors: Mapping[str, Any]) -> bytes:

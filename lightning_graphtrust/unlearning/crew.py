@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.unlearning.codec import encode_tensors
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.similarity import shard_histograms

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.unlearning.layout import (
     BORDER,
     INDEX,

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph, stack
+from lightning_graphtrust.core.graph.container import Column
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph import Graph, stack
-from lightning_graphtrust.graph.container import Column
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.partition import Assignment
 from lightning_graphtrust.unlearning.shards import ShardPlan, by_id

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.unlearning.crew import Learner
 from lightning_graphtrust.unlearning.layout import without_rows
 from lightning_graphtrust.unlearning.protocol import ShardedModel

@@ -6,8 +6,8 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
 from lightning_graphtrust.unlearning.baselines import bekm, blpa, random_shards
 from lightning_graphtrust.unlearning.determinism import cpu_threads
 from lightning_graphtrust.unlearning.shards import ShardPlan, by_id

@@ -10,10 +10,10 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_graphtrust.core.files import canonical_json
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import canonical_json
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.generate import lookalike
 from lightning_graphtrust.unlearning import codec, receipts
 from lightning_graphtrust.unlearning.crew import Crew
 from lightning_graphtrust.unlearning.erasure import Erasure

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.container import Column
-from lightning_graphtrust.graph.hashing import hash_ids
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import Column
+from lightning_graphtrust.core.hashing import hash_ids
 
 DEGREE_REPAIRS = ("zero", "mirror", "mixup")
 REPAIRS = ("self_loop", "none", *DEGREE_REPAIRS)

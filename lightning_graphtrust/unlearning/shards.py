@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.errors import require_choice, require_count
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import hash_ids
 from lightning_graphtrust.unlearning.aggregation import AGGREGATES
 from lightning_graphtrust.unlearning.repair import DEGREE_REPAIRS, REPAIRS, repaired, with_leaves
 

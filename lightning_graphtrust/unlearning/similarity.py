@@ -5,7 +5,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_graphtrust.graph import Graph
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
 from lightning_graphtrust.unlearning.determinism import cpu_threads
 

@@ -15,8 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.files import (
+from lightning_graphtrust.core.files import (
     TEMPORARY_SUFFIX,
     canonical_json,
     read_json,
@@ -24,6 +23,7 @@ from lightning_graphtrust.files import (
     write_atomically,
     write_json,
 )
+from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.unlearning.receipts import Receipt
 
 FORMAT = 1

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn.aggr import DegreeScalerAggregation
 
+from lightning_graphtrust.core.modules import attributes, clone, held_tensors, is_blank, scalar_settings
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.modules import attributes, clone, held_tensors, is_blank, scalar_settings
-from lightning_graphtrust.graph.seeding import seeded
 
 _DECLARE = (
     "If it does not depend on this graph's data, pass independent_weights=True, and every shard will start from it."

@@ -8,8 +8,8 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import warn
-from lightning_graphtrust.graph import Graph
 
 Tag = Callable[[str], str]
 

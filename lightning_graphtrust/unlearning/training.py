@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import graph_digest
-from lightning_graphtrust.progress import progress_bar
 from lightning_graphtrust.unlearning.crew import Crew, Job, Outcome
 from lightning_graphtrust.unlearning.layout import Layout
 from lightning_graphtrust.unlearning.shards import class_counts

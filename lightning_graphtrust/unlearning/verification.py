@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.graph.hashing import graph_digest
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.layout import Layout
 from lightning_graphtrust.unlearning.protocol import ShardedModel

@@ -10,8 +10,8 @@ from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifie
 from lightning_graphtrust.callbacks import HashCertificate, PageRankCertificate, SmoothingCertificate
 from lightning_graphtrust.callbacks._attack import attack_section
 from lightning_graphtrust.certify.attack import Flips
-from lightning_graphtrust.graph import from_data
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.ranks import Ranks
 
 
 @pytest.fixture

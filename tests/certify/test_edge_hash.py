@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.certify.edge_hash import decide, subgraph_of_edges
-from lightning_graphtrust.graph import from_data, stack
+from lightning_graphtrust.core.graph import from_data, stack
 
 
 class Touchy(torch.nn.Module):

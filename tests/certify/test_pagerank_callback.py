@@ -27,10 +27,10 @@ from lightning_graphtrust.callbacks import (
 from lightning_graphtrust.certify import collective_counts
 from lightning_graphtrust.certify.collective.program import Attacker
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
+from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustWarning
-from lightning_graphtrust.graph import from_data
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.propagation import PageRankPropagation
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model gives every test node the same class")

@@ -14,8 +14,8 @@ from lightning_graphtrust.certify.pagerank.relaxation import flow_bounds
 from lightning_graphtrust.certify.pagerank.robust import class_margins, hinge
 from lightning_graphtrust.certify.pagerank.threat import Threat, spanning_edges
 from lightning_graphtrust.certify.pagerank.walk import propagate
-from lightning_graphtrust.graph.hashing import hash_ids
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.hashing import hash_ids
+from lightning_graphtrust.core.ranks import Ranks
 
 THREATS = {"rem": "remove", "add_rem": "add_remove"}
 

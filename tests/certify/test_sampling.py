@@ -14,7 +14,7 @@ from lightning_graphtrust.certify.fast import FastPass
 from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.sampling import NoiseSampler
 from lightning_graphtrust.certify.voting import MAIN
-from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples cannot certify")

@@ -13,8 +13,8 @@ from torchmetrics.classification import BinaryConfusionMatrix
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import SmoothingCertificate
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.graph.container import FULL_DEGREE
 
 
 class Watching(Plain):

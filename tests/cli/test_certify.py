@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.core.graph import from_data
 
 FIT = "fit --data.num_nodes 150 --trainer.max_epochs 15 --model.hidden_channels 16 --run_dir a"
 

@@ -11,7 +11,8 @@ from helpers import edge_set
 from named_files import write_pubmed
 from torch_geometric.io import read_npz, read_planetoid_data
 
-from lightning_graphtrust import GraphTrustError, memory
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.core import memory
 from lightning_graphtrust.data import CitationDataModule, citation
 
 

@@ -8,7 +8,8 @@ from helpers import make_trainer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier, memory
+from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.core import memory
 from lightning_graphtrust.data import EvolvingDataModule, GraphDataModule
 
 PERIODS = {"val_from": 6, "test_from": 8, "snapshot_every": 2, "train_snapshots": 3, "class_names": ["0", "1"]}

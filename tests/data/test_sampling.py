@@ -9,9 +9,9 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import k_hop_subgraph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
 from lightning_graphtrust.data.sampling import NeighborSampler
-from lightning_graphtrust.graph import from_data
 
 
 def test_all_neighbours_give_the_logits_of_the_whole_graph():

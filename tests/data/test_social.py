@@ -12,7 +12,8 @@ from named_files import write_reddit
 from scipy.io import loadmat, savemat
 from torch_geometric.datasets import HeterophilousGraphDataset, LINKXDataset, Reddit
 
-from lightning_graphtrust import GraphTrustError, memory
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.core import memory
 from lightning_graphtrust.data import SocialDataModule, social
 from lightning_graphtrust.data.splits import MASKS
 

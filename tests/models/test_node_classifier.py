@@ -9,8 +9,8 @@ from torch_geometric.nn import GCN, GCNConv
 from torch_geometric.utils import to_dense_adj
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.graph import from_data
 from lightning_graphtrust.models.adapter import logits_of
 from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.models.scoring import compute_scores

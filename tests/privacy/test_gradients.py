@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from lightning_graphtrust import NodeClassifier
-from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 from lightning_graphtrust.privacy.clipping import Rows, clipped_sum

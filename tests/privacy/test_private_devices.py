@@ -13,8 +13,8 @@ from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
-from lightning_graphtrust.graph.ranks import Ranks
 
 
 def users():

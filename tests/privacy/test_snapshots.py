@@ -10,8 +10,8 @@ from torch_geometric.loader import DataLoader
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
+from lightning_graphtrust.core.graph import from_data, stack, to_data
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.graph import from_data, stack, to_data
 
 
 class Watching(Plain):

@@ -8,7 +8,7 @@ from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate, TrustReport
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.report import sharing
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")

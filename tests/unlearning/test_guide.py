@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, ShardedUnlearning
-from lightning_graphtrust.graph import from_data
+from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.unlearning import similarity
 from lightning_graphtrust.unlearning.repair import REPAIRS
 from lightning_graphtrust.unlearning.shards import PARTITIONS

@@ -9,8 +9,8 @@ from plain import make_graph
 from torch_geometric.utils import stochastic_blockmodel_graph, to_dense_adj
 
 from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.data import CitationDataModule
-from lightning_graphtrust.graph import Graph, from_data
 from lightning_graphtrust.unlearning import gpfb, scores, similarity, spectral
 from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
 from lightning_graphtrust.unlearning.baselines import bekm, blpa, random_shards

@@ -14,7 +14,7 @@ from torchmetrics import MeanMetric
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
-from lightning_graphtrust.graph.hashing import digest
+from lightning_graphtrust.core.hashing import digest
 
 GUIDE = {"num_shards": 3, "partition": "gpfb_sr", "repair": "mixup", "aggregate": "similarity"}
 FORK = {"strategy": "ddp_fork", "devices": 2}

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from lightning_graphtrust.certify.collective.fields import Fields
 from lightning_graphtrust.certify.collective.program import Attacker, Change, monotone
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.progress import progress_bar
 
 KINDS = ("edge_deletions", "feature_additions", "feature_deletions", "feature_changes")
 _SLACK = 1e-6  # An optimum that is a whole number may come out just below it.

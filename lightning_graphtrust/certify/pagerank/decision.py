@@ -12,8 +12,8 @@ from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.margins import Pair, Scores, checked_logits, global_margins, local_margins
 from lightning_graphtrust.certify.pagerank.threat import Threat
 from lightning_graphtrust.certify.pagerank.walk import EXACT
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.progress import progress_bar
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
 
 _SMALLEST_MARGIN = 1e-9
 _MOST_LEVELS = 12

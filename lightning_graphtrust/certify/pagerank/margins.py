@@ -10,9 +10,9 @@ from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.relaxation import Relaxation, check_size, flow_bounds
 from lightning_graphtrust.certify.pagerank.threat import Threat, entries_of
 from lightning_graphtrust.certify.pagerank.walk import propagate
+from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.graph.ranks import Ranks
-from lightning_graphtrust.progress import progress_bar
 
 Pair = tuple[int, int]
 

@@ -6,8 +6,8 @@ from scipy import sparse
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.threat import Threat
 from lightning_graphtrust.certify.programs import Program
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.ranks import Ranks
 
 _MAX_FRAGILE = 500_000
 _MAX_FLOW_BOUNDS = 50_000_000

@@ -10,8 +10,8 @@ from typing_extensions import override
 from lightning_graphtrust.certify.pagerank.margins import Pair
 from lightning_graphtrust.certify.pagerank.threat import Threat
 from lightning_graphtrust.certify.result import CertificateResult
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.hashing import digest
 
 Flip = tuple[str, str, str]
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.margins import Scores, checked_logits
-from lightning_graphtrust.graph.ranks import Ranks
+from lightning_graphtrust.core.ranks import Ranks
 
 
 def class_margins(logits: Tensor, solver: LocalSolver, nodes: Tensor, labels: Tensor, ranks: Ranks) -> Tensor:

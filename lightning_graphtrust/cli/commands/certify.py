@@ -7,9 +7,9 @@ from lightning_graphtrust.callbacks._attack import attack_section
 from lightning_graphtrust.cli.output import check_output, write_csv
 from lightning_graphtrust.cli.parser import GUARANTEES
 from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.core.files import write_atomically
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.loaders import after_hooks, only_graph
 from lightning_graphtrust.models.propagation import pagerank_layers
 from lightning_graphtrust.report.edges import flips_csv

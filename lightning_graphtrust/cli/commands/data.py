@@ -14,9 +14,9 @@ from lightning_graphtrust.cli.output import check_output, write_csv
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.unseen import choose_data, source_flags, split_settings
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.models.scoring import Predictions, predict_plain, served_graph
 
 

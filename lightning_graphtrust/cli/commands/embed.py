@@ -8,12 +8,12 @@ import numpy as np
 from lightning_graphtrust.cli.embed_input import Input, read_input
 from lightning_graphtrust.cli.embed_output import check_files, description_of, write_files
 from lightning_graphtrust.cli.options.embed import given_flags, refuse_flags
+from lightning_graphtrust.core.files import read_json
 from lightning_graphtrust.embed import ADOGE, HomomorphismDensities, plot_spectral_density
 from lightning_graphtrust.embed.batch import UntidyEdgesError
 from lightning_graphtrust.embed.patterns import CLASSES
 from lightning_graphtrust.embed.transformer import FORMAT
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import read_json
 from lightning_graphtrust.report.summary import table
 
 Lines = list[tuple[str, str]]

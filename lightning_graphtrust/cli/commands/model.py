@@ -10,8 +10,8 @@ from lightning_graphtrust.cli.launch import device_flags
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.training import train
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.hashing import digest
 from lightning_graphtrust.models import exported
 from lightning_graphtrust.report import document
 

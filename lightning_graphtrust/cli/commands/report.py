@@ -10,8 +10,8 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.cli.sweep import Sweep
 from lightning_graphtrust.cli.sweep_file import SweepFile
+from lightning_graphtrust.core.files import write_atomically, write_json
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
-from lightning_graphtrust.files import write_atomically, write_json
 from lightning_graphtrust.report import document, page, sharing, summary
 from lightning_graphtrust.report.comparison import Comparison, Entry, compare
 

@@ -4,9 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.requests import read_requests
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.ranks import Ranks
 from lightning_graphtrust.report import summary
 from lightning_graphtrust.unlearning.subjects import Request
 

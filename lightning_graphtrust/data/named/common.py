@@ -13,10 +13,10 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.cleaning import Notes, clean_edges
 from lightning_graphtrust.data.sources import Source, cache_folder, locate
 from lightning_graphtrust.errors import GraphTrustError, require_choice
-from lightning_graphtrust.memory import require_memory
 
 _ADVICE = "Use a smaller set, or a machine with more memory."
 

@@ -7,9 +7,9 @@ import torch
 from scipy import sparse
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.data.named.common import Reading, bag_of_words, expect, parsing, simple_edges
 from lightning_graphtrust.data.sources import Source
-from lightning_graphtrust.graph.hashing import hash_ids
 
 _URL = "https://github.com/CUAI/Non-Homophily-Large-Scale/raw/master/data/facebook100"
 _COLUMNS = ("status", "gender", "major", "minor", "dormitory", "year", "high_school")

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.data.cleaning import Notes
 from lightning_graphtrust.data.named.common import Reading, expect, occurred, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.progress import progress_bar
 
 SOURCE = Source(
     "pokec/raw", ("soc-pokec-profiles.txt.gz", "soc-pokec-relationships.txt.gz"), "https://snap.stanford.edu/data"

@@ -10,12 +10,12 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.hashing import hash_ids
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.named.common import Reading, expect, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.data.splits import MASKS
-from lightning_graphtrust.graph.hashing import hash_ids
-from lightning_graphtrust.memory import require_memory
 
 SOURCE = Source("reddit/raw", ("reddit_data.npz", "reddit_graph.npz"), ("https://data.dgl.ai/dataset/reddit.zip",) * 2)
 _SHARE = 0.1

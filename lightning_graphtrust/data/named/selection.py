@@ -6,9 +6,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.graph.hashing import hash_ids
 
 
 def largest_component(graph: Graph) -> Tensor:

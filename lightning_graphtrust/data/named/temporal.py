@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.named import musae
 from lightning_graphtrust.data.named.common import expect, parsing, rows_of, unique_ids
 from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.data.timeline.history import LAST, History
-from lightning_graphtrust.memory import require_memory
 
 ELLIPTIC_LOCAL_FEATURES = 93  # The other 72 sum up a transaction's neighbours.
 _ELLIPTIC_FEATURES = 165

@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from lightning_graphtrust.core.files import write_atomically
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.data.named.common import zero_features
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.files import write_atomically
-from lightning_graphtrust.graph.hashing import digest
-from lightning_graphtrust.progress import progress_bar
 
 _CACHE_FORMAT = "1"
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids
 from lightning_graphtrust.data.tables.numbers import read_numbers
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.memory import require_memory
 
 _PAIRS = (
     ("source", "target"),

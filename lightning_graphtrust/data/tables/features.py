@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.hashing import hash_ids
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import MISSING, Column, Key, Table, listing
 from lightning_graphtrust.data.tables.kinds import infer_type, is_vector
 from lightning_graphtrust.data.tables.numbers import read_numbers
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.graph.hashing import hash_ids
-from lightning_graphtrust.memory import require_memory
 
 Plan = dict[str, Any]  # JSON: scaling, missing, and columns, each with a name, a type and a width.
 _NARROWER = "Lower hash_width or text_width, or choose fewer feature_columns."

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import Dialect, Key, Table
 from lightning_graphtrust.data.tables.delimited import read_delimited
 from lightning_graphtrust.data.tables.layout import Judge
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.memory import require_memory
 
 _TEXT_COPIES = 4  # The bytes, their text, its UTF-8 form and the cells.
 _SMALLER = "Save the table as Parquet, with only the rows and columns that you need."

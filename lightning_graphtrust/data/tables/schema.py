@@ -8,9 +8,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from lightning_graphtrust.core.files import read_json
 from lightning_graphtrust.data.tables.columns import Column, Key, Table, listing
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.files import read_json
 
 FORMAT = 1
 

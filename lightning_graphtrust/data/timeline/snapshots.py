@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.cleaning import clean_edges
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.data.timeline.history import ALWAYS, History
 from lightning_graphtrust.data.timeline.periods import Periods
-from lightning_graphtrust.graph import Graph
-from lightning_graphtrust.memory import require_memory
 
 _BYTES_PER_ROW = 64  # Besides its features.
 _BYTES_PER_EVENT = 96  # Both directions, while they are sorted.

@@ -180,6 +180,6 @@ def test_a_saved_graph_is_never_unpickled():
 def test_memory_is_checked_before_allocating(monkeypatch):
     refused("8 nodes by 1,000,000,000,003 features would take", "Lower hash_width", hash_width=10**12)
     data = tables()
-    monkeypatch.setattr("lightning_graphtrust.memory.available_memory", lambda: 100)
+    monkeypatch.setattr("lightning_graphtrust.core.memory.available_memory", lambda: 100)
     with pytest.raises(GraphTrustError, match=r"Reading nodes\.csv would take"):
         data.setup("fit") or data.graph

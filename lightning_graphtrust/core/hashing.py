@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.files import canonical_json
-from lightning_graphtrust.graph.container import Graph
+from lightning_graphtrust.core.files import canonical_json
+from lightning_graphtrust.core.graph.container import Graph
 
 
 def hash_ids(ids: Iterable[str], seed: int, purpose: str) -> np.ndarray:

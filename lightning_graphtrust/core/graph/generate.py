@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.graph.container import Column, Graph, stack
+from lightning_graphtrust.core.graph.container import Column, Graph, stack
 
 
 def lookalike(like: Graph, sizes: Sequence[int], num_classes: int, seed: int = 0) -> Graph:

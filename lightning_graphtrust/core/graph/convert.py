@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from lightning_graphtrust.core.graph.container import Graph
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph.container import Graph
 
 # A cut graph often has as many edges as nodes, so lengths no longer tell its attributes apart. The Data objects
 # that we make carry the answer in this private attribute.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 from torch_geometric.data import Data, Dataset
 
-from lightning_graphtrust.graph.hashing import fingerprint
+from lightning_graphtrust.core.hashing import fingerprint
 
 
 def repeats_items(dataset: Any) -> bool:

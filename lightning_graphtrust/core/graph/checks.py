@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from lightning_graphtrust.core.graph.container import Graph
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.graph.container import Graph
 
 
 def check_graph(graph: Graph) -> Graph:

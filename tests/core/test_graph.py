@@ -6,10 +6,10 @@ from plain import loader, make_graph
 from torch_geometric.data import Data
 
 from lightning_graphtrust import GraphTrustError
-from lightning_graphtrust.graph import from_data, overwrite, to_batch
-from lightning_graphtrust.graph.checks import check_graph
-from lightning_graphtrust.graph.generate import lookalike
-from lightning_graphtrust.graph.hashing import graph_digest
+from lightning_graphtrust.core.graph import from_data, overwrite, to_batch
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.unlearning.codec import decode_graph, encode_graph
 
 

@@ -1,0 +1,1 @@
+"""What every method builds on. Nothing here imports Lightning."""
