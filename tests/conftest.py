@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import pytest
+import requests
 import torch
 from hypothesis import settings
 
@@ -47,6 +48,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)  # DDP would reseed from an earlier test's command line.
     monkeypatch.setattr("urllib.request.urlopen", open_locally)
+    monkeypatch.setattr(requests.Session, "send", send_locally)  # pooch downloads through requests.
     torch.manual_seed(0)
 
 
@@ -55,6 +57,12 @@ def open_locally(url, *args, **kwargs):
     if address.scheme != "file" and address.hostname not in ("127.0.0.1", "localhost"):
         raise URLError("the tests are offline")
     return urlopen(url, *args, **kwargs)
+
+
+def send_locally(session, request, send=requests.Session.send, **options):
+    if urlsplit(request.url).hostname not in ("127.0.0.1", "localhost"):
+        raise requests.ConnectionError("the tests are offline")
+    return send(session, request, **options | {"proxies": {}})
 
 
 @pytest.fixture
