@@ -1,5 +1,6 @@
 """The callback for the sparse smoothing certificate."""
 
+import secrets
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.reuse import reusing_input_layers
 from lightning_graphtrust.certify.sampling import NoiseSampler
 from lightning_graphtrust.certify.smoothed import SmoothingResult, VoteTest, check_budget
-from lightning_graphtrust.certify.voting import Ballot
+from lightning_graphtrust.certify.voting import Ballot, check_sampling
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, require_count, warn
@@ -34,7 +35,7 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
     Args:
         edge_noise: (p+, p-), the probabilities of adding an absent edge and of deleting a present one.
         feature_noise: The same for features that are zero, and for those that are not.
-        samples: The number of votes. It caps the radius that can be certified.
+        samples: The number of votes, at most 10,000,000. It caps the radius that can be certified.
         alpha: The probability, for each node, that its certificate is wrong.
         pre_samples: The number of separate votes that pick the class to certify.
         undirected: Flip both directions of an edge together, and count radii in undirected edges.
@@ -54,7 +55,8 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
         baseline: Under edge noise, also score an MLP, which ignores the edges and so every attack on them.
         train_noise: Train on noisy batches, without which the vote is less accurate.
         plain: Let predict serve the module's own, uncertified prediction.
-        seed: The seed of the votes. By default, that of torch's global generator.
+        seed: Makes the votes repeatable. By default each vote draws a secret one, since an attacker who knows the noise
+            can craft a graph that fools it.
         batch_size: The most samples per forward pass. By default it follows the graph's size and the device's memory.
         fast: Use sparse products in place of a stock network's own forward pass.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
@@ -93,9 +95,7 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
         logits_fn: LogitsFn | None = None,
     ) -> None:
         super().__init__(logits_fn, baseline, plain)
-        require_count("samples", samples)
-        require_count("pre_samples", pre_samples)
-        require_count("seed", seed or 0, minimum=0)
+        check_sampling(samples, pre_samples, seed)
         require_count("batch_size", 1 if batch_size is None else batch_size)
         require(0 < alpha < 1, f"alpha must lie between 0 and 1, not {alpha!r}.")
         self._noise = Noise(edge_noise, feature_noise, undirected, categories)
@@ -187,7 +187,7 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
             )
         return SmoothingResult(
             classifier=f"the majority vote of {name_of(module)} under noise",
-            settings=self._settings | {"seed": seed},
+            settings=self._settings | {"seed": self._seed},
             test=test,
             requested=self._requested,
             collective=collective,
@@ -223,4 +223,4 @@ class SmoothingCertificate(VotingCertificate[SmoothingResult]):
             warn(shortfall)
 
     def _vote_seed(self, ranks: Ranks) -> int:
-        return ranks.broadcast(torch.initial_seed() if self._seed is None else self._seed)
+        return ranks.broadcast(secrets.randbits(128) if self._seed is None else self._seed)

@@ -12,6 +12,7 @@ from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
 
 Flips = tuple[float, float]
+MAX_ADDED_EDGES = 5 * 10**7  # In one sample, on average.
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,14 @@ class Noise:
             f"Edge noise with p+ > 0 adds edges, which have no value for {', '.join(graph.edges)}. "
             "Use p+ = 0, or delete the edge attributes.",
         )
+        if p_plus := self.edge_noise[0]:
+            added = p_plus * int(parts_of(graph).unique(return_counts=True)[1].square().sum())
+            require(
+                added <= MAX_ADDED_EDGES,
+                f"Edge noise with p+ = {p_plus:g} adds about {added:,.0f} edges to each sample of this graph, and the "
+                f"limit is {MAX_ADDED_EDGES:,}. Use a p+ near {max(1, graph.num_edges) * p_plus / added:.0e}, which "
+                "doubles the edges, or HashCertificate, which covers added edges without noise.",
+            )
         if any(self.feature_noise):
             values, last = graph.x[graph.x != 0].cpu().double(), self.categories - 1
             wanted = "0 or 1. Binarise them" if last == 1 else f"whole numbers from 0 to {last}. Quantise them"

@@ -114,7 +114,7 @@ class SmoothingResult(CertificateResult):
             "the plain forward pass",
             ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
             *["changes to self-loops, or to the attributes of edges"] * any(self.test.noise.edge_noise),
-            "an attacker who knows the seed of the votes",
+            *["an attacker who knows the seed of the votes"] * (self.settings["seed"] is not None),
         ]
 
     def withstands(self, **budget: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Counting a classifier's votes under noise."""
 
+import secrets
 from collections.abc import Callable, Iterator
 
 import torch
@@ -25,11 +26,22 @@ from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.seeding import generator_states
-from lightning_graphtrust.errors import require, require_count, warn
+from lightning_graphtrust.errors import require, require_count
 
 MAIN, PRE, PROBE = range(3)  # The random streams.
 _CHUNK_LIMITS = {"cpu": (2**18, 64), "cuda": (2**24, 1024)}  # The entries and the samples that are drawn at once.
-_MANY_ENTRIES = 5 * 10**7
+MAX_SAMPLES = 10**7
+
+
+def check_sampling(samples: int, pre_samples: int, seed: int | None) -> None:
+    require_count("seed", seed or 0, minimum=0)
+    for name, count in (("samples", samples), ("pre_samples", pre_samples)):
+        require_count(name, count)
+        require(
+            count <= MAX_SAMPLES,
+            f"{name} is {count:,}, and the limit is {MAX_SAMPLES:,}: each is a pass of the model, and ten times as "
+            "many add little to a radius. For larger radii, use more noise.",
+        )
 
 
 def smoothing_votes(
@@ -42,7 +54,7 @@ def smoothing_votes(
     undirected: bool = True,
     samples: int = 10_000,
     pre_samples: int = 100,
-    seed: int = 0,
+    seed: int | None = None,
     categories: int = 2,
 ) -> tuple[Tensor, Tensor]:
     """Sample the votes that :func:`smoothing_grid` takes.
@@ -52,14 +64,14 @@ def smoothing_votes(
         edge_noise: ``(p₊, p₋)``: the probabilities of adding an absent edge and of deleting a present one.
         feature_noise: The same for features that are zero, and for those that are not.
         undirected: Whether both directions of an edge flip together.
+        seed: Makes the votes repeatable. By default they are secret, as they must be from an attacker.
         categories: The number of values, from 0 up, that a feature can take.
 
     Returns:
         ``votes`` and ``pre_votes``: independent ``[nodes, classes]`` counts.
     """
-    require_count("samples", samples)
-    require_count("pre_samples", pre_samples)
-    require_count("seed", seed, minimum=0)
+    check_sampling(samples, pre_samples, seed)
+    seed = secrets.randbits(128) if seed is None else seed
 
     def node_logits(graph: Graph) -> Tensor:
         scores = logits(graph.x, graph.edge_index)
@@ -101,8 +113,6 @@ class Ballot:
         noise.check_certifiable(check_graph(graph))
         self._seed, self._device = seed, graph.x.device
         plain = PlainPass(logits, NoiseSampler(graph, noise), on_features)
-        if noise.edge_noise[0] and plain.sampler.entries > _MANY_ENTRIES:
-            warn(f"Each sample has about {plain.sampler.entries:,} entries. Lower the edges' p+ if memory runs out.")
         entries, samples = _CHUNK_LIMITS.get(self._device.type, _CHUNK_LIMITS["cpu"])
         self._chunk = max(1, min(samples, entries // plain.sampler.entries))
 

@@ -32,7 +32,7 @@ def attack(certificate, module, data, budget):
 
 
 def smoothing(*noise, **settings):
-    return SmoothingCertificate(*noise, samples=200, baseline=False, **settings)
+    return SmoothingCertificate(*noise, samples=200, seed=0, baseline=False, **settings)
 
 
 @pytest.mark.parametrize(

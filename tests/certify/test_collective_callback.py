@@ -22,7 +22,7 @@ NOISE = {"edges": {"edge_noise": (0, 0.5)}, "features": {"edge_noise": (0, 0), "
 
 
 def certificate(**settings):
-    defaults = {"samples": 100, "collective": True, "collective_budgets": BUDGETS, "baseline": False}
+    defaults = {"samples": 100, "seed": 0, "collective": True, "collective_budgets": BUDGETS, "baseline": False}
     return SmoothingCertificate(**defaults | settings)
 
 

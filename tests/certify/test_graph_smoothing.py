@@ -30,7 +30,7 @@ def graphs(count=6):
 
 
 def test_each_graph_gets_one_vote_under_noise_of_its_own():
-    result = SmoothingCertificate((0.02, 0.8), samples=3000).certify(HasAnEdge(), graphs())
+    result = SmoothingCertificate((0.02, 0.8), samples=3000, seed=0).certify(HasAnEdge(), graphs())
     nodes, edges = torch.tensor([[g.num_nodes, g.num_edges // 2] for g in graphs()]).T
     bare = 0.8**edges * 0.98 ** (nodes * (nodes - 1) / 2 - edges)
     torch.testing.assert_close(result.votes.shares[:, 0], bare, atol=0.03, rtol=0)
@@ -45,7 +45,7 @@ def test_fit_test_and_predict():
             return super().training_step(batch, batch_idx)
 
     data, noisy = GraphCollectionDataModule(rings_and_stars(60), batch_size=8), []
-    module, smoothing = Watching(hidden_channels=16, lr=0.01), SmoothingCertificate((0.01, 0.3), samples=200)
+    module, smoothing = Watching(hidden_channels=16, lr=0.01), SmoothingCertificate((0.01, 0.3), samples=200, seed=0)
     trainer = make_trainer(smoothing, epochs=12, limit_val_batches=0)
     trainer.fit(module, data)
     trainer.test(module, data, verbose=False)

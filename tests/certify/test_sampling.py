@@ -191,8 +191,8 @@ def test_samples_are_batched_as_far_as_the_memory_allows():
             raise torch.OutOfMemoryError
         return module(x, edge_index)
 
-    votes = smoothing_votes(logits, data.x, data.edge_index, samples=200)[0]
-    assert torch.equal(votes, smoothing_votes(module, data.x, data.edge_index, samples=200)[0])
+    votes = smoothing_votes(logits, data.x, data.edge_index, samples=200, seed=0)[0]
+    assert torch.equal(votes, smoothing_votes(module, data.x, data.edge_index, samples=200, seed=0)[0])
     assert sizes.count(64) == 1 and np.median(sizes) == 16
 
 

@@ -28,7 +28,7 @@ class Watching(Plain):
 
 
 def test_fit_test_and_predict_on_a_plain_module():
-    data, module, smoothing = make_graph(), Plain(), SmoothingCertificate(samples=1000)
+    data, module, smoothing = make_graph(), Plain(), SmoothingCertificate(samples=1000, seed=0)
     data.y[-1] = -1
     trainer = fit(module, data, smoothing, epochs=20)
     assert smoothing.result is None
@@ -171,7 +171,7 @@ def test_a_radius_out_of_reach_is_named_before_any_training_or_sampling():
 def test_simultaneous_confidence_divides_alpha_among_the_test_nodes():
     module, data = Plain(), make_graph()
     together, apart, divided = (
-        SmoothingCertificate(samples=300, alpha=alpha, simultaneous=simultaneous).certify(module, data)
+        SmoothingCertificate(samples=300, seed=0, alpha=alpha, simultaneous=simultaneous).certify(module, data)
         for alpha, simultaneous in ((0.12, True), (0.12, False), (0.01, False))
     )
     assert together.certified_ratio == divided.certified_ratio and together.mean_radius < apart.mean_radius
@@ -180,7 +180,7 @@ def test_simultaneous_confidence_divides_alpha_among_the_test_nodes():
 
 def test_joint_budgets_and_the_heat_map():
     module, data, budget = Plain(), make_graph(), {"edge_deletions": 1, "feature_deletions": 2}
-    smoothing = SmoothingCertificate((0, 0.5), (0.02, 0.6), samples=500, radius=budget)
+    smoothing = SmoothingCertificate((0, 0.5), (0.02, 0.6), samples=500, seed=0, radius=budget)
     fit(module, data, smoothing, epochs=20)
     result = smoothing.certify(module, data)
     section = json.loads(json.dumps(result.to_dict()))
@@ -202,7 +202,7 @@ def test_a_sampling_datamodule_trains_on_noisy_batches_and_is_certified_whole():
             shares.append(batch[FULL_DEGREE].sum() / data.edge_index[1].bincount()[batch.n_id].sum())
             return super().training_step(batch, batch_idx)
 
-    data, shares, smoothing = make_graph(), [], SmoothingCertificate(samples=100)
+    data, shares, smoothing = make_graph(), [], SmoothingCertificate(samples=100, seed=0)
     module, datamodule = Degrees(degree_features=True), GraphDataModule(data, num_neighbors=[3, 3], batch_size=12)
     trainer = make_trainer(smoothing, limit_val_batches=0)
     trainer.fit(module, datamodule)
@@ -223,10 +223,10 @@ def test_figures_are_logged_unless_the_model_is_private():
 def test_the_collective_certificate_starts_from_simultaneous_grids():
     module, data = Plain(), make_graph()
     fit(module, data, SmoothingCertificate(), epochs=20)
-    result = SmoothingCertificate(samples=400, collective=True, collective_budgets=[0, 1, 2, 3, 4]).certify(
+    result = SmoothingCertificate(samples=400, seed=0, collective=True, collective_budgets=[0, 1, 2, 3, 4]).certify(
         module, data
     )
-    together = SmoothingCertificate(samples=400, simultaneous=True, baseline=False).certify(module, data)
+    together = SmoothingCertificate(samples=400, seed=0, simultaneous=True, baseline=False).certify(module, data)
     naive = [together.certified_ratio.get(radius, 0) for radius in range(5)]
     assert result.collective["naive_ratio"] == naive != [result.certified_ratio[radius] for radius in range(5)]
     assert result.collective["method"] == "lp" and result.baseline["accuracy"] > 0.5 and together.baseline is None
@@ -235,3 +235,27 @@ def test_the_collective_certificate_starts_from_simultaneous_grids():
 def test_the_result_says_that_self_loops_are_not_covered():
     result = SmoothingCertificate(samples=30, baseline=False).certify(Plain(), make_graph())
     assert any("self-loops" in each for each in result.not_covered)
+
+
+def test_the_votes_are_secret_unless_a_seed_is_given():
+    module, data = Plain(), make_graph()
+
+    def results(**settings):
+        certificate = SmoothingCertificate(samples=300, baseline=False, **settings)
+        return [(torch.manual_seed(0), certificate.certify(module, data))[1] for _ in range(2)]
+
+    first, second = results()
+    assert not torch.equal(first.votes.shares, second.votes.shares) and first.settings["seed"] is None
+    assert not any("seed" in each for each in first.not_covered)
+    first, second = results(seed=0)
+    assert torch.equal(first.votes.shares, second.votes.shares) and "seed" in first.not_covered[-1]
+
+
+def test_sizes_past_the_limits_are_refused_before_any_work():
+    for name in ("samples", "pre_samples"):
+        with pytest.raises(GraphTrustError, match=f"{name} is 10,000,001, and the limit is 10,000,000"):
+            SmoothingCertificate(**{name: 10**7 + 1})
+    module = Watching()
+    with pytest.raises(GraphTrustError, match=r"adds about 90,000,000 edges .* limit is 50,000,000"):
+        fit(module, make_graph(30_000), SmoothingCertificate((0.1, 0.4)))
+    assert not module.seen

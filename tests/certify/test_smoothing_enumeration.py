@@ -88,7 +88,7 @@ def test_no_admissible_change_flips_a_certified_vote(case):
     data.y = torch.zeros(logits.shape[1], dtype=torch.long)
     if case != "graphs":
         data.test_mask = data.y == 0
-    result = SmoothingCertificate(**settings, samples=6000, alpha=0.001, baseline=False).certify(module, data)
+    result = SmoothingCertificate(**settings, seed=0, samples=6000, alpha=0.001, baseline=False).certify(module, data)
     np.testing.assert_allclose(result.votes.shares, shares[world.place], atol=0.03)
 
     costs = world.costs()
@@ -117,7 +117,9 @@ def test_the_joint_certificate_is_exact_for_the_worst_classifier(attacked):
         return torch.eye(2)[table[torch.cat([edges, data.x.view(-1, 4)], 1).long() @ places].view(-1)]
 
     data = world.graph(world.clean).update({"y": torch.zeros(4).long(), "test_mask": torch.ones(4).bool()})
-    result = SmoothingCertificate(**settings, baseline=False, logits_fn=logits).certify(torch.nn.Identity(), data)
+    result = SmoothingCertificate(**settings, seed=0, baseline=False, logits_fn=logits).certify(
+        torch.nn.Identity(), data
+    )
     budget = {kind: int(cost[target]) for kind, cost in world.costs().items() if cost[target]}
     after = world.noise[target] @ (1 - table.numpy())
     certified = (result.withstands(**budget) & (result.votes.label == 0)).numpy()

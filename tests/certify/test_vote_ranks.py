@@ -12,7 +12,7 @@ from lightning_graphtrust.data import GraphDataModule
 
 
 def certificates():
-    return SmoothingCertificate((0.01, 0.4), samples=300, baseline=False), HashCertificate(5, baseline=False)
+    return SmoothingCertificate((0.01, 0.4), samples=300, seed=0, baseline=False), HashCertificate(5, baseline=False)
 
 
 def test_ranks_take_disjoint_chunks_and_get_the_votes_of_one_process(monkeypatch):
@@ -27,7 +27,6 @@ def test_ranks_take_disjoint_chunks_and_get_the_votes_of_one_process(monkeypatch
 
     def work():
         rank, callbacks = torch.distributed.get_rank(), certificates()
-        torch.manual_seed(rank)  # The first rank's seed counts.
         trainer = make_trainer(*callbacks, **DDP)
         trainer.test(module, loader(data), verbose=False)
         samples = sum(count for count in drawn if count > 1)

@@ -73,7 +73,7 @@ def test_robust_training_and_a_global_budget(graphtrust):
 @pytest.mark.parametrize("shards", ["", "--unlearning.num_shards 2"])
 def test_both_votes_are_attacked_and_smoothing_is_collective(graphtrust, shards):
     smoothing = "--smoothing.samples 300 --smoothing.collective true --smoothing.collective_budgets [0,1,4]"
-    printed = graphtrust(f"{FIT} {shards} {smoothing} --smoothing.baseline false").out
+    printed = graphtrust(f"{FIT} {shards} {smoothing} --smoothing.seed 0 --smoothing.baseline false").out
     collective = certificates()["smoothing"]["collective"]
     assert collective["receptive_field"] == {"hops": 2, "edge_hops": 2} and "test nodes together" in printed
     assert collective["certified_ratio"][2] > collective["naive_ratio"][2]

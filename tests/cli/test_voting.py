@@ -20,7 +20,7 @@ def test_both_votes_are_added_to_a_finished_run(graphtrust):
 
     noise = ["--smoothing.feature_noise", "[0.02,0.6]", "--smoothing.samples", "200", "--smoothing.baseline", "false"]
     budget = {"edge_deletions": 1, "feature_deletions": 1}
-    graphtrust(["certify", "--run_dir", "a", *noise, "--smoothing.radius", json.dumps(budget)])
+    graphtrust(["certify", "--run_dir", "a", *noise, "--smoothing.seed", 0, "--smoothing.radius", json.dumps(budget)])
     first = certificates()
     graphtrust("certify --run_dir a")
     assert certificates() == first and first["smoothing"]["requested"]["budget"] == budget

@@ -3,13 +3,22 @@
 A list of lists is a pair ``(starts, items)``, as in a CSR matrix. A row without edges stays where it is.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 Lists = tuple[np.ndarray, np.ndarray]
 
 
-@njit(cache=True)
+def _compiled(function: Any) -> Any:
+    try:
+        return njit(cache=True)(function)
+    except RuntimeError:  # Neither the package nor the user's cache can be written, so each process compiles anew.
+        return njit(function)
+
+
+@_compiled
 def sweep(
     starts: np.ndarray, items: np.ndarray, reward: np.ndarray, damping: float, value: np.ndarray, times: int
 ) -> None:
@@ -22,7 +31,7 @@ def sweep(
             value[i] = reward[i] + total * (damping / (starts[i + 1] - starts[i]))
 
 
-@njit(cache=True)
+@_compiled
 def spread(starts: np.ndarray, items: np.ndarray, mass: np.ndarray, damping: float, tolerance: float) -> np.ndarray:
     """``(1-α)(I-αPᵀ)⁻¹ mass``, by pushing what is left at each node along its edges."""
     left, settled = mass.copy(), np.zeros(len(mass))
@@ -37,7 +46,7 @@ def spread(starts: np.ndarray, items: np.ndarray, mass: np.ndarray, damping: flo
     return settled
 
 
-@njit(cache=True)
+@_compiled
 def _sort_rows(order: np.ndarray, by_column: Lists, starts: np.ndarray) -> np.ndarray:
     """Each row's columns in the given order: one pass over the transpose replaces a sort per row."""
     items, cursor = np.empty(starts[-1], np.uint32), starts.copy()
@@ -49,7 +58,7 @@ def _sort_rows(order: np.ndarray, by_column: Lists, starts: np.ndarray) -> np.nd
     return items
 
 
-@njit(cache=True)
+@_compiled
 def _best_row(
     value: np.ndarray, total: float, degree: int, lowest: np.ndarray, highest: np.ndarray, budget: int, own: float
 ) -> tuple[float, int, int]:
@@ -76,7 +85,7 @@ def _best_row(
         mean, removals, additions = changed / size, removed, added
 
 
-@njit(cache=True)
+@_compiled
 def improve(
     value: np.ndarray,
     descending: np.ndarray,
