@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from lightning_graphtrust import __version__
 from lightning_graphtrust.cli.options import Commands
+from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import GraphTrustError
 
 _AREAS = ("model", "data", "certify", "unlearning", "audit", "report", "embed")
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.stderr.close()
     except (GraphTrustError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -7,7 +7,8 @@ from typing import Any
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core.files import write_atomically
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.core.text import printable
+from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.report.predictions import predictions_csv, predictions_parquet
 
 
@@ -24,7 +25,10 @@ def write_csv(run: Run, path: Path | None, rows: Any) -> None:
         return
     names = run.report["data"]["class_names"]
     if path is None:
-        sys.stdout.write(predictions_csv(rows, names))
+        text = predictions_csv(rows, names)
+        if (shown := "\n".join(map(printable, text.split("\n")))) != text:
+            warn("Control characters in ids or names are shown as escapes. Use --out FILE for the exact text.")
+        sys.stdout.write(shown)
         return
     is_parquet = path.suffix.lower() == ".parquet"
     write_atomically(path, predictions_parquet(rows, names) if is_parquet else predictions_csv(rows, names).encode())

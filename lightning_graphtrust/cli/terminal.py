@@ -14,6 +14,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import quiet_lightning
 from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import GraphTrustError
 
 
@@ -25,7 +26,7 @@ def tidy_output() -> Iterator[None]:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            tqdm.write(f"warning: {message}", file=sys.stderr)
+            tqdm.write("\n".join(map(printable, f"warning: {message}".split("\n"))), file=sys.stderr)
 
     with quiet_lightning(), warnings.catch_warnings():
         warnings.showwarning = show

@@ -1,5 +1,6 @@
 """Durable writes and versioned JSON, shared by every stored format."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
@@ -55,12 +56,21 @@ def _plain(value: Any) -> Any:
     return value.item()
 
 
+def readable_json(value: dict[str, Any]) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+
 def write_json(path: Path, value: dict[str, Any]) -> None:
-    write_atomically(path, (json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+    write_atomically(path, readable_json(value))
 
 
-def read_json(path: Path, supported_format: int) -> dict[str, Any]:
-    """Read a JSON object whose ``format`` key this release understands."""
+def file_digest(path: Path) -> str:
+    """The SHA-256 that ``sha256sum`` prints."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """Read a JSON object whose ``format`` lies between 1 and ``newest_format``. The caller migrates an older one."""
     try:
         value = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -69,8 +79,8 @@ def read_json(path: Path, supported_format: int) -> dict[str, Any]:
         raise GraphTrustError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     require(isinstance(value, dict) and "format" in value, f"{path} has no format version, so it is not ours.")
     require(
-        value["format"] == supported_format,
-        f"{path} has format {value['format']!r}, and this release reads format {supported_format}. "
+        value["format"] in range(1, newest_format + 1),
+        f"{path} has format {value['format']!r}, and this release reads up to format {newest_format}. "
         "Upgrade lightning_graphtrust.",
     )
     return dict(value)

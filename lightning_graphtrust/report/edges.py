@@ -1,16 +1,12 @@
 """The PageRank certificate's edges as CSV, with the original ids."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 
-from lightning_graphtrust.report.predictions import as_text
+from lightning_graphtrust.report.predictions import csv_text
 
 
 def edges_csv(edges: Iterable[Sequence[str]], header: Sequence[str] = ("source", "target")) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in edges)])
-    return text.getvalue()
+    return csv_text([header, *edges])
 
 
 def flips_csv(attacks: Mapping[tuple[int, int], Sequence[Sequence[str]]], class_names: Sequence[str] | None) -> str:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -45,9 +46,15 @@ def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
             f"{escaped:,} id(s) start with =, +, - or @ and got a leading apostrophe, so that no spreadsheet runs "
             "them. Use --out FILE.parquet for the exact ids."
         )
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(_cell, row) for row in zip(*columns, strict=True))])
-    return text.getvalue()
+    return csv_text([header, *zip(*columns, strict=True)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Rows as CSV in which text stays text: it starts no formula, and no new row."""
+    lines: list[str] = []
+    # The writer quotes only the line breaks that are in its terminator, which has both kinds by default.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_cell, row) for row in rows)
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.report import document, wording
 from lightning_graphtrust.report.comparison import Comparison
 from lightning_graphtrust.report.document import Report
@@ -87,7 +88,7 @@ def table(rows: list[tuple[str, str]]) -> str:
     indent = " " * _LABEL_WIDTH
     return "\n".join(
         textwrap.fill(
-            text,
+            printable(text),
             width,
             initial_indent=label.ljust(_LABEL_WIDTH),
             subsequent_indent=indent,
