@@ -12,7 +12,8 @@ demo: .venv/.installed
 	$(BIN)/graphtrust certify --run_dir $(DEMO)
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not cuda and not mps"
+	$(BIN)/pytest -m cuda --pretend-device cuda
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

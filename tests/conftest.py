@@ -4,6 +4,7 @@ from urllib.error import URLError
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
+import pretend_gpu
 import pytest
 import requests
 import torch
@@ -79,6 +80,16 @@ def graphtrust(capsys):
     return run
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-device", choices=["cuda", "mps"], help="Make the CPU as strict as this device.")
+
+
+def pytest_configure(config):
+    if kind := config.getoption("pretend_device"):
+        pretend_gpu.install(kind)
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
+    for kind in ("cuda", "mps"):
+        if item.get_closest_marker(kind) and not getattr(torch, kind).is_available():
+            pytest.skip(f"there is no {kind.upper()} device")
