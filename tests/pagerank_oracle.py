@@ -16,7 +16,7 @@ def arrays(folder, name):
 
 def adjacency(edge_index, n):
     matrix = np.zeros((n, n), bool)
-    matrix[*np.asarray(edge_index)] = True
+    matrix[tuple(np.asarray(edge_index))] = True
     return matrix
 
 

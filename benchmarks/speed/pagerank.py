@@ -40,7 +40,7 @@ def margins(data: GraphDataModule) -> Iterator[Row]:
     )
     certify()  # Compiles the kernels, or loads them.
     system = np.eye(n)
-    system[*graph.edge_index] -= DAMPING / degrees[graph.edge_index[0]].numpy()
+    system[tuple(graph.edge_index)] -= DAMPING / degrees[graph.edge_index[0]].numpy()
     inversion = seconds(lambda: np.linalg.inv(system))
     remove, both = (seconds(partial(certify, threat=threat)) for threat in ("remove", "add_remove"))
     yield Row(

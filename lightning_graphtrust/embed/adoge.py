@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from sklearn.exceptions import NotFittedError
+from typing_extensions import Self
 
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed import spectra

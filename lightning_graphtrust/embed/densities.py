@@ -1,10 +1,11 @@
 """Homomorphism densities that are expressive and can be private (Indri, Drucks and Gärtner, ICLR 2026)."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from typing_extensions import Self
 
 from lightning_graphtrust.embed import counting
 from lightning_graphtrust.embed.attacks import Reidentification, reidentify

@@ -1,11 +1,12 @@
 """What the two scikit-learn transformers share."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin
+from typing_extensions import Self
 
 from lightning_graphtrust.core.files import read_json, write_json
 from lightning_graphtrust.embed.batch import GraphBatch

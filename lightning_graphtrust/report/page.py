@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def _render(template: str, charts: Iterable[Chart], **context: Any) -> bytes:
     context |= {
         "figures": [_figure(chart) for chart in charts],
         "version": __version__,
-        "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "written": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
     }
     return _environment().get_template(template).render(context).encode(errors="replace")
 

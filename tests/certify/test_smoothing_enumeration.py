@@ -94,12 +94,12 @@ def test_no_admissible_change_flips_a_certified_vote(case):
     costs = world.costs()
     limits = {kind: int(costs[kind].max()) for kind in result.votes.radius}
     grid, label = result.grid(**limits).numpy(), result.votes.label.numpy()
-    certified = grid[:, *(costs[kind] for kind in limits)].T  # [attack, row]
+    certified = grid[(..., *(costs[kind] for kind in limits))].T  # [attack, row]
     flipped = shares.argmax(-1) != label
     assert not (certified & flipped).any()
     assert (flipped.any(0) & (certified.sum(0) > 1)).any()  # A row with a radius can be flipped beyond it.
     for axis, kind in enumerate(limits):
-        alone = grid[:, *(slice(None) if other == axis else 0 for other in range(len(limits)))]
+        alone = grid[(..., *(slice(None) if other == axis else 0 for other in range(len(limits))))]
         assert np.array_equal(alone.sum(1) - 1, result.votes.radius[kind].clamp(max=limits[kind]))
 
 
@@ -113,7 +113,7 @@ def test_the_joint_certificate_is_exact_for_the_worst_classifier(attacked):
     table = torch.from_numpy(ratios[:, None] < np.unique(ratios)[[1, 2, 3, 5]]).long()
 
     def logits(_, data):
-        edges = to_dense_adj(data.edge_index, torch.arange(data.num_nodes) // 4)[:, *world.pairs]
+        edges = to_dense_adj(data.edge_index, torch.arange(data.num_nodes) // 4)[(..., *world.pairs)]
         return torch.eye(2)[table[torch.cat([edges, data.x.view(-1, 4)], 1).long() @ places].view(-1)]
 
     data = world.graph(world.clean).update({"y": torch.zeros(4).long(), "test_mask": torch.ones(4).bool()})

@@ -2,7 +2,7 @@ import csv
 import gzip
 import json
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
@@ -135,7 +135,7 @@ def test_bitcoin_otc_keeps_its_id_gaps_and_is_cut_at_dates(real_data):
     assert (last.num_nodes, last.num_edges, max(map(int, last.node_id))) == (5881, 35_592, 6005)
     assert pairs(last) == {event[:2] for event in events}
     months = [(2011, 7), (2012, 7), (2013, 7), (2014, 1), (2015, 1), (2016, 1), (2017, 1)]
-    ends = [datetime(year, month, 1, tzinfo=UTC).timestamp() for year, month in months]
+    ends = [datetime(year, month, 1, tzinfo=timezone.utc).timestamp() for year, month in months]
     sizes = Counter(data.graph["snapshot"][data.graph.edge_index[0]].tolist())
     assert list(sizes.values()) == [sum(time < end for *_, time in events) for end in ends]
     assert_split(data, born, ends[2], ends[3])

@@ -32,7 +32,7 @@ def from_matrix(matrix, x):
 
 def to_matrix(graph):
     matrix = np.zeros((graph.num_nodes,) * 2)
-    matrix[*graph.edge_index] = graph.edge_weight
+    matrix[tuple(graph.edge_index)] = graph.edge_weight
     return matrix
 
 

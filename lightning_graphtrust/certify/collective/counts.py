@@ -116,7 +116,7 @@ def collective_counts(
 
 def naive_counts(grid: np.ndarray, budgets: np.ndarray) -> list[int]:
     grid = monotone(grid)
-    return [int(grid[:, *budget].sum()) if (budget < grid.shape[1:]).all() else 0 for budget in budgets]
+    return [int(grid[(..., *budget)].sum()) if (budget < grid.shape[1:]).all() else 0 for budget in budgets]
 
 
 def _checked(

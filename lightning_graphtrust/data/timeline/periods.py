@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from itertools import count, islice, takewhile
 
 import numpy as np
@@ -111,7 +111,7 @@ def spell(time: float, dated: bool) -> str:
     """As ``read_moment`` reads it."""
     if not dated:
         return np.format_float_positional(time, trim="-")
-    return datetime.fromtimestamp(time, UTC).replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
+    return datetime.fromtimestamp(time, timezone.utc).replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
 
 
 def _number(value: float | str) -> float | None:
@@ -129,6 +129,6 @@ def _walk(origin: float, step: Step, direction: int) -> Iterator[float]:
             import pandas as pd
 
             offset = pd.DateOffset(**{step[1]: direction * number * step[0]})
-            yield (pd.Timestamp(datetime.fromtimestamp(origin, UTC)) + offset).timestamp()
+            yield (pd.Timestamp(datetime.fromtimestamp(origin, timezone.utc)) + offset).timestamp()
         else:
             yield round(origin + direction * number * step, _DIGITS)

@@ -3,7 +3,7 @@
 import gzip
 import io
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
@@ -191,7 +191,7 @@ def times(values, date_format=None):
     ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%b %d, %Y", "%d %B %Y", "%d-%b-%y"],
 )
 def test_dates_in_any_spelling(form):
-    days = [datetime(2024, 2, 1, tzinfo=UTC), datetime(2023, 12, 25, tzinfo=UTC)]
+    days = [datetime(2024, 2, 1, tzinfo=timezone.utc), datetime(2023, 12, 25, tzinfo=timezone.utc)]
     for values in ([day.strftime(form) for day in days], days):
         found = times([*values, None])
         np.testing.assert_array_equal(found.values, [*(day.timestamp() for day in days), np.nan])
@@ -199,9 +199,9 @@ def test_dates_in_any_spelling(form):
 
 
 def test_times_of_day_zones_and_numbers():
-    noon = datetime(2024, 2, 13, 12, tzinfo=UTC).timestamp()
+    noon = datetime(2024, 2, 13, 12, tzinfo=timezone.utc).timestamp()
     assert set(times(["2024-02-13T14:00:00+02:00", "2024-02-13 12:00", "2/13/2024 12:00 PM"]).values) == {noon}
-    assert times(["01/02/2024"], "%d/%m/%Y").values == [datetime(2024, 2, 1, tzinfo=UTC).timestamp()]
+    assert times(["01/02/2024"], "%d/%m/%Y").values == [datetime(2024, 2, 1, tzinfo=timezone.utc).timestamp()]
     years = times(["1999", "2000.5"])
     assert years.values.tolist() == [1999, 2000.5] and not years.dated
 
