@@ -33,9 +33,12 @@ from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.mechanism import Mechanism
-from lightning_graphtrust.unlearning.determinism import reproducibly
+from lightning_graphtrust.unlearning.determinism import numerics, reproducibly
+from lightning_graphtrust.unlearning.initialisation import find_constructed, initialise
+from lightning_graphtrust.unlearning.loss_watch import LossWatch
+from lightning_graphtrust.unlearning.shards import class_counts
 from lightning_graphtrust.unlearning.store import Document
-from lightning_graphtrust.unlearning.template import describe, reset_parameters
+from lightning_graphtrust.unlearning.template import describe
 
 _AUGMENTERS: dict[str, Any] = {"smoothing": SmoothingCertificate, "edge_hash": HashCertificate}
 
@@ -48,9 +51,10 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
         "module": describe(template),
         "num_classes": num_classes,
         "reset": reset,
+        "constructed": find_constructed(template) if reset else [],
         "threads": threads,
         "device": trainer.strategy.root_device.type,
-        "matmul_precision": torch.get_float32_matmul_precision(),
+        **numerics(),
         "trainer": {
             "max_epochs": trainer.max_epochs,
             "max_steps": trainer.max_steps,
@@ -119,18 +123,29 @@ class ShardLearner:
         with evaluating(module), torch.no_grad(), seeded(seed, torch.device("cpu")):
             return logits_of(module, graph, self.logits_fn)
 
-    def check_reads_batch(self, like: Graph) -> None:
-        """Refuse a module that learns from a graph of its own, such as a global variable, in every shard."""
-        first, second = (
-            digest(self._fit(lookalike(like, [24], self.num_classes, seed), 0, [_FewSteps()])) for seed in (1, 2)
+    def rehearse(self, like: Graph) -> bool:
+        """Train on made-up shards, and refuse a module that does not learn from its own shard alone.
+
+        Returns whether its loss is a cross-entropy that counts every node alike.
+        """
+        first, second = (lookalike(like, [24], self.num_classes, seed) for seed in (1, 2))
+        before = digest(self._fit(first, 0, [_FewSteps()]))
+        with LossWatch(self.num_classes) as loss:
+            other = digest(self._fit(second, 0, [_FewSteps()]))
+        require(
+            before == digest(self._fit(first, 0, [_FewSteps()])) or self._device_type == "mps",
+            "Training twice on one shard gives different weights, so shards would pass on what they saw, or could not "
+            "be trained again. Keep all state in the module, not in its class or in global variables, and take random "
+            "numbers from the global generators of torch, NumPy or Python.",
         )
         with seeded(0, self._device):
             untrained = digest(self._fresh().state_dict())
         require(
-            first != second or first == untrained,
+            before != other or before == untrained,
             "Training gives the same weights on different shards, so the module does not learn from its shard alone. "
             "Take all data from the batch, not from a global variable.",
         )
+        return loss.is_plain(class_counts(second, self.num_classes))
 
     def member(self, weights: Mapping[str, Tensor]) -> LightningModule:
         module = clone(self.template)
@@ -146,7 +161,7 @@ class ShardLearner:
     def _fresh(self) -> LightningModule:
         module = clone(self.template)
         if self.recipe["reset"]:
-            reset_parameters(module)
+            initialise(module, self.recipe.get("constructed", []))
         return module
 
     def _fit(self, shard: Graph, seed: int, callbacks: list[Callback]) -> Mapping[str, Tensor]:
@@ -154,7 +169,9 @@ class ShardLearner:
         items: Any = [shard]
         loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
         with (
-            reproducibly(self.recipe["threads"], self.recipe["matmul_precision"]),
+            reproducibly(
+                self.recipe["threads"], self.recipe["matmul_precision"], self.recipe.get("default_dtype", "float32")
+            ),
             quiet_lightning(),
             seeded(seed, device),
         ):

@@ -11,6 +11,7 @@ from lightning_graphtrust.callbacks._base import find, training_graph
 from lightning_graphtrust.callbacks._shard_learner import ShardLearner, write_recipe
 from lightning_graphtrust.callbacks._template_guard import unmark_template
 from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, refuse_hidden_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.seeding import seeded
@@ -20,9 +21,10 @@ from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.initialisation import tensors_of
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.store import Document, Store
-from lightning_graphtrust.unlearning.template import check_same, check_untrained
+from lightning_graphtrust.unlearning.template import check_drawn_alike, check_same, check_untrained
 
 _SAME_NODES = "every shard would learn from the same nodes"
 # Precisions under which the Trainer of the first fit converted the module.
@@ -65,19 +67,23 @@ def prepare_fit(
     graph = graph.to("cpu")
     checks.check_guarantees(trainer, module, graph, plan)
     private = find(trainer, "privacy") is not None
-    weighted = isinstance(module, NodeClassifier) and module.hparams["class_weights"]
-    if private or (weighted and plan.aggregate == "prior"):
-        plan = replace(plan, aggregate="mean")
-
     refuse_hidden_graph(module, graph.num_nodes, _SAME_NODES)
     template, num_classes = _make_template(module, graph, logits_fn)
-    if reset:
-        check_untrained(template, trained=any(p.grad is not None for p in module.parameters()))
     require(private or graph.labelled("train_mask", num_classes).any(), "train_mask holds no labelled node.")
     recipe = write_recipe(trainer, template, num_classes, threads, reset)
+    if reset:
+        check_untrained(template, recipe["constructed"], trained=any(p.grad is not None for p in module.parameters()))
+        check_drawn_alike(template, recipe["constructed"])
     learner = ShardLearner(template, recipe, logits_fn, recipe["device"])
-    if not private:  # Its own probe checks this.
-        learner.check_reads_batch(graph)
+    state = _state_of(module)
+    plain_loss = not private and learner.rehearse(graph)  # Privacy has a probe of its own.
+    require(
+        _state_of(module) == state,
+        "Training a copy of the module has changed the module itself, so the shards would share that state. Let its "
+        "methods and hooks reach it through `self`, not through a global variable or a helper that keeps it.",
+    )
+    if private or (plan.aggregate == "prior" and not plain_loss):
+        plan = replace(plan, aggregate="mean")
     return graph, plan, learner
 
 
@@ -98,7 +104,7 @@ def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: Lo
     if blueprint.initial_weights:
         template.load_state_dict(codec.decode_tensors(blueprint.initial_weights))
     if recipe["reset"]:
-        check_untrained(template)
+        check_untrained(template, recipe.get("constructed", []))
     usable = recipe["device"] == "cpu" or torch.get_device_module(recipe["device"]).is_available()
     learner = ShardLearner(template, recipe, logits_fn, recipe["device"] if usable else "cpu")
     # Asking CUDA for its device's name would start it, after which a Trainer could no longer fork.
@@ -116,6 +122,10 @@ def _make_template(module: LightningModule, like: Graph, logits_fn: LogitsFn | N
     unmark_template(template)
     with seeded(0, torch.device("cpu")):
         return template.train(), count_classes(template, like, logits_fn)
+
+
+def _state_of(module: LightningModule) -> str:
+    return digest({name: t for name, t in tensors_of(module).items() if not torch.nn.parameter.is_lazy(t)})
 
 
 def _build_in_hooks(module: LightningModule) -> None:

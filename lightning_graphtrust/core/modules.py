@@ -1,6 +1,5 @@
 """Copying a module, and finding what it holds besides its parameters."""
 
-import copy
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data, Dataset
 from torchmetrics import Metric
 
+from lightning_graphtrust.core.closures import deep_copy
 from lightning_graphtrust.errors import GraphTrustError, require
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -20,14 +20,18 @@ _NOT_STATE = ("_parameters", "_buffers", "_modules", "_example_input_array")
 
 
 def clone(module: Module) -> Module:
-    """A deep copy. Tensors that a past forward pass left on a layer are copied without their autograd history."""
-    held = (item for layer in module.modules() for _, item in _held(layer))
-    leftovers = {id(item): item.detach().clone() for item in held if isinstance(item, Tensor) and not item.is_leaf}
+    """A deep copy that shares no state with the module.
+
+    Hooks and other functions on the layers get closures of their own, and compiled methods run uncompiled, since
+    both would otherwise reach the original. Tensors that a past pass left behind lose their autograd history.
+    """
+    held = [item for layer in module.modules() for _, item in _held(layer)]
+    memo: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     state = random.getstate()
     # PyG's Sequential names its generated code with `random`. Under a seed, two models would share one forward.
     random.seed()
     try:
-        return copy.deepcopy(module, leftovers)
+        return deep_copy(module, held, memo)
     except Exception as error:
         raise GraphTrustError(
             f"{type(module).__name__} cannot be copied ({error}). Keep open files, locks and connections out of it."

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     with forked(device):
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every GPU, forked or not.
+        if device.type != "cpu":
+            with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+                torch.get_device_module(device).manual_seed(seed)
         yield
 
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import hash_ids
-from lightning_graphtrust.errors import require_choice, require_count
+from lightning_graphtrust.errors import require, require_choice, require_count
 from lightning_graphtrust.unlearning.aggregation import AGGREGATES
 from lightning_graphtrust.unlearning.repair import DEGREE_REPAIRS, REPAIRS, repaired, with_leaves
 
 PARTITIONS = ("hash", "gpfb_fast", "gpfb_sr", "random", "blpa", "bekm")
+MAX_SHARDS = 10_000
 GIVEN = "given"  # In place of a partition, when the caller has assigned the nodes.
 
 
@@ -26,6 +27,11 @@ class ShardPlan:
 
     def __post_init__(self) -> None:
         require_count("num_shards", self.num_shards)
+        require(
+            self.num_shards <= MAX_SHARDS,
+            f"num_shards must be at most {MAX_SHARDS:,}, not {self.num_shards:,}: each shard is a model of its own, "
+            "and every prediction runs them all. 5 to 50 are usual.",
+        )
         require_count("seed", self.seed, minimum=0)
         if self.partition != GIVEN:
             require_choice("partition", self.partition, PARTITIONS)

@@ -1,5 +1,6 @@
 """The untrained module that every shard starts from. Whatever survives in it would survive every request."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,57 +8,62 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn.aggr import DegreeScalerAggregation
 
-from lightning_graphtrust.core.modules import attributes, clone, held_tensors, is_blank, scalar_settings
+from lightning_graphtrust.core.modules import attributes, clone, is_blank, scalar_settings
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.unlearning.initialisation import DECLARE, Constructed, initialise, tensors_of
 
-_DECLARE = (
-    "If it does not depend on this graph's data, pass independent_weights=True, and every shard will start from it."
-)
-
-
-def reset_parameters(module: nn.Module) -> None:
-    """Children first, so that a parent's own initialisation has the last word."""
-    for child in module.children():
-        reset_parameters(child)
-    reset = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
-    if callable(reset):
-        reset()
+_COMPARED = 20_000
+_FALSE_ALARM = 1e-14  # For each parameter.
 
 
-def check_untrained(module: nn.Module, trained: bool = False) -> None:
-    """Refuse state that a reset would keep, and weights that a reset would silently throw away."""
-    require(not trained, f"This module has been trained, but every shard must start afresh. Pass a new one. {_DECLARE}")
+def check_untrained(module: nn.Module, constructed: Constructed, trained: bool = False) -> None:
+    """Refuse state that a shard's fresh start would keep, and weights that it would silently throw away."""
+    require(not trained, f"This module has been trained, but every shard must start afresh. Pass a new one. {DECLARE}")
     for name, value in (*attributes(module), *module.named_modules()):
         require(
             not isinstance(value, np.ndarray | DegreeScalerAggregation),
             f"`{name}` holds values that no reset renews, such as class weights or degrees, and they would outlive "
-            f"every request. {_DECLARE}",
+            f"every request. {DECLARE}",
         )
-    own = _tensors(module)
-    poisoned, fresh = clone(module), clone(module)
+    poisoned = clone(module)
     with torch.no_grad():
-        for tensor in _tensors(poisoned).values():
+        for tensor in tensors_of(poisoned).values():
             tensor.copy_(torch.full_like(tensor, torch.nan) if tensor.is_floating_point() else tensor.logical_not())
-    for seed, copy in enumerate((poisoned, fresh)):
-        with seeded(seed, torch.device("cpu")):
-            reset_parameters(copy)
-    first, second = _tensors(poisoned), _tensors(fresh)
+    first, second = _fresh(poisoned, constructed, seed=0), _fresh(clone(module), constructed, seed=1)
 
-    for name, tensor in own.items():
+    for name, tensor in tensors_of(module).items():
         kept = first[name].isnan().any() if tensor.is_floating_point() else not torch.equal(first[name], second[name])
         require(
             not kept or is_blank(tensor),
             f"No reset_parameters() method sets `{name}`, so its present values would outlive every request. "
-            f"Give its layer such a method. {_DECLARE}",
+            f"Give its layer such a method. {DECLARE}",
         )
         same_for_every_seed = torch.equal(first[name], second[name])
         frozen = isinstance(tensor, nn.Parameter) and not tensor.requires_grad and not same_for_every_seed
-        require(
-            not frozen and (not same_for_every_seed or torch.equal(tensor, first[name])),
-            f"`{name}` is trained, frozen or specially initialised, but every shard must start from a fresh "
-            f"reset_parameters(). Pass a new module. {_DECLARE}",
-        )
+        require(not frozen and (not same_for_every_seed or torch.equal(tensor, first[name])), _not_fresh(name))
+
+
+def check_drawn_alike(module: nn.Module, constructed: Constructed) -> None:
+    """Refuse random weights that are plainly spread otherwise than a shard's will be, by Kolmogorov and Smirnov."""
+    fresh = _fresh(clone(module), constructed, seed=0)
+    for name, parameter in module.named_parameters():
+        own, other = (each.detach().flatten()[:_COMPARED].float().sort().values for each in (parameter, fresh[name]))
+        gaps = torch.searchsorted(own, own, right=True) - torch.searchsorted(other, own, right=True)
+        require((gaps**2 <= len(own) * -math.log(_FALSE_ALARM / 2)).all(), _not_fresh(name))
+
+
+def _fresh(module: nn.Module, constructed: Constructed, seed: int) -> dict[str, Tensor]:
+    with seeded(seed, torch.device("cpu")):
+        initialise(module, constructed)
+    return tensors_of(module)
+
+
+def _not_fresh(name: str) -> str:
+    return (
+        f"`{name}` is trained, frozen or specially initialised, but every shard must start afresh. Pass a new module "
+        "that is initialised in reset_parameters(), or in an __init__ that calls save_hyperparameters(). " + DECLARE
+    )
 
 
 def describe(module: nn.Module) -> dict[str, Any]:
@@ -97,7 +103,3 @@ def _settings(description: dict[str, Any]) -> dict[str, str]:
 
 def _is_list_of_numbers(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, int | float) for each in value)
-
-
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    return dict(module.named_parameters()) | held_tensors(module)
