@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -42,8 +43,9 @@ def _find(name: str) -> str:
 def _checked(path: Path) -> str:
     """The path, or else the content as JSON where jsonargparse would read it in the locale's encoding."""
     try:
-        with path.open("rb") as file:
-            content = yaml.safe_load(file)  # jsonargparse's own message would not name the file.
+        content = yaml.safe_load(
+            decode(path.read_bytes(), path).text
+        )  # jsonargparse's message would not name the file.
     except yaml.YAMLError as error:
         raise GraphTrustError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     require(isinstance(content, dict), f"{path} holds no settings. Expected keys such as model, data and trainer.")

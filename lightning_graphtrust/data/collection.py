@@ -1,6 +1,7 @@
 """The DataModule for a collection of graphs, each with one label."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph.copies import repeats_items
 from lightning_graphtrust.core.graph.transforms import transforms_of
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_edges, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
 from lightning_graphtrust.data.named.common import canonical_name
@@ -163,6 +165,40 @@ class GraphCollectionDataModule(LightningDataModule):
             chosen = [_SPLITS[number] for number in (masks["val_mask"] + 2 * masks["test_mask"]).tolist()]
         labelled = [(graph, split) for graph, split in zip(self.graphs, chosen, strict=True) if graph.y.item() >= 0]
         return {name: [graph for graph, split in labelled if split == name] for name in _SPLITS}
+
+    @property
+    def training_only_classes(self) -> list[str]:
+        """The undeclared classes that only training graphs have. A private model must not name them."""
+        if self._declares_classes:
+            return []
+        return training_only(self.class_names, self._held_out_labels(), self._numbered)
+
+    def hide_training_classes(self, width: int | None = None) -> bool:
+        """Drop ``training_only_classes``, and leave their graphs unlabelled. Returns whether the classes changed.
+
+        Args:
+            width: The number of outputs of the module, if it is built already.
+        """
+        if self._declares_classes:
+            return False
+        names = self.class_names
+        self._declared_classes = public = public_classes(names, self._held_out_labels(), self._numbered, width)
+        for graph in self.graphs:
+            graph.y = relabelled(graph.y, names, public)
+        self._set = replace(self._set, class_names=public)
+        del self.splits
+        return public != names
+
+    @property
+    def _declares_classes(self) -> bool:
+        return bool(self._declared_classes) or (self._listed is None and self._path is None)
+
+    @property
+    def _numbered(self) -> bool:
+        return self._listed is not None and not any(isinstance(graph.y, str) for graph in self._listed)
+
+    def _held_out_labels(self) -> list[int]:
+        return [int(graph.y) for graph in self.splits["val"] + self.splits["test"]]
 
     @override
     def train_dataloader(self) -> DataLoader:

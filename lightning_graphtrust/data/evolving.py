@@ -148,6 +148,11 @@ class EvolvingDataModule(TableDataModule):
         )
         return to_data(graph)
 
+    @property
+    @override
+    def _declares_classes(self) -> bool:
+        return self._set is not None or super()._declares_classes
+
     @override
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
         """By time and by id, not by row: a node's rows in later snapshots are in no mask."""

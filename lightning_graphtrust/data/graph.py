@@ -14,6 +14,7 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph import Graph, from_data, to_data
 from lightning_graphtrust.core.graph.checks import check_graph, refuse_other_tasks
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.loaders import Origin, SampledLoader, whole_loader
 from lightning_graphtrust.data.splits import MASKS, hash_split
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
@@ -79,6 +80,8 @@ class GraphDataModule(LightningDataModule):
         self._data = data
         self._numbered = False  # Whether `graph` had to make up the ids.
         self._class_names = None if class_names is None else [str(name) for name in class_names]
+        self._named_classes = class_names is not None
+        self._public_classes: list[str] | None = None
         self._split = (val_fraction, test_fraction, split_seed)
 
     def load(self) -> Data:
@@ -102,7 +105,42 @@ class GraphDataModule(LightningDataModule):
                 graph.labels.max() < len(self._class_names),
                 f"The graph has class {int(graph.labels.max())}, but only {len(self._class_names)} class_names.",
             )
+        if self._public_classes is not None and not self._declares_classes:
+            names = self._class_names or [str(number) for number in range(int(graph.labels.max()) + 1)]
+            graph = graph.with_nodes(y=relabelled(graph.labels, names, self._public_classes))
+            self._class_names = self._public_classes
+            if self.schema:
+                self.schema = self.schema | {"class_names": self._public_classes}
         return to_data(graph)
+
+    @property
+    def training_only_classes(self) -> list[str]:
+        """The undeclared classes that only training nodes have. A private model must not name them."""
+        if self._declares_classes or self._public_classes is not None:
+            return []
+        return training_only(self.class_names, self._held_out_labels(), self._class_names is None)
+
+    def hide_training_classes(self, width: int | None = None) -> bool:
+        """Drop ``training_only_classes``, and leave their nodes unlabelled. Returns whether the classes changed.
+
+        Args:
+            width: The number of outputs of the module, if it is built already.
+        """
+        if self._declares_classes or self._public_classes is not None:
+            return False
+        names = self.class_names
+        self._public_classes = public_classes(names, self._held_out_labels(), self._class_names is None, width)
+        if self._public_classes != names:
+            del self.graph
+        return self.graph is not None and self.class_names != names
+
+    @property
+    def _declares_classes(self) -> bool:
+        return self._named_classes or self._rows_are_ids
+
+    def _held_out_labels(self) -> list[int]:
+        graph = self._whole()
+        return graph.labels[~torch.isin(graph.units, graph.units[graph.mask("train_mask")])].unique().tolist()
 
     @property
     def node_ids(self) -> list[str]:

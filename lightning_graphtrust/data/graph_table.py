@@ -24,7 +24,7 @@ from lightning_graphtrust.data.tables import (
     read_table,
 )
 from lightning_graphtrust.data.tables.scope import refuse_totals
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.errors import require
 
 _GRAPH_NAMES, _NODE_NAMES = ("graph", "graph_id"), ("node", "id", "node_id")
 _LARGEST_WEIGHT = float(np.finfo(np.float32).max)
@@ -90,10 +90,10 @@ def read_graph_table(
     graph = _column(table, columns.graph, _GRAPH_NAMES, "graph_column")
     require(graph.position not in found.ends, f"The {graph} cannot hold both the graph and an end of its edges.")
     graph_ids = read_ids(graph)
-    graphs = listed.graphs if listed else IdIndex(pc.unique(graph_ids))
+    graphs = listed.graphs if listed else IdIndex.of_distinct(graph_ids)
     require(len(graphs), f"{table.origin} holds no graph.")
     _refuse_mistaken_header(graph, graphs, edge_dialect, "edges_header")
-    _warn_of_lookalikes(graphs)
+    _refuse_lookalikes(graphs)
     owner = graphs.rows(graph_ids)
     _refuse_unknown(graph, owner, graphs, "is not a graph of the node table.")
     keys = _keys(owner, found.index)
@@ -197,12 +197,11 @@ def _refuse_unknown(column: Column, rows: np.ndarray, known: IdIndex, problem: s
         column.refuse(unknown, problem + hint)
 
 
-def _warn_of_lookalikes(graphs: IdIndex) -> None:
+def _refuse_lookalikes(graphs: IdIndex) -> None:
     seen: dict[str, str] = {}
     for name in graphs.ids.to_pylist():
-        if (other := seen.setdefault(_plain(name), name)) != name:
-            warn(f"{other!a} and {name!a} look alike, but count as two graphs. If they are one, spell them alike.")
-            return
+        other = seen.setdefault(_plain(name), name)
+        require(other == name, f"The graphs {other!a} and {name!a} look alike. Spell them the same, or rename one.")
 
 
 def _plain(name: str) -> str:
@@ -211,7 +210,7 @@ def _plain(name: str) -> str:
 
 
 def _numbered(ids: pa.ChunkedArray) -> tuple[IdIndex, np.ndarray]:
-    index = IdIndex(pc.unique(ids))
+    index = IdIndex.of_distinct(ids)
     return index, index.rows(ids)
 
 

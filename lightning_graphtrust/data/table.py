@@ -140,7 +140,13 @@ class TableDataModule(GraphDataModule):
         from lightning_graphtrust.data.tables.schema import read_schema
 
         stored = None if schema is None else read_schema(schema)
-        self._options = options = replace(self._options, schema=stored)
+        old, numbered = self._options, bool(stored and stored.get("numbered_record"))
+        self._options = options = replace(
+            old,
+            schema=stored,
+            node_dialect=replace(old.node_dialect, numbered_record=numbered),
+            edge_dialect=replace(old.edge_dialect, numbered_record=numbered),
+        )
         if stored != self.schema:
             vars(self).pop("graph", None)
         self.graph_wide = []
@@ -163,6 +169,11 @@ class TableDataModule(GraphDataModule):
     def class_names(self) -> list[str]:
         _ = self.graph
         return super().class_names
+
+    @property
+    @override
+    def _declares_classes(self) -> bool:
+        return bool(self._options.schema or self._options.class_names)
 
 
 def _listed(values: Any) -> list[Any] | None:

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import torch
-from charset_normalizer import from_bytes
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.memory import require_memory
+from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.data.sources import Source, locate
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 
@@ -90,11 +90,7 @@ class _Files:
                     content = archive.read(self._member(part))
         except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise GraphTrustError(f"{self.label(part)} cannot be read: {error}") from None
-        if content.isascii() and b"\0" not in content:
-            return content.decode()
-        text = from_bytes(content).best()
-        require(text is not None, f"{self.label(part)} is not text.")
-        return str(text)
+        return decode(content, self.label(part)).text
 
 
 def locate_tu(name: str, root: str | None = None) -> Path:

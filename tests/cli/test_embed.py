@@ -137,7 +137,7 @@ def test_a_faulty_row_is_named(graphtrust, edges, nodes, message):
 
 def test_graph_ids_that_look_alike_are_pointed_out(graphtrust):
     Path("edges.csv").write_text("graph,source,target\nmol 1,a,b\nmol\xa01,b,c\n", encoding="utf-8")
-    assert "look alike" in graphtrust("embed edges.csv --method hom --out out.npy").err
+    assert "look alike" in graphtrust("embed edges.csv --method hom --out out.npy", 1).err
 
 
 def test_the_input_is_never_overwritten(graphtrust, toy):

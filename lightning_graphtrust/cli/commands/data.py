@@ -45,7 +45,7 @@ def inspect(options: Namespace, settings: list[str]) -> None:
     else:
         datamodule = GraphTrustCLI(source_flags(options) + settings).datamodule
     facts = describe(datamodule)
-    print(json.dumps(facts, indent=2, ensure_ascii=False) if options.json else render(facts))
+    print(json.dumps(facts, indent=2) if options.json else render(facts))
 
 
 def _predict_nodes(run: Run, voter: Any) -> Rows:

@@ -12,6 +12,7 @@ from scipy import sparse
 from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 
+from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.data.named.common import Reading, parsing, simple_edges, zero_features
 from lightning_graphtrust.errors import GraphTrustError
 
@@ -42,7 +43,7 @@ def read_planetoid(folder: Path, name: str) -> Reading:
     def read(part: str) -> Any:
         with parsing(folder / f"ind.{name}.{part}", "a Planetoid file") as path:
             if part == "test.index":
-                return torch.tensor([int(row) for row in path.read_text(encoding="utf-8-sig").split()])
+                return torch.tensor([int(row) for row in decode(path.read_bytes(), path).text.split()])
             value = _ArraysOnly(io.BytesIO(path.read_bytes()), encoding="latin1").load()
             if part == "graph":
                 return np.array([(source, target) for source, targets in value.items() for target in targets]).T

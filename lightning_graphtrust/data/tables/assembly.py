@@ -11,15 +11,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.data.cleaning import Notes, clean_edges
-from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_position, listing
 from lightning_graphtrust.data.tables.edges import EdgeList, read_edges, read_weights
 from lightning_graphtrust.data.tables.features import FeatureOptions, encode_features, read_features
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids, unique_rows
-from lightning_graphtrust.data.tables.labels import Labels, read_labels, read_split
+from lightning_graphtrust.data.tables.labels import Labels, names_splits, read_labels, read_split
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.schema import FORMAT, find_again, require_columns
 from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction, refuse_totals
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.errors import require
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[
     listed, weights = list_edges(edges, ids, schema["edges"], options, notes)
     if options.label_column is not None and not options.schema:  # A typo would let in a column meant to stay out.
         for key in options.features.ignore_columns:
-            _ = listed.table.find(key) or heading.column(key, "ignore_columns")
+            _ = (not is_position(key) and listed.table.find(key)) or heading.column(key, "ignore_columns")
     index, added = listed.index, listed.added
     del listed
     pa.default_memory_pool().release_unused()
@@ -91,6 +91,8 @@ def encode_nodes(
     for column in jobs:
         require(jobs.count(column) == 1, f"The {column} is given two jobs. Ids, labels and splits each need their own.")
     labels = _labels(label, len(table), options)
+    if labels.unlabelled:
+        notes["labels read as unlabelled"] = listing(labels.unlabelled)
     columns = {"y": labels.y, **(read_split(split) if split else {})}
     x, plan = _features(table, jobs, options, notes)
     schema = options.schema or {
@@ -111,14 +113,15 @@ def list_edges(
 ) -> tuple[EdgeList, np.ndarray | None]:
     """The edges and their weights, before cleaning. ``rules`` is a schema's ``edges``."""
     weight_key = rules["weight_column"]
-    if weight_key is not None and options.weight_column is not None:
+    if options.weight_column is not None:
+        require(weight_key is not None, "The model was trained without edge weights. Unset weight_column.")
         weight_key = options.weight_column  # A new table may call its weights otherwise.
     edges = read_edges(
         source,
         ids,
         source_column=options.source_column,
         target_column=options.target_column,
-        other_columns=[weight_key, *others, *(key for key in options.features.ignore_columns if isinstance(key, str))],
+        other_columns=[weight_key, *others, *(key for key in options.features.ignore_columns if not is_position(key))],
         unlisted=options.unlisted_nodes,
         dialect=options.edge_dialect,
     )
@@ -191,7 +194,7 @@ def _split_column(table: Table, options: TableOptions) -> Column | None:
 def _labels(column: Column | None, size: int, options: TableOptions) -> Labels:
     names = options.schema["class_names"] if options.schema else options.class_names
     if column is None:
-        return Labels(torch.full((size,), -1), [str(name) for name in names or ()])
+        return Labels(torch.full((size,), -1), [str(name) for name in names or ()], [])
     return read_labels(column, names, options.unlabelled, lenient=bool(options.schema))
 
 
@@ -206,9 +209,13 @@ def _features(table: Table, jobs: list[Column], options: TableOptions, notes: No
             refuse_kinds(table, "node", jobs, options.features)
             stray = table.find("split")
             if stray and stray not in jobs and stray not in map(table.find, options.features.ignore_columns):
-                warn(f"The {stray} is read as a feature. To split by it, set split_column.")
+                require(
+                    not names_splits(stray),
+                    f"The {stray} names training and test nodes. Set split_column to it, or list it in ignore_columns "
+                    "to split by a hash of each id.",
+                )
         x, plan, found = read_features(table, options.features, jobs)
-    used = {*jobs, *(table.find(entry["name"]) for entry in plan["columns"])}
+    used = {*jobs, *(table.named(entry["name"]) for entry in plan["columns"])}
     if unused := [column.name for column in table.columns if column not in used]:
         notes["node columns not used"] = listing(unused)
     notes |= found

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -22,12 +23,16 @@ _UNNAMED = re.compile(r"(unnamed: \d+)?")
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a text file is written. Whatever is None is read off the file."""
+    """How a text file is written. Whatever is None is read off the file.
+
+    With ``numbered_record``, a first row of 0, 1, … is a record, as it was for a model with a format 1 schema.
+    """
 
     header: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    numbered_record: bool = False
 
     def __post_init__(self) -> None:
         mark = _DELIMITERS.get(self.delimiter or "", self.delimiter)
@@ -41,6 +46,11 @@ class Dialect:
 def normal(name: str) -> str:
     """A name without the differences that people do not mean: case, stray spaces, and space against underscore."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def is_position(key: Key | None) -> bool:
+    """The command line gives a position as text."""
+    return bool(re.fullmatch(r"\s*[-+]?\d+\s*", str(key)))
 
 
 def listing(values: Iterable[object], limit: int = 12) -> str:
@@ -86,21 +96,39 @@ class Table:
     def columns(self) -> list[Column]:
         return [Column(self, position) for position in range(self.cells.num_columns)]
 
-    def find(self, key: Key, by_position: bool = True) -> Column | None:
-        """By exact name, then by name in any case and spacing, then by position."""
-        names = self.cells.column_names
-        if by_position and isinstance(key, int) and -len(names) <= key < len(names):
-            return Column(self, key % len(names))
-        key = str(key)
-        found = [i for i, name in enumerate(names) if name == key]
-        found = found or [i for i, name in enumerate(names) if normal(name) == normal(key)]
+    @cached_property
+    def _positions(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """Of each name, as it is and in its normal form."""
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for position, name in enumerate(self.cells.column_names):
+            exact.setdefault(name, []).append(position)
+            loose.setdefault(name if is_position(name) else normal(name), []).append(position)
+        return exact, loose
+
+    def named(self, name: str) -> Column | None:
+        """By exact name, or else by name in any case and spacing."""
+        exact, loose = self._positions
+        found = exact.get(name) or loose.get(name if is_position(name) else normal(name), [])
         require(
             len(found) < 2,
-            f"{self.origin} has {len(found)} columns called {key!r}, at positions {listing(found)}. Rename one.",
+            f"{self.origin} has {len(found)} columns called {name!r}, at positions {listing(found)}. Rename one.",
         )
-        if by_position and not found and re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
-            found = [int(key) % len(names)]
         return Column(self, found[0]) if found else None
+
+    def find(self, key: Key, by_position: bool = True) -> Column | None:
+        """By name or by position. A text of digits may be either, so it must not mean two columns."""
+        width = self.cells.num_columns
+        if not (by_position and is_position(key) and -width <= int(key) < width):
+            return self.named(str(key))
+        placed = Column(self, int(key) % width)
+        if isinstance(key, str) and (named := self.named(key)) and named != placed:
+            raise GraphTrustError(
+                f"In {self.origin}, {key!r} is the name of one column and the position of another. Count from the "
+                f"end: {named.position - width} is the column {key!r}, and {placed.position - width} is "
+                f"{placed.name!r}."
+            )
+        return placed
 
     def column(self, key: Key, option: str) -> Column:
         """``option`` is the argument that the user must change if there is no such column."""

@@ -4,17 +4,16 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.data.tables.columns import Dialect, Table, flags
 from lightning_graphtrust.data.tables.layout import COMMENTS, Judge, Layout, find_delimiter, find_layout
 from lightning_graphtrust.errors import GraphTrustError, require
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OPENING = 2**20  # Bytes in which the layout is looked for.
 _BLOCK = 2**24  # No row may be longer.
 
@@ -22,7 +21,9 @@ _BLOCK = 2**24  # No row may be longer.
 def read_delimited(
     content: bytes, origin: str, dialect: Dialect, names: Collection[str], is_record: Judge | None, option: str
 ) -> Table:
-    content, encoding = _as_utf8(content, origin, dialect.encoding)
+    text, encoding = decode(content, origin, dialect.encoding)
+    content = text.encode()
+    del text
     delimiter = dialect.delimiter or find_delimiter(_opening(content))
     if delimiter == " ":
         content = _single_spaces(content)
@@ -43,18 +44,6 @@ def read_delimited(
     }
     table.notes.update({f"{kind} skipped": count for kind, count in skipped.items() if count})
     return table.take(~(blank | repeated)) if blank.any() or repeated.any() else table
-
-
-def _as_utf8(content: bytes, origin: str, encoding: str | None) -> tuple[bytes, str]:
-    """The first of the encodings in which the bytes are valid. Ranking them by how the text looks would garble ids."""
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=np.inf, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if match is None or (text := match.output())[:1024].count(0) > len(text[:1024]) / 4:
-        expected = encoding or "UTF-8, Windows-1252, or UTF-16 with a byte-order mark"
-        raise GraphTrustError(f"{origin} is not text in {expected}. Set encoding, such as utf-16-le or shift_jis.")
-    return text, match.encoding
 
 
 def _opening(content: bytes) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
@@ -106,9 +105,9 @@ def read_edges(
             table, index = table.take(np.asarray(~broken)), index[:, ~broken]
         else:
             strangers = ids.filter(unknown.reshape(-1))
-            distinct = pc.unique(strangers).sort()
-            index[unknown] = len(nodes) + np.asarray(pc.index_in(strangers, distinct))
-            added = distinct.to_pylist()
+            distinct = IdIndex(IdIndex.of_distinct(strangers).ids.sort())
+            index[unknown] = len(nodes) + distinct.rows(strangers)
+            added = distinct.ids.to_pylist()
             notes["unlisted nodes added"] = len(added)
     return EdgeList(table, index, (ends[0].position, ends[1].position), added, notes)
 

@@ -60,7 +60,8 @@ def encode_features(
     notes: dict[str, int | str] = {}
     start = 0
     for entry in plan["columns"]:
-        column = table.column(entry["name"], "feature_columns")
+        column = table.named(entry["name"])
+        assert column is not None
         block = by_feature[start : start + entry["width"]]
         if entry["type"] == "number":
             notes |= _encode_number(column, entry, plan, block, (numbers or {}).pop(column.position, None))
@@ -82,7 +83,7 @@ def _plan(table: Table, options: FeatureOptions, taken: set[int], numbers: dict[
     entries = []
     for column in chosen:
         require(column.position not in taken, f"The {column} has another job, so it cannot be in feature_columns.")
-        table.find(column.name)  # Refuses a name that two columns share.
+        table.named(column.name)  # Refuses a name that two columns share.
         kind = "category" if column.position in declared else types.get(column.position) or infer_type(column, numbers)
         entry: dict[str, Any] = {"name": column.name, "type": kind}
         if column.position in declared:

@@ -1,7 +1,6 @@
-"""Ids as exact text, and finding the row of each."""
+"""Ids as text, and finding the row of each. Two spellings of one accent are one id."""
 
 import re
-import unicodedata
 from functools import cached_property
 
 import numpy as np
@@ -33,13 +32,19 @@ def read_ids(column: Column) -> pa.ChunkedArray:
     return text
 
 
+def id_keys(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Equal exactly where ``id_key`` is."""
+    return ids if pc.all(pc.string_is_ascii(ids)).as_py() else pc.utf8_normalize(ids, "NFD")
+
+
 def unique_rows(column: Column, duplicates: str = "error") -> Table:
     """The column's table with one row per id: the ``first`` or the ``last``, unless a repeat is an ``error``."""
     ids = read_ids(column)
-    distinct = pc.unique(ids)
+    keys = id_keys(ids)
+    distinct = pc.unique(keys)
     if len(distinct) == len(ids):
         return column.table
-    codes = np.asarray(pc.index_in(ids, distinct))
+    codes = np.asarray(pc.index_in(keys, distinct))
     first = np.unique(codes, return_index=True)[1]
     if duplicates == "error":
         row = int((first[codes] != np.arange(len(ids))).argmax())
@@ -60,6 +65,13 @@ class IdIndex:
         ids = pa.array(ids, pa.string()) if isinstance(ids, list) else ids
         self.ids = pa.chunked_array([ids]) if isinstance(ids, pa.Array) else ids
 
+    @classmethod
+    def of_distinct(cls, ids: pa.ChunkedArray) -> "IdIndex":
+        """Each id once, in the order and the spelling of its first appearance."""
+        spellings = pa.chunked_array([pc.unique(ids)])
+        keys = id_keys(spellings)
+        return cls(spellings.take(pc.index_in(pc.unique(keys), keys)))
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -67,14 +79,12 @@ class IdIndex:
         """The int64 row of each id, or -1."""
         if self._direct is not None and (numbers := _as_integers(ids)) is not None:
             return self._direct[np.minimum(numbers, len(self._direct) - 1)].astype(np.int64)
-        return np.asarray(pc.fill_null(pc.index_in(ids, self.ids), -1)).astype(np.int64)
+        return np.asarray(pc.fill_null(pc.index_in(id_keys(ids), id_keys(self.ids)), -1)).astype(np.int64)
 
     def hint(self, missing: str) -> str:
         """A sentence on why an id may not match, or nothing."""
         loose = _loose(missing)
         near = next((known for known in self.ids.to_pylist() if _loose(known) == loose), None)
-        if near and unicodedata.normalize("NFC", near) == unicodedata.normalize("NFC", missing):
-            return f" The node {near!r} spells its accents with other Unicode characters: normalise both tables to NFC."
         return f" Ids must match exactly, and there is a node {near!r}." if near else _rounded(missing)
 
     @cached_property

@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.data.classes import in_order
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.data.tables.columns import MISSING, Column, listing
 from lightning_graphtrust.data.tables.kinds import too_many
@@ -22,10 +23,11 @@ _DECLARE = "If these really are the classes, list them in class_names."
 
 
 class Labels(NamedTuple):
-    """``y`` is -1 for an unlabelled node."""
+    """``y`` is -1 for an unlabelled node. ``unlabelled`` holds the texts that were read so."""
 
     y: Tensor
     class_names: list[str]
+    unlabelled: list[str]
 
 
 def read_labels(
@@ -58,10 +60,12 @@ def read_labels(
         warn(f"{strange:,} label(s) in the {column} are not among the model's classes, and are read as unlabelled.")
         y = y.clip(min=-1)
     column.refuse(y == -2, f"is not one of the classes {listing(names)}. Add it to class_names or to unlabelled.")
-    doubtful = sorted(text for text in absent if text.isalpha() and text.lower() != "nan")
-    if doubtful and unlabelled is None and not declared and not all(map(_WHOLE.fullmatch, names)):
-        warn(f"{listing(doubtful)} in the {column} is read as unlabelled. If it is a class, set unlabelled to [].")
-    return Labels(torch.from_numpy(y), names)
+    if unlabelled is None and not declared and all(re.fullmatch(r"[A-Z]{2}", name) for name in names):
+        column.refuse(
+            np.array([text == "NA" for text in texts], bool)[codes],
+            f"may mean no label, or be a class like {listing(names, 2)}. Set unlabelled to [NA] or to [].",
+        )
+    return Labels(torch.from_numpy(y), names, sorted(absent - {""}))
 
 
 def read_split(column: Column) -> dict[str, Tensor]:
@@ -70,6 +74,10 @@ def read_split(column: Column) -> dict[str, Tensor]:
     parts = np.array([-1 if t.lower() in (*MISSING, "none") else _SPLITS.get(t.lower(), -2) for t in texts])[codes]
     column.refuse(parts == -2, "is not train, val, test or empty. Mend it, or unset split_column to split by id.")
     return {name: torch.from_numpy(parts == number) for number, name in enumerate(MASKS)}
+
+
+def names_splits(column: Column) -> bool:
+    return any(text.lower() in _SPLITS for text in column.distinct()[0])
 
 
 def _spelling(text: str) -> str:
@@ -107,7 +115,7 @@ def _classes(column: Column, texts: list[str], codes: np.ndarray, absent: set[st
         f"The {column} needs at least two classes, but has {listing(names) or 'none'}. These values are read as "
         f"unlabelled: {listing(sorted(absent)) or 'none'}. Check label_column, or set unlabelled or class_names.",
     )
-    return sorted(names, key=(lambda name: (int(name), name)) if whole else None)
+    return in_order(names)
 
 
 def _is_several(name: str, names: set[str]) -> bool:

@@ -60,7 +60,16 @@ def find_layout(
         first, header = named, True
     elif dialect.header is None:
         below = [row for row in rows[first + 1 :] if len(row) == width]
-        header = _is_header(rows[first], below, is_record, f"{origin}, row {first + 1}", option)
+        place = f"{origin}, row {first + 1}"
+        if width > 1 and rows[first] == [str(n) for n in range(width)] and not dialect.numbered_record:
+            header = is_record is not None and is_record(rows[first]) is False
+            require(
+                header,
+                f"{place}: {listing(rows[first], 4)} could be a record, or the header that pandas gives unnamed "
+                f"columns. Set {option} to false or true, or name the columns in the first row.",
+            )
+        else:
+            header = _is_header(rows[first], below, is_record, place, option)
     else:
         header = dialect.header
     above = [n for n in filled if n < first and not _is_comment(rows[n])]

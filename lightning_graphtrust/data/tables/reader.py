@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lightning_graphtrust.core.memory import require_memory
-from lightning_graphtrust.data.tables.columns import Dialect, Key, Table
+from lightning_graphtrust.data.tables.columns import Dialect, Key, Table, is_position
 from lightning_graphtrust.data.tables.delimited import read_delimited
 from lightning_graphtrust.data.tables.layout import Judge
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -74,7 +74,7 @@ def read_table(
         raise GraphTrustError(f"{path} cannot be read, or is damaged or cut short: {error}") from None
     for magic, kind in _OTHER_FORMATS.items():
         require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
-    wanted = [name for name in names if isinstance(name, str) and not name.lstrip("-").isdigit()]
+    wanted = [name for name in names if isinstance(name, str) and not is_position(name)]
     return read_delimited(content, str(path), dialect, wanted, is_record, f"{role}_header")
 
 

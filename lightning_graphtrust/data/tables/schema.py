@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from lightning_graphtrust.core.files import read_json
-from lightning_graphtrust.data.tables.columns import Column, Key, Table, listing
+from lightning_graphtrust.data.tables.columns import Column, Key, Table, is_position, listing
 from lightning_graphtrust.errors import require
 
-FORMAT = 1
+FORMAT = 2
 
 
 def read_schema(source: Any) -> dict[str, Any]:
@@ -28,19 +28,21 @@ def read_schema(source: Any) -> dict[str, Any]:
         isinstance(schema, dict) and {"features", "edges", "class_names"} <= set(schema),
         "schema must come from a TableDataModule: its .schema, or the folder of a run or an export that used one.",
     )
-    require(schema.get("format") == FORMAT, f"This release reads schemas of format {FORMAT}. Upgrade it.")
+    if schema.get("format") == 1:
+        schema = schema | {"format": FORMAT, "numbered_record": True}
+    require(schema.get("format") == FORMAT, f"This release reads schemas up to format {FORMAT}. Upgrade it.")
     return dict(json.loads(json.dumps(schema)))
 
 
 def find_again(table: Table, key: Key, stored_name: str | None) -> Column | None:
     """The id or label column of a new table. Names go first, since positions shift when the labels are left out."""
-    by_name = table.find(key, by_position=not table.dialect.header)
-    return by_name or (None if stored_name is None else table.find(stored_name, by_position=False))
+    stored = None if stored_name is None else table.named(stored_name)
+    return stored if is_position(key) and table.dialect.header else table.find(key) or stored
 
 
 def require_columns(table: Table, schema: dict[str, Any]) -> None:
     names = [entry["name"] for entry in schema["features"]["columns"]]
-    absent = [name for name in names if table.find(name, by_position=False) is None]
+    absent = [name for name in names if table.named(name) is None]
     require(
         not absent,
         f"{table.origin} lacks the column(s) {listing(absent)}, on which the model was trained. It has "

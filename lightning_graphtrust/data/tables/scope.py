@@ -23,7 +23,8 @@ _KIND_COLUMNS = {
 
 def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: FeatureOptions) -> None:
     """Refuse several kinds of node or edge, unless the user has said what to do with the column."""
-    said = [table.find(key) for key in (*options.ignore_columns, *options.column_types, *options.categories)]
+    keys = (*options.ignore_columns, *options.column_types, *options.categories)
+    said = [table.find(key, by_position=owner == "node") for key in keys]
     for column in table.columns:
         if normal(column.name) in _KIND_COLUMNS[owner] and column not in [*jobs, *said]:
             kinds = column.distinct()[0]

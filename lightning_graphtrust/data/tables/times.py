@@ -21,6 +21,7 @@ _SPELLINGS = (
     rf"\d{{1,2}}-{_MONTH}-\d\d\b",  # 31-Jan-24
 )
 _DATE = re.compile("|".join(_SPELLINGS), re.IGNORECASE)
+_ZONE = re.compile(r"\d(?:[T ]\d\d|:\d\d)[\d:.,]*\s*(?:[AP]M\s*)?(?:[-+]\d|Z|UTC|GMT)", re.IGNORECASE)
 
 
 class Times(NamedTuple):
@@ -87,9 +88,13 @@ def _unambiguous(column: Column, texts: list[str], codes: np.ndarray) -> np.ndar
 
 
 def _seconds(texts: Any, format: str) -> np.ndarray:
+    """Times with and without a zone are parsed apart, since pandas 2 lends each the offset of the one before."""
     import pandas as pd
 
+    cells, seconds = pd.Series(texts, dtype=object), np.full(len(texts), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        stamps = pd.to_datetime(pd.Series(texts, dtype=object), format=format, utc=True, errors="coerce")
-    return np.array((stamps - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds(), np.float64)
+        for _, part in cells.groupby(cells.str.contains(_ZONE).astype(bool)):
+            stamps = pd.to_datetime(part, format=format, utc=True, errors="coerce")
+            seconds[part.index] = (stamps - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
+    return seconds

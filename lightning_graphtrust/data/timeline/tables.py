@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from lightning_graphtrust.data.cleaning import Notes
 from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times, unique_rows
 from lightning_graphtrust.data.tables.assembly import TableOptions, encode_nodes, list_edges, open_nodes, with_added
-from lightning_graphtrust.data.tables.columns import listing
+from lightning_graphtrust.data.tables.columns import is_position, listing
+from lightning_graphtrust.data.tables.ids import id_keys
 from lightning_graphtrust.data.tables.times import Times
 from lightning_graphtrust.data.timeline.history import LAST, History
 from lightning_graphtrust.errors import require
@@ -29,10 +29,9 @@ class TimeOptions:
 def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOptions) -> tuple[History, dict[str, Any]]:
     """The history, and the schema of its tables."""
     shared = timing.time_column
-    by_name = isinstance(shared, str) and not shared.lstrip("-").isdigit()
     table, id_column = open_nodes(nodes, options, [timing.node_time_column, shared])
     notes = table.describe("node table")
-    time_column = _find(table, timing.node_time_column, "node_time_column", shared if by_name else None)
+    time_column = _find(table, timing.node_time_column, "node_time_column", None if is_position(shared) else shared)
     node_times = time_column and _times(time_column, timing, notes, "nodes")
     if node_times:
         kept = _one_row_per_time(id_column, node_times.values, options.duplicate_ids)
@@ -44,7 +43,7 @@ def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOpti
     others = [unique.columns[time_column.position]] if time_column else []
     x, columns, schema = encode_nodes(unique, edges, options, notes, others)
     row_ids = read_ids(unique.columns[id_column.position])
-    ids = IdIndex(pc.unique(row_ids))
+    ids = IdIndex.of_distinct(row_ids)
 
     edge_key = shared if timing.edge_time_column is None else timing.edge_time_column
     listed, weights = list_edges(edges, ids, schema["edges"], options, notes, [edge_key])
@@ -101,7 +100,7 @@ def _one_row_per_time(id_column: Column, time: np.ndarray, duplicates: str) -> n
     """A mask of the rows to keep. An id may come back at another time, with other features or another label."""
     import pandas as pd
 
-    pairs = pd.DataFrame({"id": read_ids(id_column).to_pandas(), "time": time})
+    pairs = pd.DataFrame({"id": id_keys(read_ids(id_column)).to_pandas(), "time": time})
     repeated = np.asarray(pairs.duplicated(keep="last" if duplicates == "last" else "first"))
     if duplicates == "error":
         id_column.refuse(

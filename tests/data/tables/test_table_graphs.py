@@ -19,7 +19,6 @@ from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearnin
 from lightning_graphtrust.data import TableDataModule
 from lightning_graphtrust.data.cleaning import clean_edges
 from lightning_graphtrust.data.tables import FeatureOptions, IdIndex, read_features, read_table
-from lightning_graphtrust.errors import GraphTrustWarning
 
 ENDS = st.integers(0, 4)
 
@@ -99,7 +98,7 @@ def test_one_row_never_turns_one_type_into_another(cells, other):
 
 def test_the_schema_holds_nothing_from_the_rows_but_class_names():
     assert load().schema == {
-        "format": 1,
+        "format": 2,
         "id_column": "id",
         "label_column": "label",
         "split_column": None,
@@ -171,8 +170,9 @@ def test_labels(labels, options, names, y):
 
 
 def test_a_label_that_may_be_a_class_is_not_dropped_in_silence():
-    with pytest.warns(GraphTrustWarning, match=r"'NA' in the column 'label' of nodes.csv is read as unlabelled"):
+    with pytest.raises(GraphTrustError, match=r"'NA' may mean no label, or be a class like 'AS', 'EU'"):
         load("id,label\na,EU\nb,NA\nc,AS\n", "a,b\n")
+    assert load("id,label\na,stay\nb,NA\nc,go\n", "a,b\n").notes["labels read as unlabelled"] == "'NA'"
 
 
 def test_a_split_column():
@@ -183,7 +183,7 @@ def test_a_split_column():
         [1],
         [2],
     ]
-    with pytest.warns(GraphTrustWarning, match="set split_column"):
+    with pytest.raises(GraphTrustError, match="Set split_column"):
         load(nodes, "a,b\n")
 
 
