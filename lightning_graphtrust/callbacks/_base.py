@@ -1,119 +1,175 @@
 """What the guarantee callbacks share."""
 
-import logging
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any, ClassVar, cast
 from uuid import uuid4
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import LightningModule, Trainer
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._spawn import ORIGINALS, send_home, send_results_by_file, spawns
+from lightning_graphtrust.callbacks._combinations import refusals
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.checks import check_graph
-from lightning_graphtrust.core.graph.transforms import refuse_global_transforms
-from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.data.loaders import origin_of
-from lightning_graphtrust.errors import require
-from lightning_graphtrust.models.adapter import LogitsFn
-from lightning_graphtrust.models.loaders import stacked_graph, stage_loaders, stop_sampling
+from lightning_graphtrust.core.predictor import LogitsFn
+from lightning_graphtrust.core.task import KINDS, Kind
+from lightning_graphtrust.errors import Problems, require, require_choice
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.loaders import Stage, source_of, stop_sampling
+from lightning_graphtrust.integration.packages import Callback
+from lightning_graphtrust.integration.processes import ORIGINALS, send_home, send_results_by_file, spawns
+from lightning_graphtrust.integration.trainers import (  # noqa: F401
+    callbacks_of,
+    check_strategy,
+    log_metrics,
+    optimizes_only,
+    planned_steps,
+    quiet_lightning,
+    ranks_of,
+)
 
-Role = Literal["privacy", "smoothing", "pagerank", "edge_hash", "unlearning", "report"]
-CERTIFICATES: tuple[Role, ...] = ("smoothing", "edge_hash", "pagerank")
+CERTIFICATES = ("smoothing", "edge_hash", "pagerank")
 
 
 class Guarantee(Callback):
-    """Callbacks find each other by role, and the outermost one drives the others, so that order is irrelevant."""
+    """Callbacks find each other by role, and the outermost one drives the others, so that order is irrelevant.
 
-    role: ClassVar[Role]
+    Args:
+        logits_fn: A function ``(module, data)`` that returns the module's scores. One serves all guarantees.
+        task: binary, multiclass, multilabel or regression, likewise.
 
-    def __init__(self, logits_fn: LogitsFn | None) -> None:
-        self._logits_fn = logits_fn
-        self._undo = ExitStack()  # Temporary changes to the batch, the module or the Trainer.
-        self._token = uuid4().hex
-        ORIGINALS[self._token] = self
+    Attributes:
+        role: Its key in the registry.
+        undo: Temporary changes to the batch, the module or the Trainer, undone at the latest when its call ends.
+        token: Shared with its copies in spawned processes.
+    """
+
+    role: ClassVar[str]
+
+    def __init__(self, logits_fn: LogitsFn | None = None, task: Kind | None = None) -> None:
+        if task is not None:
+            require_choice("task", task, KINDS)
+        self.logits_fn, self.task = logits_fn, task
+        self.undo = ExitStack()
+        self.token = uuid4().hex
+        self._job: Job | None = None
+        ORIGINALS[self.token] = self
+
+    @property
+    def job(self) -> Job:
+        """The Trainer's current call, from ``setup`` to ``teardown``."""
+        assert self._job is not None
+        return self._job
+
+    def check(self, job: Job, problems: Problems) -> None:
+        """Add all that stands in the way of a fit. It must change nothing, as other checks may yet refuse."""
+
+    def traits(self) -> set[str]:
+        """What the table of refused combinations knows it by."""
+        return {self.role}
+
+    def outcome(self) -> Any:
+        """What the main process must learn from a spawned worker, after ``teardown``. It must pickle."""
+        return self._outcome()
+
+    def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        """Take in a worker's ``outcome()``, in the main process. A fit's weights reach the module just afterwards."""
+        self._adopt(outcome, pl_module)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        name = type(self).__name__
+        name, present = type(self).__name__, guarantees(trainer)
         require(find(trainer, self.role) is self, f"The Trainer has two {name} callbacks. Keep one.")
+        if self.role != "report":
+            registry.entry(self.role)
         check_strategy(trainer, name)
-        self._logits_fn = shared_logits_fn(callbacks_of(trainer))
+        self.logits_fn, self.task = shared_logits_fn(present), _shared(present, "task")
+        job = Job(trainer, pl_module, cast(Stage, getattr(stage, "value", stage)), present, self.logits_fn, self.task)
+        self._job = next((each._job for each in present if each._job and each._job.trainer is trainer), job)
         if stage == "fit" and self.role in ("privacy", "unlearning"):  # They cut the graph themselves.
             stop_sampling(trainer)
-            require(
-                pl_module.hparams.get("arch") != "label_propagation"
-                and not any(getattr(layer, "reads_labels", False) for layer in pl_module.modules()),
-                f"{name} cannot be used with label propagation, which has no weights to protect or retrain: it reads "
-                "the training labels at every prediction. Use arch=ppnp or feature_propagation.",
-            )
+            label_propagation = ["label_propagation"] * (pl_module.hparams.get("arch") == "label_propagation")
+            Problems(refusals([self.role, *label_propagation], pl_module)).refuse()
         if spawns(trainer):
-            send_home(trainer, self._token, self._outcome)
+            send_home(trainer, self.token, self.outcome)
             send_results_by_file(trainer)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _token=state["_token"] if state["_token"] not in ORIGINALS else uuid4().hex)
-        ORIGINALS[self._token] = self  # A copy in the same process must not send its results to the original.
+    @override
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The first guarantee to get here checks for all, and raises one error."""
+        job = self.job
+        if job.checked:
+            return
+        job.checked = True
+        problems = Problems(refusals({trait for each in job.guarantees for trait in each.traits()}, pl_module))
+        with problems.collect():
+            augmenter(trainer)
+        for each in job.guarantees:
+            with problems.collect():
+                each.check(job, problems)
+        problems.refuse()
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._undo.close()
+        self._end()
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._undo.close()
+        self._end()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_job": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, token=state["token"] if state["token"] not in ORIGINALS else uuid4().hex)
+        ORIGINALS[self.token] = self  # A copy in the same process must not send its results to the original.
+
+    def _end(self) -> None:
+        self._job = None
+        self.undo.close()
 
     def _training_settings(self) -> dict[str, Any] | None:
         """The constructor arguments that shape ``_augment``, as JSON, or None if training batches stay as they are."""
         return None
 
     def _outcome(self) -> Any:
-        """What the main process must learn from a spawned worker, after ``teardown``. It must pickle."""
         return None
 
     def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        """Take in a worker's ``_outcome()``, in the main process. A fit's weights reach the module just afterwards."""
         raise NotImplementedError
 
+    @property
+    def _undo(self) -> ExitStack:
+        return self.undo
 
-def check_strategy(trainer: Trainer, who: str) -> None:
-    strategy = trainer.strategy
-    # DeepSpeed's and others' strategies extend DDP's, and shard or rescale what the guarantees must see whole.
-    require(
-        isinstance(strategy, SingleDeviceStrategy) or type(strategy) is DDPStrategy,
-        f"{who} cannot keep its guarantee under {type(strategy).__name__}, where no process need hold the whole model "
-        'and its gradients. Use one device, or strategy="ddp" or "ddp_spawn".',
-    )
-    require(
-        getattr(trainer.precision_plugin, "scaler", None) is None,
-        f"{who} cannot keep its guarantee under precision={trainer.precision}, whose loss scaling rescales and skips "
-        "steps. Use 32-true.",
-    )
+    @property
+    def _token(self) -> str:
+        return self.token
 
+    @property
+    def _logits_fn(self) -> LogitsFn | None:
+        return self.logits_fn
 
-def ranks_of(trainer: Trainer) -> Ranks:
-    """The Trainer's own processes. A one-device Trainer works alone, even inside a larger job."""
-    return Ranks(trainer.global_rank, trainer.world_size)
+    @_logits_fn.setter
+    def _logits_fn(self, value: LogitsFn | None) -> None:
+        self.logits_fn = value
 
 
-def callbacks_of(trainer: Trainer) -> list[Callback]:
-    return trainer.callbacks  # type: ignore[attr-defined]
+def guarantees(trainer: Trainer) -> list[Any]:
+    return [each for each in callbacks_of(trainer) if isinstance(each, Guarantee)]
 
 
-def find(trainer: Trainer, role: Role) -> Any:
-    return next((each for each in callbacks_of(trainer) if isinstance(each, Guarantee) and each.role == role), None)
+def find(trainer: Trainer, role: str) -> Any:
+    return next((each for each in guarantees(trainer) if each.role == role), None)
 
 
 def certificates(trainer: Trainer) -> list[Any]:
-    return [found for role in CERTIFICATES if (found := find(trainer, role))]
+    """In the registry's order."""
+    return [found for role in registry.keys("certificate") if (found := find(trainer, role))]
 
 
 def augmenter(trainer: Trainer) -> Any:
-    """The certificate that changes the training batches, through its ``_augment(graph)``, or None."""
+    """The certificate that changes the training batches, or None."""
     found = [each for each in certificates(trainer) if each._training_settings() is not None]
     require(
         len(found) < 2,
@@ -123,69 +179,26 @@ def augmenter(trainer: Trainer) -> Any:
     return next(iter(found), None)
 
 
-def shared_logits_fn(callbacks: Iterable[Callback]) -> LogitsFn | None:
-    """A ``logits_fn`` given to one guarantee serves them all."""
-    given = {each._logits_fn for each in callbacks if isinstance(each, Guarantee) and each._logits_fn}
-    require(len(given) < 2, "The callbacks have different logits_fn. Give it to one of them; the others use it too.")
+def shared_logits_fn(callbacks: Iterable[object]) -> LogitsFn | None:
+    return _shared(callbacks, "logits_fn")
+
+
+def _shared(callbacks: Iterable[object], name: str) -> Any:
+    """An argument given to one guarantee serves them all."""
+    given = {getattr(each, name) for each in callbacks if isinstance(each, Guarantee)} - {None}
+    require(len(given) < 2, f"The callbacks have different {name}. Give it to one of them; the others use it too.")
     return next(iter(given), None)
 
 
 def training_graph(trainer: Trainer, who: str) -> Graph:
-    """All that the training loader holds, as one graph, checked, with every attribute fit to be cut.
-
-    Several graphs stand side by side, numbered in the column ``snapshot``.
-    """
-    loaders = stage_loaders(trainer, "fit")
-    graph = stacked_graph(loaders, who)
-    refuse_graph_wide(trainer, who)
-    require(
+    """All that the training loader holds, as one graph, checked, with every attribute fit to be cut."""
+    source = source_of(trainer, "fit")
+    problems = Problems(source.problems("records"))
+    problems.require(
         not trainer.reload_dataloaders_every_n_epochs,  # type: ignore[attr-defined]
         f"{who} reads the graph once. Set reload_dataloaders_every_n_epochs=0.",
     )
-    check_graph(graph).labelled("train_mask", num_classes=2)  # Refuses missing or malformed labels and masks.
+    with problems.collect():
+        graph = source.cuttable()
+    problems.refuse()
     return graph
-
-
-def refuse_graph_wide(trainer: Trainer, who: str) -> None:
-    """Refuse the preprocessing of the training data that lets one record change another, where we can see it."""
-    loader = stage_loaders(trainer, "fit")[0]
-    refuse_global_transforms(loader)
-    origin = origin_of(loader)
-    steps = (origin and origin.graph_wide) or getattr(getattr(trainer, "datamodule", None), "graph_wide", None)
-    require(
-        not steps,
-        f"{who} cannot keep its guarantee with {', '.join(steps or ())}: one node then changes the data of others, "
-        "which leaks under privacy and survives unlearning. Turn it off in the DataModule.",
-    )
-
-
-def planned_steps(trainer: Trainer, who: str) -> int:
-    """The length of training. One whole graph is one batch, so an epoch is a step."""
-    limits = [limit for limit in (trainer.max_epochs, trainer.max_steps) if limit is not None and limit >= 0]
-    require(limits, f"{who} needs the number of steps in advance. Set max_epochs or max_steps on the Trainer.")
-    require(min(limits) > 0 and trainer.limit_train_batches != 0, f"The Trainer is set to take no step with {who}.")
-    return min(limits)
-
-
-def optimizes_only(trainer: Trainer, module: LightningModule) -> bool:
-    """Whether every parameter that the Trainer's optimizers hold is the module's own."""
-    own = set(module.parameters())
-    groups = (group for optimizer in trainer.optimizers for group in optimizer.param_groups)
-    return all(parameter in own for group in groups for parameter in group["params"])
-
-
-def log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
-    for logger in trainer.loggers:
-        logger.log_metrics(metrics, step=trainer.global_step)
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Without a Trainer's greetings, and its advice on settings that the user did not choose."""
-    with ExitStack() as undo, warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        for name in ("lightning.pytorch", "lightning.fabric"):
-            logger = logging.getLogger(name)
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.WARNING)
-        yield

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.files import canonical_json
-from lightning_graphtrust.core.graph.container import Graph
+from lightning_graphtrust.core.graph.container import OF_GRAPH, Graph
 
 
 def hash_ids(ids: Iterable[str], seed: int, purpose: str) -> np.ndarray:
@@ -49,4 +49,14 @@ def fingerprint(data: Data) -> str:
 def graph_digest(graph: Graph) -> str:
     # A loader turns a number into a tensor, which is still the same graph.
     numbers = {k: v.item() for k, v in graph.constants.items() if isinstance(v, Tensor) and v.shape == (1,)}
-    return digest({**graph.constants, **numbers, **graph.nodes, **graph.edges, "edge_index": graph.edge_index})
+    values = {**graph.constants, **numbers, **graph.nodes, **graph.edges, "edge_index": graph.edge_index}
+    if graph.is_collection:  # Stored certificates count a graph's label, id and other names once, not once per node.
+        for name, column in graph.nodes.items():
+            short = name.removeprefix(OF_GRAPH)
+            if short != name and (short in ("y", "graph_id") or isinstance(column, list)):
+                del values[name]
+                once = graph.of_graphs(short)
+                is_number = isinstance(once, Tensor) and once.shape == (1,)
+                values["graph_y" if short == "y" else short] = once.item() if is_number else once
+        values["graph_id"] = graph.graph_ids
+    return digest(values)

@@ -11,7 +11,9 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph, to_batch, to_data
+from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.source import GraphSource, register_loader
 from lightning_graphtrust.data.sampling import NeighborSampler
 from lightning_graphtrust.errors import require
 
@@ -45,6 +47,10 @@ class Origin(NamedTuple):
     graph_wide: Sequence[str]
     numbered: bool
 
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(self.graph_wide, numbered=self.numbered, whole=self.graph)
+
 
 def origin_of(loader: Any) -> Origin | None:
     origin = getattr(loader, "origin", None)
@@ -56,7 +62,7 @@ def whole_loader(graph: Graph, origin: Origin) -> DataLoader[Any]:
     items: Any = [graph]
     collate: Any = to_batch
     loader = DataLoader(items, batch_size=None, sampler=EvenShare(1, Ranks()), collate_fn=collate)
-    vars(loader)["origin"] = origin
+    vars(loader).update(origin=origin, provenance=origin.provenance)
     return loader
 
 
@@ -79,7 +85,7 @@ class SampledLoader:
         ranks: Ranks | None,
     ) -> None:
         self.whole = whole
-        self.origin = origin
+        self.origin, self.provenance = origin, origin.provenance
         self._num_neighbors = num_neighbors
         self._batch_size = batch_size
         self._ranks = ranks
@@ -110,3 +116,8 @@ class SampledLoader:
     @cached_property
     def _sampler(self) -> NeighborSampler:
         return NeighborSampler(self.whole, self._num_neighbors)
+
+
+@register_loader(SampledLoader)
+def _read_sampled(loader: SampledLoader) -> GraphSource:
+    return GraphSource([to_batch(loader.whole)], sampled=True)

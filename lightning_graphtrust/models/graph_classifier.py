@@ -7,18 +7,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
+from lightning_graphtrust.core.source import GraphSource, read_source
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice
+from lightning_graphtrust.integration.loaders import Stage, source_of, stage_loaders
 from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork, require_features
-from lightning_graphtrust.models.loaders import Stage, listed_graphs, read_sizes, stage_loaders
 from lightning_graphtrust.models.scoring import Predictions, Scorer
 from lightning_graphtrust.models.settings import (
     check_settings,
     fill_settings,
     make_optimizer,
+    read_sizes,
     refuse_building_in_workers,
+    refuse_edge_weights,
 )
 
 _EMBEDDINGS = ("adoge", "hom")
@@ -102,19 +104,13 @@ class GraphClassifier(Scorer):
 
     @override
     def setup(self, stage: str) -> None:
-        if self.net is not None:
-            return
-        refuse_building_in_workers(self, stage)
-        data: Any = getattr(self.trainer, "datamodule", None)
-        if hasattr(data, "num_features") and hasattr(data, "num_classes"):
-            self.build(**read_sizes(data, list), label_columns=getattr(data, "label_columns", 0))
-            return
-        loaders = stage_loaders(self.trainer, cast(Stage, stage))
-        dataset = getattr(loaders[0], "dataset", None) if len(loaders) == 1 else None
-        graphs = listed_graphs([DataLoader(dataset)]) if dataset else None  # A sampler's share may lack a class.
-        if not graphs or graphs[0].x is None or any(graph.y is None for graph in graphs):
-            raise GraphTrustError("The sizes cannot be read from this loader. Set in_channels and num_classes.")
-        self.build(graphs[0].x.size(-1), max(int(torch.as_tensor(graph.y).max()) for graph in graphs) + 1)
+        if self.net is None:
+            refuse_building_in_workers(self, stage)
+            data = getattr(self.trainer, "datamodule", None)
+            sizes = read_sizes(data, lambda: self._data_set(cast(Stage, stage)))
+            self.build(**sizes, label_columns=getattr(data, "label_columns", 0))
+        if stage == "fit" and (not self._stock or self.hparams["arch"] == "gin"):
+            refuse_edge_weights(self, ["gcn", "adoge"])
 
     @override
     def on_fit_start(self) -> None:
@@ -189,11 +185,17 @@ class GraphClassifier(Scorer):
     def _embedding_head(self) -> Any:
         return self.net if self._stock and self.hparams["arch"] in _EMBEDDINGS else None
 
+    def _data_set(self, stage: Stage) -> GraphSource:
+        """All the graphs behind a stage's loader, since its sampler's share may lack a class."""
+        loaders = stage_loaders(self.trainer, stage)
+        return read_source(getattr(loaders[0], "dataset", loaders) if len(loaders) == 1 else loaders, self)
+
     def _batches(self, stage: Stage, needed: bool) -> Iterable[Data]:
         """All of a stage's graphs, in every process. A loader of another kind is run only if they are ``needed``."""
-        loaders = stage_loaders(self.trainer, stage)
-        if (graphs := listed_graphs(loaders)) is None:
-            return (batch for loader in loaders if needed for batch in loader)
+        try:
+            graphs = source_of(self.trainer, stage).items
+        except GraphTrustError:
+            return (batch for loader in stage_loaders(self.trainer, stage) if needed for batch in loader)
         starts = range(0, len(graphs), _EMBEDDED_AT_ONCE)
         return (Batch.from_data_list(graphs[start : start + _EMBEDDED_AT_ONCE]) for start in starts)
 

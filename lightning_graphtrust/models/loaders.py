@@ -1,11 +1,9 @@
 """Getting at the graph behind a Trainer's loaders."""
 
 from collections.abc import Callable, Sized
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
 from torch_geometric.data import Data
@@ -14,37 +12,12 @@ from torch_geometric.loader import LinkLoader, NodeLoader
 
 from lightning_graphtrust.core.graph import Graph, from_data, stack, to_batch
 from lightning_graphtrust.errors import GraphTrustError, require
-
-Stage = Literal["fit", "fit_validation", "validate", "test", "predict"]
-
-
-def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
-    """The loaders that a stage will use. Lightning has no public way to ask before the loop starts."""
-    loops: dict[str, Any] = {
-        "fit": trainer.fit_loop,
-        "fit_validation": trainer.fit_loop.epoch_loop.val_loop,
-        "validate": trainer.validate_loop,
-        "test": trainer.test_loop,
-        "predict": trainer.predict_loop,
-    }
-    source = loops[stage]._data_source
-    if not source.is_defined():
-        return []
-    loaders = source.dataloader()
-    return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
-
-
-def validates_by_hook(trainer: Trainer) -> bool:
-    """Whether ``validate`` asks a ``val_dataloader`` method for its data, and was not handed a loader."""
-    return trainer.validate_loop._data_source.is_module()
-
-
-def stop_sampling(trainer: Trainer) -> None:
-    """If this fit would use our neighbour sampler, give it the whole graph as one batch instead."""
-    source: Any = trainer.fit_loop._data_source
-    sampling = getattr(source.instance, "num_neighbors", None) or hasattr(source.instance, "unsampled")
-    if sampling and hasattr(loader := source.dataloader(), "unsampled"):
-        source.instance = loader.unsampled()
+from lightning_graphtrust.integration.loaders import (  # noqa: F401
+    after_hooks,
+    stage_loaders,
+    transfer_hooks,
+    validates_by_hook,
+)
 
 
 def only_graph(loaders: list[Any]) -> Data | None:
@@ -96,21 +69,6 @@ def collection_of(loaders: list[Any], limit: int | None = None) -> list[Data] | 
         return None
     graphs = [dataset[number] for number in numbers[:limit]]
     return graphs if all(isinstance(graph, Data) for graph in graphs) else None
-
-
-def transfer_hooks(trainer: Trainer, module: LightningModule) -> dict[str, Any]:
-    """The user's own hooks that a batch passes on its way to the module, in order, each with its owner."""
-    owners = [owner for owner in (module, getattr(trainer, "datamodule", None)) if owner is not None]  # The last wins.
-    names = ("on_before_batch_transfer", "on_after_batch_transfer")
-    return {name: owner for name in names for owner in owners if is_overridden(name, owner)}
-
-
-def after_hooks(module: LightningModule, batch: Data) -> Any:
-    """A copy of the batch as the module's steps would get it."""
-    batch = batch.clone()
-    for name, owner in transfer_hooks(module.trainer, module).items():
-        batch = getattr(owner, name)(batch.to(module.device) if "after" in name else batch, 0)
-    return batch
 
 
 def stacked_graph(loaders: list[Any], who: str) -> Graph:

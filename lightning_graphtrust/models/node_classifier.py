@@ -9,25 +9,21 @@ from torch.nn import functional
 from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.calls import argument_names, call_forward
+from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
-from lightning_graphtrust.models.adapter import call_forward
-from lightning_graphtrust.models.loaders import Stage, read_sizes, stage_loaders
-from lightning_graphtrust.models.networks import (
-    ARCHITECTURES,
-    WithDegrees,
-    attention_loss,
-    build_network,
-    without_edge_loss,
-)
-from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES, build_pagerank_network
+from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
+from lightning_graphtrust.models.architectures import ARCHITECTURES, Architecture, ClosedForm
+from lightning_graphtrust.models.networks import WithDegrees, attention_loss, without_edge_loss
 from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
 from lightning_graphtrust.models.settings import (
     check_settings,
     fill_settings,
     make_optimizer,
+    read_sizes,
     refuse_building_in_workers,
+    refuse_edge_weights,
 )
 
 
@@ -75,11 +71,11 @@ class NodeClassifier(NodeScorer):
         net: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        require_choice("arch", arch, ARCHITECTURES + PAGERANK_ARCHITECTURES)
+        require_choice("arch", arch, ARCHITECTURES)
         require_count("heads", heads)
         require(all(weight > 0 for weight in class_weights or ()), f"class_weights must be positive: {class_weights}.")
         require(
-            not degree_features or (net is None and arch not in PAGERANK_ARCHITECTURES),
+            not degree_features or (net is None and ARCHITECTURES[arch].degree_features),
             "degree_features is for the stock message-passing networks. PageRank models must not read the edges "
             "before they propagate, and your own net can count degrees in its forward.",
         )
@@ -100,23 +96,30 @@ class NodeClassifier(NodeScorer):
             weights is None or len(weights) == settings["num_classes"],
             f"class_weights must have one entry for each of the {settings['num_classes']} classes, not {weights}.",
         )
-        names = ("arch", "in_channels", "hidden_channels", "num_classes", "num_layers", "dropout")
-        shape = {name: settings[name] for name in names}
-        if settings["arch"] in PAGERANK_ARCHITECTURES:
-            self.net = build_pagerank_network(**shape, damping=settings["damping"])
-        elif degree_features if settings["degree_features"] is None else settings["degree_features"]:
-            fill_settings(self, degree_features=True)
-            shape["in_channels"] += WithDegrees.WIDTH
-            self.net = WithDegrees(build_network(**shape, heads=settings["heads"]))
+        wanted = degree_features if settings["degree_features"] is None else settings["degree_features"]
+        if wanted and self._architecture.degree_features:
+            wider = {"in_channels": settings["in_channels"] + WithDegrees.WIDTH}
+            self.net = WithDegrees(self._architecture.build({**fill_settings(self, degree_features=True), **wider}))
         else:
-            self.net = build_network(**shape, heads=settings["heads"])
+            self.net = self._architecture.build(settings)
 
     @override
     def setup(self, stage: str) -> None:
         if self.net is None:
             refuse_building_in_workers(self, stage)
             datamodule = getattr(self.trainer, "datamodule", None)
-            self.build(**read_sizes(datamodule, lambda: stage_loaders(self.trainer, cast(Stage, stage))))
+            self.build(**read_sizes(datamodule, lambda: source_of(self.trainer, cast(Stage, stage))))
+        if stage == "fit" and not self._reads_edge_weights:
+            refuse_edge_weights(
+                self, [name for name, each in ARCHITECTURES.items() if each.edge_weights and name != "mlp"]
+            )
+
+    @override
+    def on_train_start(self) -> None:
+        if isinstance(self.net, ClosedForm) and not self.private:  # Under privacy, the mechanism solves it.
+            stages: list[Stage] = ["fit", "fit_validation"]
+            graphs = [source_of(self.trainer, s).graph.to(self.device) for s in stages if has_loader(self.trainer, s)]
+            self.net.solve(graphs[0], graphs[1] if len(graphs) > 1 else None)
 
     @override
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
@@ -132,9 +135,12 @@ class NodeClassifier(NodeScorer):
 
     @override
     def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
-        graph = self.served_graph(batch)
+        if isinstance(self.net, ClosedForm):  # One empty step leads to the validation and the checkpoint.
+            self.trainer.should_stop = True
+            return 0 * self.net.unused.sum()
+        graph = from_data(batch, cuttable=False)
         require(
-            FULL_DEGREE not in graph.nodes or self.hparams["arch"] not in PAGERANK_ARCHITECTURES,
+            FULL_DEGREE not in graph.nodes or not self._architecture.whole_graph,
             f"arch={self.hparams['arch']} propagates over the whole graph, so it cannot train on sampled "
             "neighbourhoods. Unset num_neighbors.",
         )
@@ -154,6 +160,17 @@ class NodeClassifier(NodeScorer):
     @override
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimizer(self)
+
+    @property
+    def _architecture(self) -> Architecture:
+        return ARCHITECTURES[self.hparams["arch"]]
+
+    @property
+    def _reads_edge_weights(self) -> bool:
+        if self._stock or self.net is None:
+            return self._architecture.edge_weights
+        names = argument_names(self.net)[0]
+        return "edge_weight" in names or "edge_index" not in names
 
     def _net_logits(self, graph: Graph) -> Tensor:
         if self.net is None:

@@ -1,13 +1,15 @@
 """The hyper-parameters that the node and the graph classifier share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
-from lightning_graphtrust.errors import require, require_choice, require_count
+from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.integration.modules import initial_hparams
+from lightning_graphtrust.integration.processes import spawns
 
 _OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 
@@ -24,7 +26,7 @@ def check_settings(settings: Mapping[str, Any]) -> None:
 def fill_settings(module: LightningModule, **found: Any) -> Mapping[str, Any]:
     """Set the hyper-parameters that are None to what was found in the data, and return them all."""
     settings: Any = module.hparams
-    initial: Any = module._hparams_initial  # What checkpoints and loggers record.
+    initial = initial_hparams(module)
     for name, value in found.items():
         settings[name] = initial[name] = value if settings[name] is None else settings[name]
     require_count("in_channels", settings["in_channels"])
@@ -32,12 +34,45 @@ def fill_settings(module: LightningModule, **found: Any) -> Mapping[str, Any]:
     return dict(settings)
 
 
+def read_sizes(datamodule: Any, source: Callable[[], GraphSource]) -> dict[str, Any]:
+    """``in_channels`` and ``num_classes``, as the DataModule declares them or else as the loader's data shows them.
+
+    A graph without features also gets ``degree_features``.
+    """
+    if hasattr(datamodule, "num_features") and hasattr(datamodule, "num_classes"):
+        return {
+            "in_channels": datamodule.num_features,
+            "num_classes": datamodule.num_classes,
+            **({"degree_features": True} if getattr(datamodule, "featureless", False) else {}),
+        }
+    try:
+        graph = source().graph
+        labels = graph.of_graphs("y") if graph.is_collection else graph.labels
+    except GraphTrustError as error:
+        raise GraphTrustError(
+            f"The sizes cannot be read from this loader. Set in_channels and num_classes. ({error})"
+        ) from error
+    return {"in_channels": graph.x.size(-1), "num_classes": int(labels.max()) + 1}
+
+
+def refuse_edge_weights(module: LightningModule, able: Sequence[str]) -> None:
+    """For a network that would ignore the weights that its DataModule has read. ``able`` are those that use them."""
+    datamodule = getattr(module.trainer, "datamodule", None)
+    graphs = getattr(datamodule, "graphs", None) or [getattr(datamodule, "graph", None)]
+    network = f"arch={module.hparams['arch']}" if module._stock else "your net, whose forward has no edge_weight,"
+    require(
+        not isinstance(graphs, list) or getattr(graphs[0], "edge_weight", None) is None,
+        f"The data has edge weights, which {network} would ignore. Choose an arch from {', '.join(able)}, or read "
+        "the data without them (unset weight_column or edge_weights, or delete data.edge_weight).",
+    )
+
+
 def refuse_building_in_workers(module: LightningModule, stage: str) -> None:
     """Shards bring their network home with their store."""
     trainer: Any = module.trainer
     sharded = any(getattr(callback, "role", None) == "unlearning" for callback in trainer.callbacks)
     require(
-        stage != "fit" or sharded or not isinstance(trainer.strategy.launcher, _MultiProcessingLauncher),
+        stage != "fit" or sharded or not spawns(trainer),
         "Under ddp_spawn and ddp_fork, a network that the workers build never reaches this module. Set in_channels and "
         'num_classes, or use strategy="ddp".',
     )

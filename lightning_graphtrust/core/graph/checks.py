@@ -22,7 +22,7 @@ def check_graph(graph: Graph) -> Graph:
         )
     if "snapshot" in graph.nodes:
         _check_snapshots(graph)
-    if "node_id" in graph.nodes:
+    if "node_id" in graph.nodes and not graph.is_collection:
         _check_ids(graph)
     for owner, columns in (("node", graph.nodes), ("edge", graph.edges)):
         for name, column in columns.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ from lightning_graphtrust.errors import require
 
 Column = Tensor | list[Any]
 FULL_DEGREE = "degree_before_sampling"  # A node column of sampled training batches.
+GRAPH_NUMBER = "node_graph_number"  # The node column that says which graph of a collection a row belongs to.
+OF_GRAPH = "node_graph:"  # Starts the name of an attribute of each graph, repeated on its nodes to follow every cut.
+SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,11 @@ class Graph:
         nodes: One row per node in each column. ``x`` is always there.
         edges: One row per entry of ``edge_index`` in each column.
         constants: Attributes of the whole graph.
+
+    >>> path = Graph(torch.tensor([[0, 1], [1, 2]]), {"x": torch.eye(3), "node_id": ["a", "b", "c"]})
+    >>> cut = path.subgraph(torch.tensor([1, 2]))
+    >>> cut.ids, cut.edge_index.tolist()
+    (['b', 'c'], [[0], [1]])
     """
 
     edge_index: Tensor
@@ -47,12 +56,35 @@ class Graph:
     @cached_property
     def ids(self) -> list[str]:
         """Each node's id as text: ``node_id``, or else the row number."""
-        column = self.nodes.get("node_id", range(self.num_nodes))
-        return [str(value) for value in (column.tolist() if isinstance(column, Tensor) else column)]
+        return _as_text(self.nodes.get("node_id", range(self.num_nodes)))
+
+    @property
+    def is_collection(self) -> bool:
+        """Whether it is several graphs side by side, each of which gets one prediction."""
+        return GRAPH_NUMBER in self.nodes
+
+    @cached_property
+    def graph_ids(self) -> list[str]:
+        """Of a collection, each graph's id as text: ``graph_id``, or else its position."""
+        named = OF_GRAPH + "graph_id" in self.nodes
+        return _as_text(self.of_graphs("graph_id") if named else range(len(self.first_rows)))
+
+    @cached_property
+    def first_rows(self) -> Tensor:
+        """Of a collection, the row at which each graph starts."""
+        sizes = self.tensor(GRAPH_NUMBER).unique_consecutive(return_counts=True)[1]
+        return sizes.cumsum(0) - sizes
+
+    def of_graphs(self, name: str) -> Any:
+        """Of a collection, an attribute with one row per graph."""
+        require(OF_GRAPH + name in self.nodes, f"Each graph needs `{name}`.")
+        return _take({name: self.nodes[OF_GRAPH + name]}, self.first_rows)[name]
 
     @cached_property
     def units(self) -> Tensor:
-        """``[nodes]`` numbers from 0 up, equal for the rows that hold one id in several snapshots."""
+        """``[nodes]`` numbers from 0 up, equal for one id's rows in several snapshots, or for one graph's rows."""
+        if self.is_collection:
+            return self.tensor(GRAPH_NUMBER).unique_consecutive(return_inverse=True)[1]
         if "snapshot" not in self.nodes or "node_id" not in self.nodes:
             return torch.arange(self.num_nodes, device=self.x.device)
         numbers: dict[str, int] = {}
@@ -115,7 +147,8 @@ class Graph:
 
     def take(self, nodes: Tensor, edges: Tensor, edge_index: Tensor) -> Graph:
         """These rows of the node and edge columns, joined by ``edge_index``, which is renumbered already."""
-        return Graph(edge_index, _take(self.nodes, nodes), _take(self.edges, edges), self.constants)
+        cut = Graph(edge_index, _take(self.nodes, nodes), _take(self.edges, edges), self.constants)
+        return cut.with_nodes(**{GRAPH_NUMBER: cut.units}) if self.is_collection else cut
 
     def keep_edges(self, index: Tensor) -> Graph:
         """All nodes, with the edges picked by a mask, or by positions in the order given."""
@@ -151,6 +184,9 @@ class Graph:
 def stack(graphs: Sequence[Graph], nodes: dict[str, Column] | None = None) -> Graph:
     """The graphs side by side, as one block-diagonal graph. ``nodes`` gives columns that are stacked already."""
     nodes = nodes or {}
+    if graphs[0].is_collection:
+        starts = accumulate((len(graph.first_rows) for graph in graphs), initial=0)
+        nodes = nodes | {GRAPH_NUMBER: torch.cat([g.units + start for g, start in zip(graphs, starts, strict=False)])}
     offset, shifted = 0, []
     for graph in graphs:
         shifted.append(graph.edge_index + offset)
@@ -162,6 +198,10 @@ def stack(graphs: Sequence[Graph], nodes: dict[str, Column] | None = None) -> Gr
         {name: _join([g.edges[name] for g in graphs]) for name in first.edges},
         first.constants,
     )
+
+
+def _as_text(column: Any) -> list[str]:
+    return [str(value) for value in (column.reshape(-1).tolist() if isinstance(column, Tensor) else column)]
 
 
 def _take(columns: dict[str, Column], index: Tensor) -> dict[str, Column]:

@@ -1,6 +1,6 @@
 """Between PyG's ``Data`` and our ``Graph``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from lightning_graphtrust.core.graph.container import Graph
+from lightning_graphtrust.core.graph.container import GRAPH_NUMBER, OF_GRAPH, Graph
 from lightning_graphtrust.errors import GraphTrustError, require
 
 # A cut graph often has as many edges as nodes, so lengths no longer tell its attributes apart. The Data objects
@@ -16,6 +16,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 _KINDS = "_graphtrust_kinds"
 _BOOKKEEPING = ("edge_index", "num_nodes", "batch", "ptr")
 _NODE_NAMES = ("x", "y", "pos", "n_id", "node_id", "snapshot")
+_SEVERAL_ROWS = "rows:"  # Follows OF_GRAPH where each graph has more than one row, which PyG joins end to end.
 
 
 def from_data(data: Any, *, cuttable: bool = True) -> Graph:
@@ -42,14 +43,64 @@ def from_data(data: Any, *, cuttable: bool = True) -> Graph:
         if name in _BOOKKEEPING:
             continue
         kind = known.get(name)
-        if kind is None:
+        if kind not in columns:
             value = _uncollate(value) if isinstance(data, Batch) else value
             value = _from_numpy(value)
             kind = _kind(name, value, len(x), edge_index.size(1))
-        if cuttable:
-            value = _cuttable(name, value, kind, len(x), edge_index.size(1))
         columns[kind][name] = list(value) if isinstance(value, tuple) else value
-    return Graph(edge_index, columns["node"], columns["edge"], columns["constant"])
+    graph = Graph(edge_index, columns["node"], columns["edge"], columns["constant"])
+    return require_cuttable(graph) if cuttable else graph
+
+
+def from_graphs(graphs: Data | Sequence[Data]) -> Graph:
+    """A collection, from a list of graphs, a PyG Batch or one graph. Nodes are known by their place in their graph.
+
+    >>> pair = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]), y=torch.tensor([1]))
+    >>> to_batch(from_graphs([pair, pair])).batch
+    tensor([0, 0, 1, 1])
+    """
+    batch: Any = graphs if isinstance(graphs, Data) else Batch.from_data_list(list(graphs))
+    n, count = batch.num_nodes or 0, getattr(batch, "num_graphs", 1)
+    numbers = batch.edge_index.new_zeros(n) if batch.batch is None else batch.batch
+    require(numbers.bincount(minlength=count).all(), "A graph without nodes has no prediction. Leave it out.")
+    known, others, repeated = getattr(batch._store, _KINDS, {}), Data(), {GRAPH_NUMBER: numbers}
+    for name, value in batch.to_dict().items():
+        if name in ("y", "graph_id") and _length(value) is None:  # A plain number or name, on a single graph.
+            value = [value] if isinstance(value, str) else torch.as_tensor(value).view(1)
+        elif name == "y":
+            value = torch.as_tensor(np.array(value)) if isinstance(value, list) else value
+        length = _length(value) or 0
+        of_parts = length in (n, batch.num_edges) and (length != count or "edge" in name or name in _NODE_NAMES)
+        guess = name in ("y", "graph_id") or (length and not length % count and not of_parts and "index" not in name)
+        if name in _BOOKKEEPING[1:] or name == "node_id":
+            continue
+        if not (known[name] == "graph" if name in known else guess):
+            others[name] = value
+        elif length == count:
+            repeated[OF_GRAPH + name] = (
+                value[numbers] if isinstance(value, Tensor) else [value[i] for i in numbers.tolist()]
+            )
+        else:
+            require(not length % count, f"`{name}` must have the same shape in every graph.")
+            repeated[OF_GRAPH + _SEVERAL_ROWS + name] = torch.as_tensor(value).unflatten(0, (count, -1))[numbers]
+    setattr(others._store, _KINDS, known)
+    return from_data(others, cuttable=False).with_nodes(**repeated)
+
+
+def graph_attributes(graph: Graph) -> dict[str, Any]:
+    """Of a collection, the attributes of its graphs, joined as in a PyG Batch."""
+    names = [name.removeprefix(OF_GRAPH) for name in graph.nodes if name.startswith(OF_GRAPH)]
+    found = {name: graph.of_graphs(name) for name in names}
+    return {
+        name.removeprefix(_SEVERAL_ROWS): value.flatten(0, 1) if name.startswith(_SEVERAL_ROWS) else value
+        for name, value in found.items()
+    }
+
+
+def require_cuttable(graph: Graph) -> Graph:
+    """Refuse an attribute that no cut could slice, since it would carry every node into every part."""
+    constants = {name: _single_value(name, value, graph) for name, value in graph.constants.items()}
+    return Graph(graph.edge_index, graph.nodes, graph.edges, constants)
 
 
 def to_data(graph: Graph) -> Data:
@@ -84,17 +135,19 @@ def overwrite(batch: Data, graph: Graph) -> Callable[[], None]:
 
 
 def _fill(data: Data, graph: Graph) -> None:
-    kinds = {}
+    groups = {"node": graph.nodes, "edge": graph.edges, "constant": graph.constants}
+    starts, numbers = graph.edge_index.new_zeros(1), graph.edge_index.new_zeros(graph.num_nodes)
+    if graph.is_collection and isinstance(data, Batch):
+        starts, numbers = graph.first_rows, graph.units
+        groups["node"] = {k: v for k, v in graph.nodes.items() if not k.startswith((OF_GRAPH, GRAPH_NUMBER, "node_id"))}
+        groups["graph"] = graph_attributes(graph)
     data.edge_index = graph.edge_index
-    for kind, columns in (("node", graph.nodes), ("edge", graph.edges), ("constant", graph.constants)):
-        for name, value in columns.items():
-            data[name] = value
-            kinds[name] = kind
-    setattr(data._store, _KINDS, kinds)
+    for columns in groups.values():
+        data.update(columns)
+    setattr(data._store, _KINDS, {name: kind for kind, columns in groups.items() for name in columns})
     if isinstance(data, Batch):
-        data.batch = graph.edge_index.new_zeros(graph.num_nodes)
-        data.ptr = graph.edge_index.new_tensor([0, graph.num_nodes])
-        data._num_graphs = 1
+        data.batch, data._num_graphs = numbers, len(starts)
+        data.ptr = torch.cat([starts, starts.new_tensor([graph.num_nodes])])
 
 
 def _uncollate(value: Any) -> Any:
@@ -128,14 +181,13 @@ def _kind(name: str, value: Any, num_nodes: int, num_edges: int) -> str:
     return "node" if length == num_nodes and not is_square and (length != num_edges or "node" in name) else "constant"
 
 
-def _cuttable(name: str, value: Any, kind: str, num_nodes: int, num_edges: int) -> Any:
-    """An attribute of the whole graph goes into every part, so it must be a single value."""
-    if kind != "constant" or isinstance(value, str | int | float):
+def _single_value(name: str, value: Any, graph: Graph) -> Any:
+    if isinstance(value, str | int | float):
         return value
     if isinstance(value, Tensor) and value.numel() == 1:
         return value.item()
     require(
-        not _length(value) == num_nodes == num_edges,
+        not _length(value) == graph.num_nodes == graph.num_edges,
         f"The graph has as many edges as nodes, so `{name}` could belong to either. "
         f"Rename it `node_{name}` or `edge_{name}`.",
     )

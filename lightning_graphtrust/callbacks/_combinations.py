@@ -1,0 +1,28 @@
+"""The table of what cannot be combined. A trait is a guarantee's key, or something that it or the module does."""
+
+from collections.abc import Collection, Iterator
+
+from torch import nn
+
+_NO_WEIGHTS = (
+    "cannot be used with label propagation, which has no weights to protect or retrain: it reads the training labels "
+    "at every prediction. Use arch=ppnp or feature_propagation."
+)
+REFUSED = {
+    ("privacy", "label_propagation"): f"DifferentialPrivacy {_NO_WEIGHTS}",
+    ("unlearning", "label_propagation"): f"ShardedUnlearning {_NO_WEIGHTS}",
+    ("unlearning", "pagerank"): (
+        "PageRankCertificate cannot certify a shard ensemble, since a mean of softmaxes is not linear in PageRank. "
+        "Use SmoothingCertificate, which can."
+    ),
+    ("privacy", "robust_training"): (
+        "Robust PageRank training cannot be private, since the worst graph ties every node's gradient to all others. "
+        "Drop robust_loss: the certificate itself works on a private model."
+    ),
+}
+
+
+def refusals(traits: Collection[str], module: nn.Module) -> Iterator[str]:
+    if any(getattr(layer, "reads_labels", False) for layer in module.modules()):
+        traits = {*traits, "label_propagation"}
+    return (reason for pair, reason in REFUSED.items() if all(trait in traits for trait in pair))

@@ -1,0 +1,228 @@
+"""What a stage's loader draws its batches from."""
+
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from functools import cached_property, singledispatch
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
+from torch_geometric.data import Batch, Data, Dataset
+from torch_geometric.loader import DataLoader as GraphLoader
+from torch_geometric.loader import LinkLoader, NodeLoader
+
+from lightning_graphtrust.core.graph import Graph, from_data, from_graphs, stack
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.graph.convert import require_cuttable
+from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
+from lightning_graphtrust.core.hashing import fingerprint, graph_digest
+from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of, value_problems
+from lightning_graphtrust.core.task import Level, decide_task, level_of
+from lightning_graphtrust.errors import GraphTrustError, Problems, require
+
+REPEATED = (
+    "The training set holds the same graph several times, and the guarantee would cover only one copy. Weight the loss "
+    "instead of oversampling or, if these are distinct records, give each a `graph_id`."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphSource:
+    """One graph, its snapshots, or a collection of graphs, with where they came from. See :func:`read_source`.
+
+    Args:
+        items: The PyG graphs that the loader holds, each once.
+        sampled: Whether its batches are sampled neighbourhoods.
+        level: What the labels belong to. This and the rest are filled in by :func:`read_source`.
+        loader: The loader itself.
+        provenance: What was done to the data beforehand.
+    """
+
+    items: Sequence[Data]
+    sampled: bool = False
+    level: Level = "node"
+    loader: Any = None
+    provenance: Provenance = field(default_factory=Provenance)
+
+    @property
+    def is_one_graph(self) -> bool:
+        """Whether it is a single graph, and no collection. Unless it is sampled, ``items[0]`` is the one batch."""
+        return self.level != "graph" and len(self.items) == 1 and getattr(self.items[0], "num_graphs", 1) == 1
+
+    @cached_property
+    def graph(self) -> Graph:
+        """All of it. Snapshots stand side by side, numbered in the node column ``snapshot``."""
+        if self.is_one_graph:
+            return from_data(self.items[0], cuttable=False)
+        require(
+            self._collates_plainly(),
+            "The loader joins its graphs in a way of its own. Use torch_geometric.loader.DataLoader, and move that "
+            "work into the model's forward pass.",
+        )
+        if self.level == "graph":
+            return from_graphs(self.items[0] if len(self.items) == 1 else self.items)
+        return _snapshots([from_data(data) for data in self.items])
+
+    def cuttable(self) -> Graph:
+        """The graph of a training loader: checked, labelled, and with every attribute fit to be cut."""
+        graph = check_graph(require_cuttable(self.graph))
+        decide_task(graph).labelled(graph, "train")  # Refuses missing or malformed labels and masks.
+        return graph
+
+    def digest(self) -> str:
+        return graph_digest(self.graph)
+
+    def problems(self, protects: Protects) -> list[str]:
+        """The preprocessing, declared or seen in the values, that would break a guarantee.
+
+        Args:
+            protects: ``records`` for privacy and unlearning; ``edges`` or ``features`` for what an attacker changes.
+        """
+        is_collection = self.level == "graph"
+        problems = Problems(self.provenance.problems(protects, whole_graphs=is_collection))
+        if is_collection and protects == "records":
+            repeats = repeats_items(getattr(self.loader, "dataset", None)) or has_copies(self.items)
+            problems.require(not repeats, REPEATED)
+            if self.items[0].x is None or self.items[0].edge_index is None:
+                return problems.messages
+        with problems.collect():
+            graph = from_graphs(self.items) if is_collection and len(self.items) > 1 else self.graph
+            problems.extend(value_problems(check_graph(graph), protects))
+            # A statistic over the whole graph leaves its exact traces only there, and not in a part.
+            if (whole := self.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
+                problems.extend(value_problems(whole, protects))
+        return problems.messages
+
+    def _collates_plainly(self) -> bool:
+        if not isinstance(self.loader, DataLoader) or isinstance(self.loader, GraphLoader):
+            return True
+        batch = self.loader.collate_fn(list(self.items[:2]))
+        return isinstance(batch, Data) and fingerprint(batch) == fingerprint(Batch.from_data_list(self.items[:2]))
+
+
+def read_source(loaders: Any, module: object = None, datamodule: object = None) -> GraphSource:
+    """Read the data behind a loader, or refuse it with advice.
+
+    Args:
+        loaders: A loader, a list of one loader, a PyG graph or Batch, or a list or data set of graphs.
+        module: It may declare that it labels whole graphs.
+        datamodule: It may list preprocessing steps in ``graph_wide``.
+
+    >>> data = Data(x=torch.ones(3, 2), edge_index=torch.tensor([[0], [1]]), y=torch.tensor([0, 1, 0]))
+    >>> source = read_source(GraphLoader([data]))
+    >>> source.level, source.graph.num_nodes
+    ('node', 3)
+    """
+    loader = loaders
+    if isinstance(loaders, list | tuple) and not any(isinstance(each, Data) for each in loaders):
+        require(len(loaders) == 1, f"The guarantee needs one loader, but the stage has {len(loaders)}.")
+        loader = loaders[0]
+    source = _read(loader)
+    require(source.items, "The loader holds no graph.")
+    level = level_of(source.items, module)
+    return replace(source, level=level, loader=loader, provenance=provenance_of(loader, datamodule))
+
+
+def register_loader(kind: type) -> Callable[[Callable[[Any], GraphSource]], Any]:
+    """Teach :func:`read_source` a type of loader, and its subclasses, with a function that returns its graphs.
+
+    >>> class Chunks:
+    ...     def __init__(self, data):
+    ...         self.data = data
+    >>> @register_loader(Chunks)
+    ... def read_chunks(loader):
+    ...     return GraphSource([loader.data], sampled=True)
+    >>> read_source(Chunks(Data(x=torch.ones(3, 2)))).sampled
+    True
+    """
+    return _read.register(kind)
+
+
+def is_sampled(batch: Data) -> bool:
+    """Whether the batch is a neighbourhood of some seed nodes, from our loader or marked as PyG's loaders mark it."""
+    return FULL_DEGREE in batch or ("n_id" in batch and "batch_size" in batch)
+
+
+@singledispatch
+def _read(loader: Any) -> GraphSource:
+    """Anything that yields one whole graph as its one batch."""
+    batch = next(iter(loader)) if _has_length(loader, 1) else None
+    if not isinstance(batch, Data) or getattr(batch, "num_graphs", 1) != 1:
+        raise _unreadable(loader)
+    return GraphSource([batch])
+
+
+@register_loader(Data)
+def _read_graph(data: Data) -> GraphSource:
+    return GraphSource([data])
+
+
+@register_loader(Sequence)
+@register_loader(Dataset)
+@register_loader(torch.utils.data.Subset)
+def _read_graphs(graphs: Any) -> GraphSource:
+    items = [graphs[number] for number in range(len(graphs))]
+    if not all(isinstance(item, Data) for item in items):
+        raise _unreadable(graphs)
+    return GraphSource(items)
+
+
+@register_loader(DataLoader)
+def _read_data_loader(loader: Any) -> GraphSource:
+    dataset = loader.dataset
+    if _has_length(dataset, 1) or loader.batch_size is None or not isinstance(dataset, Sized):
+        return _read.dispatch(object)(loader)
+    chosen = loader.sampler.indices if type(loader.sampler) is SubsetRandomSampler else loader.sampler
+    if isinstance(chosen, list | tuple | range | Tensor | np.ndarray):  # The others belong to other splits.
+        numbers: Any = sorted({int(number) % len(dataset) for number in chosen})
+    elif isinstance(chosen, SequentialSampler | RandomSampler | DistributedSampler):
+        numbers = range(len(dataset))
+    else:
+        raise GraphTrustError(
+            f"The loader's {type(chosen).__name__} hides which graphs it draws, and how often. Use no weighted or "
+            "custom sampler: take a Subset of the data set, and weight the loss."
+        )
+    items = [loader.dataset[number] for number in numbers]
+    if not all(isinstance(item, Data) for item in items):
+        raise _unreadable(loader)
+    return GraphSource(items)
+
+
+@register_loader(NodeLoader)
+@register_loader(LinkLoader)
+def _read_sampler(loader: Any) -> GraphSource:
+    raise _unreadable(loader)
+
+
+def _snapshots(graphs: list[Graph]) -> Graph:
+    require(
+        all("node_id" in graph.nodes and "snapshot" not in graph.nodes for graph in graphs),
+        "The guarantee must know which rows of the loader's graphs are the same node. Give each graph a `node_id` (and "
+        "no `snapshot`), or use a loader that yields one whole PyG Data graph.",
+    )
+    first = graphs[0]
+    require(
+        all((g.nodes.keys(), g.edges.keys()) == (first.nodes.keys(), first.edges.keys()) for g in graphs)
+        and all(graph.constants == first.constants for graph in graphs),
+        "The loader's graphs are joined, so they need the same attributes, and equal values for those of a whole "
+        "graph. Store a value that differs as one per node.",
+    )
+    return stack([g.with_nodes(snapshot=g.edge_index.new_full((g.num_nodes,), t)) for t, g in enumerate(graphs)])
+
+
+def _has_length(items: Any, length: int) -> bool:
+    try:
+        return len(items) == length
+    except TypeError:  # Endless, or unsized.
+        return False
+
+
+def _unreadable(loader: object) -> GraphTrustError:
+    return GraphTrustError(
+        f"The graph behind this {type(loader).__name__} cannot be found, so a node could appear in several batches. "
+        "The guarantee needs a loader that yields one whole PyG Data graph, such as torch_geometric.loader.DataLoader("
+        "[data]), or that batches a list of graphs. Or teach it yours with core.source.register_loader."
+    )

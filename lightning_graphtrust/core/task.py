@@ -1,0 +1,207 @@
+"""What a module is asked to predict, decided once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch_geometric.data import Data
+
+from lightning_graphtrust.core import metrics
+from lightning_graphtrust.core.graph.container import SPLITS, Graph
+from lightning_graphtrust.core.graph.convert import graph_attributes
+from lightning_graphtrust.errors import require, require_choice
+
+Level = Literal["node", "edge", "graph"]
+Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_EXAMPLES = 100  # So many graphs of a list show its level.
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is predicted, and for what. Its *rows* are the nodes, the graphs or the pairs of nodes, by ``level``.
+
+    Args:
+        level: node, edge or graph.
+        kind: binary, multiclass, multilabel or regression.
+        num_outputs: The columns of a predictor's scores. A binary task has two, as its one logit z counts as (0, z).
+        weighted: Whether the module's loss weights the classes.
+
+    >>> task = Task("node", "multiclass", 3)
+    >>> task.decide(torch.tensor([[0.0, 2.0, 1.0]])), task.name
+    (tensor([1]), 'node classification')
+    """
+
+    level: Level
+    kind: Kind
+    num_outputs: int
+    weighted: bool = False
+
+    @property
+    def classifies(self) -> bool:
+        """Whether each row gets one class."""
+        return self.kind in ("binary", "multiclass")
+
+    @property
+    def name(self) -> str:
+        if self.level == "edge" and self.classifies:
+            return "link prediction"
+        if self.kind == "regression":
+            return f"{self.level} regression"
+        return f"{'multi-label ' * (self.kind == 'multilabel')}{self.level} classification"
+
+    @property
+    def main_metric(self) -> str:
+        """The one of :meth:`metrics` that sums a model up. Higher is better."""
+        if self.kind == "regression":
+            return "r2"
+        return "accuracy" if self.classifies and self.level != "edge" else "auroc"
+
+    def ids(self, graph: Graph) -> list[str]:
+        return graph.graph_ids if self.level == "graph" else graph.ids
+
+    def num_rows(self, graph: Graph) -> int:
+        return len(graph.first_rows) if self.level == "graph" else graph.num_nodes
+
+    def targets(self, graph: Graph) -> Tensor:
+        """``[rows]`` class numbers, negative if unlabelled; or else ``[rows, outputs]`` floats, NaN if unlabelled."""
+        y = _labels(graph)
+        if not self.classifies:
+            y = y.float()
+            return y.masked_fill(y < 0, torch.nan) if self.kind == "multilabel" else y
+        if y.size(1) > 1:  # One-hot, or soft.
+            return y.float().argmax(1).masked_fill(~(y > 0).any(1), -1)
+        return y.nan_to_num(-1).round().long().view(-1) if y.is_floating_point() else y.long().view(-1)
+
+    def labelled(self, graph: Graph, split: str | None = None, *, partly: bool = False) -> Tensor:
+        """``[rows]``: those of a split that have a target, or with ``partly`` any one of several targets.
+
+        Data without masks is a split as a whole.
+        """
+        targets = self.targets(graph)
+        if self.classifies:
+            known = (targets >= 0) & (targets < self.num_outputs)
+        else:
+            known = targets.isfinite().any(1) if partly else targets.isfinite().all(1)
+        is_split = self.level == "node" and any(f"{name}_mask" in graph.nodes for name in SPLITS)
+        return known & graph.mask(f"{split}_mask") if split and is_split else known
+
+    def decide(self, scores: Tensor) -> Tensor:
+        """Each row's class, its labels as 0 or 1, or its values."""
+        if self.classifies:
+            return scores.argmax(1)
+        return (scores > 0).long() if self.kind == "multilabel" else scores
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        """Of each class or label. A regression's values stay as they are."""
+        if self.classifies:
+            return scores.float().softmax(1)
+        return scores.float().sigmoid() if self.kind == "multilabel" else scores.float()
+
+    def metrics(self, scores: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """The loss and the usual scores, for labelled rows."""
+        if self.classifies:
+            return metrics.of_classes(scores, targets)
+        return (metrics.of_labels if self.kind == "multilabel" else metrics.of_values)(scores, targets)
+
+    def mean(self, scores: Iterable[Tensor], weights: Iterable[Tensor | float] | None = None) -> Tensor:
+        """The scores of several predictors' mean probabilities, or mean values. One is held at a time."""
+        total: Any = None
+        mass: Any = 0.0
+        for each, given in zip(scores, repeat(1.0) if weights is None else weights, strict=False):
+            weight = torch.as_tensor(given, dtype=each.dtype, device=each.device)
+            mass = mass + weight
+            if self.kind == "regression":
+                total = weight * each if total is None else total + weight * each
+            else:  # In logarithms, so that a small probability keeps its digits.
+                logs = each.log_softmax(1) if self.classifies else functional.logsigmoid(torch.stack([each, -each]))
+                total = logs + weight.log() if total is None else torch.logaddexp(total, logs + weight.log())
+        if self.kind == "regression":
+            return total / mass
+        return total - mass.log() if self.classifies else total[0] - total[1]
+
+    def made_up(self, like: Tensor, rows: int, generator: torch.Generator) -> Tensor:
+        """Labels with the type and width of ``like``. Classes are skewed, and all occur if there are enough rows."""
+        shape = (rows, *like.shape[1:])
+        if self.kind == "regression":
+            return (3 * torch.randn(shape, generator=generator)).to(like.dtype)
+        if self.kind == "multilabel":
+            labels = torch.rand(shape, generator=generator) < 0.3
+            labels[:1], labels[1:2] = True, False
+            return labels.to(like.dtype)
+        width = like.shape[1:].numel()
+        classes = width if width > 1 else self.num_outputs
+        labels = (torch.rand(rows, generator=generator) ** 3 * classes).long()
+        present = torch.randperm(rows, generator=generator)[:classes]
+        labels[present] = torch.arange(len(present))
+        return (functional.one_hot(labels, width) if width > 1 else labels).view(shape).to(like.dtype)
+
+
+def level_of(data: Any, module: object = None) -> Level:
+    """Whether labels belong to nodes or to whole graphs: as the module declares, or else by their number.
+
+    Args:
+        data: A PyG graph or Batch, or a sequence of graphs.
+        module: It may declare a :class:`Task` as ``task``, or set ``graph_level``.
+
+    >>> level_of(Data(x=torch.ones(5, 2), y=torch.ones(1, 3)))
+    'graph'
+    """
+    if isinstance(task := getattr(module, "task", None), Task):
+        return task.level
+    graphs = data[:_EXAMPLES] if isinstance(data, Sequence) else [data]
+    return "graph" if getattr(module, "graph_level", False) or any(map(_labels_graphs, graphs)) else "node"
+
+
+def decide_task(graph: Graph, module: object = None, kind: Kind | None = None) -> Task:
+    """The task of the given kind, or else the module's own ``task``, or else the one that the labels suggest.
+
+    One whole number per row is a class. Several columns of 0 and 1 are multi-label. Anything else is a regression.
+
+    >>> decide_task(Graph(torch.zeros(2, 0).long(), {"x": torch.ones(2, 1), "y": torch.tensor([0.5, 2.0])})).name
+    'node regression'
+    """
+    if isinstance(declared := getattr(module, "task", None), Task) and kind in (None, declared.kind):
+        return declared
+    level: Level = "graph" if graph.is_collection else "node"
+    y = _labels(graph).float() if has_labels(graph) else torch.zeros(0, 1)
+    known = y[y.isfinite()]
+    if kind is None:
+        if y.size(1) == 1:
+            kind = "multiclass" if (known == known.round()).all() else "regression"
+        else:
+            kind = "multilabel" if ((known == 0) | (known.abs() == 1)).all() else "regression"
+    require_choice("task", kind, KINDS)
+    if kind in ("multilabel", "regression") or y.size(1) > 1:
+        return Task(level, kind, y.size(1))
+    return Task(level, kind, max(2, int(known.max()) + 1) if kind == "multiclass" and len(known) else 2)
+
+
+def has_labels(graph: Graph) -> bool:
+    return any(name.rpartition(":")[2] == "y" for name in graph.nodes)
+
+
+def _labels(graph: Graph) -> Tensor:
+    """``[rows, columns]``, as they are stored."""
+    if not graph.is_collection:
+        y = graph.tensor("y")
+        return y.reshape(len(y), y.shape[1:].numel())
+    require(has_labels(graph), "Each graph needs a label in `y`.")
+    return graph_attributes(graph)["y"].reshape(len(graph.first_rows), -1)
+
+
+def _labels_graphs(data: Any) -> bool:
+    if not isinstance(data, Data) or data.y is None:
+        return False
+    rows, count = (np.shape(data.y) or (1,))[0], getattr(data, "num_graphs", 1)
+    if rows == count != data.num_nodes:
+        return True
+    return (rows != data.num_nodes or rows == count) and not any(f"{split}_mask" in data for split in SPLITS)

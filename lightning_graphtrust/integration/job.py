@@ -1,0 +1,69 @@
+"""One call of a Trainer, as its guarantees see it."""
+
+from functools import cached_property
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor
+from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.core.task import Kind, Task, decide_task
+from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
+from lightning_graphtrust.integration.trainers import ranks_of
+
+
+class Job:
+    """Reads each loader, and finds the module's task and scores, once for all guarantees.
+
+    Args:
+        trainer: The Trainer, in ``setup`` or later.
+        module: What it fits, tests or serves.
+        stage: fit, validate, test or predict.
+        guarantees: The Trainer's guarantee callbacks.
+        logits_fn: The one that a guarantee was given, if any.
+        kind: The ``task`` that a guarantee was given, if any.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        stage: Stage,
+        guarantees: list[Any],
+        logits_fn: LogitsFn | None,
+        kind: Kind | None,
+    ) -> None:
+        self.trainer, self.module, self.stage, self.guarantees = trainer, module, stage, guarantees
+        self.logits_fn, self.kind, self.ranks = logits_fn, kind, ranks_of(trainer)
+        self.checked = False
+        self._sources: dict[Stage, GraphSource] = {}
+
+    def source(self, stage: Stage | None = None) -> GraphSource:
+        """The data of this call's stage, or of another."""
+        stage = stage or self.stage
+        if stage not in self._sources:
+            self._sources[stage] = source_of(self.trainer, stage)
+        return self._sources[stage]
+
+    def known_source(self, stage: Stage) -> GraphSource | None:
+        """The data of a later stage, or None if it has no loader yet. One that cannot be read is refused."""
+        try:
+            return self.source(stage) if has_loader(self.trainer, stage) else None
+        except GraphTrustError:
+            raise
+        except Exception:  # A DataModule may prepare that data only in the stage's own `setup`.
+            return None
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """Ask for it only once the module's own ``setup`` has built its layers."""
+        return Predictor.of(self.module, self.source().graph, self.logits_fn, self.kind)
+
+    @cached_property
+    def task(self) -> Task:
+        """The predictor's or, if the module's scores cannot be found, the one that the labels suggest."""
+        try:
+            return self.predictor.task
+        except GraphTrustError:
+            return decide_task(self.source().graph, self.module, self.kind)

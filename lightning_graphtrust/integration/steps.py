@@ -1,0 +1,87 @@
+"""Running a module's steps ourselves, outside Lightning's loops."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+from torch import Tensor
+from torch_geometric.data import Batch
+from torchmetrics import Metric
+
+
+class StepRunner:
+    """Calls the steps of a module, or of a copy of it, with logging diverted.
+
+    Args:
+        earlier: What the steps find among the Trainer's metrics, as if it had been logged.
+
+    Attributes:
+        logged: What the steps have tried to log, by name.
+        asked: What they have read from the Trainer, such as ``current_epoch``.
+    """
+
+    def __init__(self, trainer: Trainer, earlier: Mapping[str, float] | None = None) -> None:
+        self.logged: dict[str, Any] = {}
+        self.asked: set[str] = set()
+        self._trainer = _Observed(trainer, self.asked, earlier or {})
+
+    def training_loss(self, module: LightningModule, batch: Batch) -> Tensor | None:
+        with self._diverted(module):
+            module.on_train_batch_start(batch, 0)
+            output = _call(module.training_step, batch)
+        return output.get("loss") if isinstance(output, Mapping) else output
+
+    def validation_metrics(self, module: LightningModule, batch: Batch) -> dict[str, float]:
+        with self._diverted(module):
+            module.on_validation_start()
+            module.on_validation_epoch_start()
+            _call(module.validation_step, batch)
+            module.on_validation_epoch_end()
+        return self.numbers()
+
+    def numbers(self) -> dict[str, float]:
+        """What was logged. Call it in every process, since a metric may gather its state."""
+        values = {name: v.compute() if isinstance(v, Metric) else v for name, v in self.logged.items()}
+        return {name: float(v.detach() if isinstance(v, Tensor) else v) for name, v in values.items()}
+
+    @contextmanager
+    def _diverted(self, module: LightningModule) -> Iterator[None]:
+        def log(name: str, value: Any, *_: Any, **__: Any) -> None:
+            self.logged[name] = value
+
+        saved: dict[str, Any] = {
+            key: vars(module)[key] for key in ("log", "log_dict", "_trainer") if key in vars(module)
+        }
+        vars(module).update(
+            log=log,
+            log_dict=lambda dictionary, *_, **__: self.logged.update(dictionary.items()),
+            _trainer=self._trainer,
+        )
+        try:
+            yield
+        finally:
+            del module.log, module.log_dict
+            vars(module).update(saved)
+
+
+class _Observed:
+    """The Trainer, noting what is read from it."""
+
+    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, float]) -> None:
+        self._trainer = trainer
+        self._asked = asked
+        self._metrics = {name + end: Tensor([v]) for name, v in metrics.items() for end in ("", "_step", "_epoch")}
+
+    def __getattr__(self, name: str) -> Any:
+        self._asked.add(name)
+        value = getattr(self._trainer, name)
+        if name in ("callback_metrics", "logged_metrics"):  # A hook may read back a metric that we have diverted.
+            return defaultdict(lambda: Tensor([0]), {**value, **self._metrics})
+        return value
+
+
+def _call(step: Any, batch: Any) -> Any:
+    return step(batch, 0) if is_param_in_hook_signature(step, "batch_idx", min_args=2) else step(batch)

@@ -1,0 +1,106 @@
+"""Reading loaders, and judging where their data came from."""
+
+import pytest
+import torch
+from collection import rings_and_stars
+from helpers import fit, make_trainer
+from plain import Plain, loader, make_graph
+from torch.utils.data import WeightedRandomSampler
+from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
+from torch_geometric.transforms import GCNNorm, OneHotDegree
+from torch_geometric.utils import degree, to_undirected
+
+from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
+from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.core.graph import from_graphs, stack, to_batch
+from lightning_graphtrust.core.source import GraphSource, read_source, register_loader
+from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
+
+
+def standardised(data):
+    return data.update({"x": (data.x - data.x.mean(0)) / data.x.std(0)})
+
+
+def with_degrees(data):
+    return data.update({"x": torch.cat([data.x, degree(data.edge_index[0], data.num_nodes)[:, None]], 1)})
+
+
+@pytest.mark.parametrize(
+    ("step", "broken"),
+    [
+        (standardised, {"records", "features"}),
+        (with_degrees, {"records", "edges"}),
+        (OneHotDegree(20), {"records", "edges"}),
+        (GCNNorm(), {"records", "edges"}),
+        (lambda data: data, set()),
+    ],
+)
+def test_each_trace_breaks_the_guarantees_that_it_touches(step, broken):
+    source = read_source(loader(step(make_graph(200))))
+    assert {protects for protects in ("records", "edges", "features") if source.problems(protects)} == broken
+
+
+def test_a_code_for_two_degrees_breaks_an_edge_certificate_but_not_the_privacy_of_whole_graphs():
+    paths = [to_undirected(torch.stack([torch.arange(n - 1), torch.arange(1, n)])) for n in range(4, 12)]
+    graphs = [OneHotDegree(4)(Data(edge_index=e, num_nodes=int(e.max()) + 1, y=torch.tensor([0]))) for e in paths]
+    source = read_source(DataLoader(graphs, 4))
+    assert "degrees" in source.problems("edges")[0]
+    assert not source.problems("records")
+
+
+def test_shards_hear_of_every_trace_at_once():
+    data = GCNNorm()(standardised(make_graph(200)))
+    with pytest.raises(GraphTrustError, match=r"(?s)2 problems.*standardised.*normalised by the degrees"):
+        fit(Plain(), data, ShardedUnlearning("store", 2))
+
+
+def test_any_cut_of_a_collection_is_the_batch_that_pyg_makes_of_its_graphs():
+    graphs = rings_and_stars(6)
+    for number, graph in enumerate(graphs):
+        graph.update({"graph_id": f"g{number}", "y": torch.rand(3), "u": torch.rand(1, 2)})
+        graph.x, graph.edge_attr = torch.rand(graph.num_nodes, 2), torch.rand(graph.num_edges, 2)
+    whole = from_graphs(graphs)
+    cut = whole.subgraph(whole.units % 2 == 1)
+    for ours, chosen in ((cut, graphs[1::2]), (stack([cut, cut]), graphs[1::2] * 2)):
+        batch, expected = to_batch(ours), Batch.from_data_list(chosen)
+        assert batch.num_graphs == len(chosen) and batch.graph_id == expected.graph_id == ours.graph_ids
+        assert set(batch.keys()) ^ set(expected.keys()) <= {"num_nodes", "_num_nodes"}
+        for name in ("x", "edge_index", "edge_attr", "y", "u", "batch", "ptr"):
+            assert torch.equal(batch[name], expected[name]) and torch.equal(
+                to_batch(from_graphs(batch))[name], batch[name]
+            )
+
+
+def test_a_loader_of_an_unknown_type_is_refused_until_it_is_registered():
+    class Halves(list):
+        data = make_graph()
+
+    with pytest.raises(GraphTrustError, match="register_loader"):
+        read_source([Halves([1, 2])])
+    register_loader(Halves)(lambda each: GraphSource([each.data], sampled=True))
+    assert torch.equal(read_source([Halves([1, 2])]).graph.x, Halves.data.x)
+
+
+def test_a_weighted_sampler_is_refused_by_name():
+    with pytest.raises(GraphTrustError, match="WeightedRandomSampler"):
+        read_source(DataLoader(rings_and_stars(4), sampler=WeightedRandomSampler([1] * 4, 4)))
+
+
+@pytest.mark.parametrize("arch", ["gcn", "sage", "gin", "gat", "appnp", "linear", "ppnp"])
+def test_edge_weights_are_used_or_refused(arch):
+    data, model = make_graph(), NodeClassifier(arch=arch)
+    data.edge_weight = torch.rand(data.num_edges)
+    try:
+        make_trainer(epochs=1).fit(model, GraphDataModule(data))
+    except GraphTrustError as error:
+        assert "would ignore" in str(error) and arch not in ("gcn", "appnp", "linear")
+    else:
+        model.eval()
+        assert not torch.equal(model(data.x, data.edge_index, data.edge_weight), model(data.x, data.edge_index))
+
+
+def test_a_graph_classifier_that_would_ignore_edge_weights_is_refused():
+    graphs = [graph.update({"edge_weight": torch.ones(graph.num_edges)}) for graph in rings_and_stars(12)]
+    with pytest.raises(GraphTrustError, match="arch=gin would ignore"):
+        make_trainer().fit(GraphClassifier(), GraphCollectionDataModule(graphs))
