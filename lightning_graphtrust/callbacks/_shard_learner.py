@@ -1,6 +1,5 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
@@ -9,15 +8,13 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
 from lightning_graphtrust import __version__
-from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps, quiet_lightning
+from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
@@ -30,6 +27,7 @@ from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.data.social import FEATURE_CACHE, SocialDataModule
 from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.inner_trainer import inner_trainer
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.mechanism import Mechanism
@@ -172,7 +170,6 @@ class ShardLearner:
             reproducibly(
                 self.recipe["threads"], self.recipe["matmul_precision"], self.recipe.get("default_dtype", "float32")
             ),
-            quiet_lightning(),
             seeded(seed, device),
         ):
             module = self._fresh()
@@ -180,22 +177,11 @@ class ShardLearner:
             for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
                 if is_overridden(name, module):  # A hook that asks for the data gets the shard, not the source.
                     vars(module)[name] = lambda: loader
-            trainer = Trainer(
-                accelerator=device.type,
-                devices=1 if device.index is None else [device.index],
-                plugins=[LightningEnvironment()],
-                callbacks=[_Alone(), *callbacks],
-                logger=DummyLogger(),
-                enable_autolog_hparams=False,
-                enable_checkpointing=False,
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                limit_val_batches=0,
-                **self.recipe["trainer"],
-            )
             try:
-                warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")  # Once for each shard.
-                trainer.fit(module, loader)
+                with inner_trainer(
+                    module, device, [_Alone(), *callbacks], limit_val_batches=0, **self.recipe["trainer"]
+                ) as trainer:
+                    trainer.fit(module, loader)
             except GraphTrustError:
                 raise
             except Exception as error:

@@ -1,5 +1,7 @@
 """A shard's weights follow from its data and the recipe, and from nothing around them."""
 
+import os
+import signal
 import weakref
 from functools import partial
 from types import MethodType
@@ -7,6 +9,9 @@ from types import MethodType
 import pytest
 import torch
 from helpers import fit, same_bits
+from lightning.pytorch import Callback, seed_everything
+from lightning.pytorch.trainer.connectors import callback_connector
+from lightning.pytorch.utilities import rank_zero_only
 from plain import Plain, make_graph
 from torch import nn
 from torch.nn import functional
@@ -20,6 +25,50 @@ def sharded(module, data=None, store=None, **arguments):
     callback = ShardedUnlearning(store, 2, **arguments)
     fit(module, data or make_graph(), callback)
     return callback
+
+
+class Shrinks(Callback):
+    def on_train_end(self, trainer, module):
+        module.first.bias.data *= 0.5
+
+
+class OnRankZero(Plain):
+    @rank_zero_only
+    def on_train_end(self):
+        self.first.bias.data *= 0.5
+        seed_everything(5, verbose=False)
+
+
+def test_a_request_takes_nothing_from_its_surroundings(monkeypatch):
+    callback = sharded(OnRankZero(), store="store")
+    fit(Plain(), make_graph(), epochs=2).save_checkpoint("hpc_ckpt_1.ckpt")
+    slurm = {"NTASKS": "1", "JOB_NAME": "train", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("PL_TRAINER_ACCUMULATE_GRAD_BATCHES", "4")
+    monkeypatch.setenv("PL_TRAINER_FAST_DEV_RUN", "True")
+    monkeypatch.setenv("PL_GLOBAL_SEED", "77")
+    monkeypatch.setattr(callback_connector, "_load_external_callbacks", lambda group: [Shrinks()])
+    monkeypatch.setattr(rank_zero_only, "rank", 3)
+    before = dict(os.environ)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert callback.verify().replayed
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert dict(os.environ) == before and rank_zero_only.rank == 3
+
+
+def test_ctrl_c_in_a_shard_reaches_the_caller(monkeypatch):
+    callback, handler = sharded(Plain()), signal.getsignal(signal.SIGINT)
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Plain, "training_step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        callback.forget([101])
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="This torch has no such setting.")

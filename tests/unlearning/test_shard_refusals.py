@@ -208,3 +208,12 @@ def test_the_module_that_opens_a_store_is_a_template_too():
     with pytest.raises(GraphTrustError, match="untrained template"):
         make_trainer(callback).test(module, loader(make_graph()))
     assert ShardedUnlearning.open("store", module).verify().replayed
+
+
+@pytest.mark.parametrize("step", ["standardised", "degrees"])
+def test_features_from_which_a_forgotten_node_could_be_read(step):
+    data = make_graph(200)
+    x, degrees = torch.randn(200, 8), data.edge_index[0].bincount(minlength=200).float()
+    data.x = (x - x.mean(0)) / x.std(0) if step == "standardised" else torch.cat([x[:, 1:], degrees[:, None]], 1)
+    with pytest.raises(GraphTrustError, match=step):
+        fit(Plain(), data, ShardedUnlearning(num_shards=2))
