@@ -67,7 +67,9 @@ def audit_mechanism(
         warnings.simplefilter("ignore", GraphTrustWarning)
         module = _Canaries(canaries)
         for z, sample_rate, steps in claim.ledger:
-            privacy = callback(**settings | {"noise_multiplier": z, "sample_rate": sample_rate})
+            privacy = callback(
+                independent_weights=True, **settings | {"noise_multiplier": z, "sample_rate": sample_rate}
+            )
             trainer = Trainer(
                 accelerator="cpu",
                 devices=1,

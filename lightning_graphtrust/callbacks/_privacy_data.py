@@ -10,13 +10,13 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import ranks_of, training_graph
-from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.core.graph import Graph, from_data, to_batch
 from lightning_graphtrust.core.graph.copies import repeats_items
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest, fingerprint, graph_digest
 from lightning_graphtrust.core.modules import refuse_hidden_graph
+from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.data import GraphCollectionDataModule
 from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import GraphTrustError, require

@@ -10,11 +10,12 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import callbacks_of
-from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
+from lightning_graphtrust.callbacks._privacy_scoring import shows_training_nodes
 from lightning_graphtrust.callbacks._steps import StepRunner
 from lightning_graphtrust.core.graph.transforms import refuse_global_transforms
 from lightning_graphtrust.core.modules import attributes, clone, perturbed
 from lightning_graphtrust.core.seeding import seeded
+from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.models.loaders import collection_of, only_graph, stage_loaders
 from lightning_graphtrust.privacy.graphs import Graphs
@@ -76,7 +77,7 @@ def is_held_out(trainer: Trainer, population: Population, nodes: TrainingNodes) 
     if isinstance(population, Graphs):
         graphs = collection_of(loaders)
         return bool(graphs) and not population.overlaps(graphs or [])
-    if not nodes.can_drop(only_graph(loaders)):
+    if not shows_training_nodes(only_graph(loaders), nodes):
         return False
     refuse_global_transforms(loaders[0])
     return True

@@ -6,8 +6,8 @@ from torch import nn
 from lightning_graphtrust.callbacks._base import ranks_of
 from lightning_graphtrust.callbacks._privacy_loggers import filtered_loggers
 from lightning_graphtrust.callbacks._privacy_monitors import check_monitors, is_held_out, shareable_metrics
-from lightning_graphtrust.callbacks._privacy_scoring import TrainingNodes
 from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.privacy.population import Population
 from lightning_graphtrust.privacy.probe import probe

@@ -9,24 +9,28 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers.logger import DummyLogger
 from typing_extensions import override
 
+from lightning_graphtrust.callbacks import _tracking
 from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of, find, log_metrics, planned_steps, ranks_of
 from lightning_graphtrust.callbacks._privacy_audit import audit_mechanism
 from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse_tuners
 from lightning_graphtrust.callbacks._privacy_data import NAME
 from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
-from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, TrainingNodes
+from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, shows_training_nodes
 from lightning_graphtrust.core.graph import from_data, overwrite
+from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
+from lightning_graphtrust.data import GraphCollectionDataModule
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import validates_by_hook
-from lightning_graphtrust.models.scoring import Scorer
+from lightning_graphtrust.models.scoring import Scorer, served_graph
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.audit import AuditResult
 from lightning_graphtrust.privacy.budget import Budget
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.population import Unit
 from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.report import sharing
 
 _STATE_FORMAT = 1
 
@@ -35,8 +39,9 @@ class DifferentialPrivacy(Guarantee):
     """Trains with (ε, δ)-differential privacy for each training node, with its features, label and edges.
 
     Each step cuts the training nodes into secret subgraphs, clips each subgraph's gradient, and adds Gaussian noise
-    before the module's own optimizer sees the sum. Validation runs without the training nodes. If the data has one
-    label per graph, each whole graph is protected instead. An epoch is always one step.
+    before the module's own optimizer sees the sum. Validation, tests, certificates and predictions run without the
+    training nodes, so that ε covers them too. If the data has one label per graph, each whole graph is protected
+    instead. An epoch is always one step.
 
     Args:
         epsilon: The ε to spend over the Trainer's max_epochs or max_steps. Give this or noise_multiplier.
@@ -51,10 +56,15 @@ class DifferentialPrivacy(Guarantee):
             num_splits, or 1000 * sample_rate for singletons.
         gradients: auto uses the single pass if it agrees with the loop on made-up graphs. loop always runs one pass
             per subgraph.
+        include_uncovered: Test, certify and predict on the whole graph, and send W&B all that is logged. ε does not
+            cover those results: a prediction reveals its training neighbours' features.
+        independent_weights: Declare that the module's initial weights and constants do not come from the private
+            data. Without it, weights that were trained before are refused, and so are tensors such as class weights.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
 
     Attributes:
         test_scores: After a test, accuracy_without_training_nodes and accuracy_without_edges.
+        covers_results: Whether the last test or prediction is known to have read no training data.
     """
 
     role = "privacy"
@@ -72,6 +82,8 @@ class DifferentialPrivacy(Guarantee):
         *,
         denominator: float | None = None,
         gradients: Literal["auto", "loop"] = "auto",
+        include_uncovered: bool = False,
+        independent_weights: bool = False,
         logits_fn: LogitsFn | None = None,
     ) -> None:
         super().__init__(logits_fn)
@@ -88,6 +100,9 @@ class DifferentialPrivacy(Guarantee):
             denominator,
         )
         self._gradients = gradients
+        self.include_uncovered, self.independent_weights = include_uncovered, independent_weights
+        self.covers_results = False
+        self._stock_test = False
         self._budget = Budget(self._mechanism)
         self._unit: Unit = "node"
         self._training_nodes = TrainingNodes()
@@ -100,6 +115,13 @@ class DifferentialPrivacy(Guarantee):
     def result(self) -> PrivacyResult | None:
         """The privacy spent so far, or None before the first step."""
         return self._mechanism.result(self._budget.charged, self._unit) if self._budget.taken.steps else None
+
+    def covers(self, metric: str) -> bool:
+        """Whether ε covers a score of the last validation or test, given by the name under which it was logged."""
+        if metric.startswith("val"):
+            return self._shareable is None or not sharing.other_validation([metric], self._shareable)
+        # A step of the user's own may read anything that training left on the module.
+        return metric.removeprefix("test_") in self.test_scores or (self.covers_results and self._stock_test)
 
     def audit(self, canaries: int = 1000, confidence: float = 0.95) -> AuditResult:
         """Try to refute ε, by taking the ledger's steps again on synthetic canaries. It touches no data."""
@@ -136,7 +158,12 @@ class DifferentialPrivacy(Guarantee):
         super().setup(trainer, pl_module, stage)
         if isinstance(pl_module, Scorer):
             pl_module.private = True
-        if stage == "fit":
+        if not (self.include_uncovered or getattr(find(trainer, "report"), "_include_uncovered", False)):
+            _tracking.keep_to_epsilon(trainer.loggers)
+        if stage != "fit":
+            self._mark(pl_module)
+        else:
+            withhold(pl_module, None)
             refuse_tuners(trainer)
             if not find(trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
                 self._fit = PrivateFit(trainer, pl_module, self._mechanism, self._gradients == "auto", self._logits_fn)
@@ -212,8 +239,8 @@ class DifferentialPrivacy(Guarantee):
         if self._labels_graphs(pl_module):
             if trainer.state.fn != "fit" and not validates_by_hook(trainer):
                 self._share(trainer, set())  # Only the fit can tell whether a loader holds training graphs.
-        elif self._training_nodes.can_drop(batch):
-            self._undo.callback(overwrite(batch, self._training_nodes.dropped(from_data(batch))))
+        elif shows_training_nodes(batch, self._training_nodes):
+            self._drop_training_nodes(pl_module, batch)
         else:
             warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
             self._share(trainer, set())
@@ -226,10 +253,11 @@ class DifferentialPrivacy(Guarantee):
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.test_scores = {}
         self._share(trainer, self._shareable)  # A report sends the last validation scores again after a test.
+        self._start_serving(trainer.test_loop._data_source.instance, pl_module)
+        hooks = (getattr(pl_module, name) for name in ("test_step", "on_test_epoch_end"))
+        self._stock_test = all(getattr(hook, "__module__", "").startswith("lightning_graphtrust.") for hook in hooks)
         if not self._labels_graphs(pl_module):
             self._accuracies = FurtherAccuracies(self._training_nodes, self._logits_fn, ranks_of(trainer))
-            if trainer.loggers and not isinstance(pl_module, Scorer):
-                warn("Test scores that propagate over training nodes are outside ε. Keep those logs private.")
 
     @override
     def on_test_batch_start(
@@ -237,6 +265,22 @@ class DifferentialPrivacy(Guarantee):
     ) -> None:
         if self._accuracies and not dataloader_idx:
             self._accuracies.update(pl_module, batch)
+        self._serve(pl_module, batch)
+
+    @override
+    def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        self._undo.close()
+
+    @override
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._start_serving(None, pl_module)
+
+    @override
+    def on_predict_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._undo.close()
+        self._serve(pl_module, batch)
 
     @override
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -245,8 +289,8 @@ class DifferentialPrivacy(Guarantee):
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if (trainer.validating or trainer.sanity_checking) and not self._labels_graphs(pl_module):
-            exception.add_note(f"{NAME} removes the training nodes from validation, so train_mask is empty there.")
+        if trainer.state.stage != "train" and withheld(pl_module) and not isinstance(exception, GraphTrustError):
+            warn(f"{NAME} removes the training nodes from this step's batch, so train_mask is empty there.")
         self._budget.reserve()  # Pruners stop a fit by raising.
         super().on_exception(trainer, pl_module, exception)
         self._release()
@@ -256,23 +300,55 @@ class DifferentialPrivacy(Guarantee):
         super().teardown(trainer, pl_module, stage)
         fit = self._fit
         self._release()
+        self._mark(pl_module)
         if fit is not None:
             fit.vetting.check_state()
 
     @override
     def _outcome(self) -> Any:
-        return self.state_dict(), self._training_nodes, self._shareable, self.test_scores
+        return (
+            self.state_dict(),
+            self._training_nodes,
+            self._shareable,
+            self.test_scores,
+            self.covers_results,
+            self._stock_test,
+        )
 
     @override
     def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        state, self._training_nodes, self._shareable, self.test_scores = outcome
+        state, self._training_nodes, self._shareable, self.test_scores, self.covers_results, self._stock_test = outcome
         self.load_state_dict(state)
+        self._mark(pl_module)
         if isinstance(pl_module, Scorer):
             pl_module.private = True
 
     def _record(self, ledger: Ledger, unit: Unit = "node") -> None:
         self._budget.record(ledger, Ledger())
         self._unit = unit
+
+    def _mark(self, module: LightningModule) -> None:
+        known = withheld(module)
+        if known and self._training_nodes.ids is None and (known.ids is not None or known.snapshots):
+            self._training_nodes = known  # As an ensemble has them from its store.
+        withhold(module, None if self.include_uncovered or self._labels_graphs(module) else self._training_nodes)
+
+    def _start_serving(self, source: object, module: LightningModule) -> None:
+        """Late, since a checkpoint tells the unit and whether there were snapshots."""
+        self._mark(module)
+        held_out = self._labels_graphs(module) and isinstance(source, GraphCollectionDataModule)
+        self.covers_results = held_out or withheld(module) is not None
+
+    def _serve(self, module: LightningModule, batch: Any) -> None:
+        if withheld(module):
+            self.covers_results &= shows_training_nodes(batch, self._training_nodes)
+            self._drop_training_nodes(module, batch)
+
+    def _drop_training_nodes(self, module: LightningModule, batch: Any) -> None:
+        rest = self._training_nodes.dropped(served_graph(module, batch))
+        if rest.num_nodes < batch.num_nodes:
+            from_data(batch)  # Refuses an attribute that cannot be cut, and would still hold their data.
+            self._undo.callback(overwrite(batch, rest))
 
     def _share(self, trainer: Trainer, validation_metrics: set[str] | None) -> None:
         self._shareable = validation_metrics

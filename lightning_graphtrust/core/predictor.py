@@ -16,6 +16,7 @@ from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import evaluating
 from lightning_graphtrust.core.task import Kind, Task, decide_task, level_of
+from lightning_graphtrust.core.withheld import covered_graph
 from lightning_graphtrust.errors import GraphTrustError
 
 LogitsFn = Callable[[Any, Any], Tensor]
@@ -105,10 +106,9 @@ class Predictor:
 
 
 def served_graph(module: nn.Module, data: Data | Sequence[Data]) -> Graph:
-    """The graph that a module predicts on, given one graph or a collection. An ensemble takes forgotten data out."""
-    if callable(own := getattr(module, "served_graph", None)):
-        return own(data)
-    return graph_of(data, module)
+    """The graph that a module predicts on, from one graph or a collection. It has no forgotten or withheld node."""
+    own = getattr(module, "served_graph", None)
+    return covered_graph(module, own(data) if callable(own) else graph_of(data, module))
 
 
 def graph_of(data: Data | Sequence[Data], module: object = None) -> Graph:

@@ -16,6 +16,7 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.withheld import covered_graph, withheld
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 
@@ -70,7 +71,7 @@ class Scorer(LightningModule):
     @override
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
-        if self.private:
+        if self.private and not withheld(self):
             # With `logger=False` the scores would also vanish from what `trainer.test` returns.
             self._hidden_loggers, self.trainer.loggers = self.trainer.loggers, []
 
@@ -112,15 +113,16 @@ class NodeScorer(Scorer):
         return predict_plain(self, batch)
 
     def _score(self, batch: Data, mask: str) -> None:
-        graph = self.served_graph(batch)
+        graph = served_graph(self, batch)
         logits, labels = labelled_rows(self.graph_logits(graph), graph, mask)
         # Processes may be handed the same graph: all of them by a one-graph loader, and some by a sampler that pads.
         self.record(logits, labels, key=graph_digest(graph) if self._ranks().size > 1 else None)
 
 
 def served_graph(module: nn.Module, data: Data) -> Graph:
-    """The graph that any module predicts on. An ensemble takes forgotten data out of it."""
-    return module.served_graph(data) if isinstance(module, NodeScorer) else from_data(data, cuttable=False)
+    """The graph that any module predicts on. It has no forgotten data, and no nodes that privacy withholds."""
+    graph = module.served_graph(data) if isinstance(module, NodeScorer) else from_data(data, cuttable=False)
+    return covered_graph(module, graph)
 
 
 def predict_plain(module: nn.Module, data: Data, logits_fn: LogitsFn | None = None) -> Predictions:

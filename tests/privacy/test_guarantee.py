@@ -237,9 +237,8 @@ def test_a_scheduler_still_sets_the_rate():
 
 def test_logs_hold_epsilon_and_nothing_computed_over_training_nodes(tmp_path):
     module, data, logger = NodeClassifier(), make_graph(), CSVLogger(tmp_path, name="", version="")
-    trainer = fit(
-        module, data, DifferentialPrivacy(2.0), SmoothingCertificate(samples=50), logger=logger, validate=True
-    )
+    privacy = DifferentialPrivacy(2.0, include_uncovered=True)
+    trainer = fit(module, data, privacy, SmoothingCertificate(samples=50), logger=logger, validate=True)
     assert "test_accuracy" in trainer.test(module, loader(data), verbose=False)[0]
     logger.save()
     columns = (tmp_path / "metrics.csv").read_text().splitlines()[0].split(",")

@@ -1,5 +1,7 @@
 """A node that has rows in several snapshots is one unit."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from helpers import make_trainer, weights
@@ -93,7 +95,8 @@ def test_a_training_node_is_absent_from_validation_in_later_snapshots_too(with_t
 
     trainer.save_checkpoint("model.ckpt")  # Later, only a graph that holds the past can show who trained.
     reopened = DifferentialPrivacy(8.0)
-    make_trainer(reopened).test(Watching(), loader(later), ckpt_path="model.ckpt", verbose=False)
+    with nullcontext() if with_the_past else pytest.raises(GraphTrustError, match="trained in earlier snapshots"):
+        make_trainer(reopened).test(Watching(), loader(later), ckpt_path="model.ckpt", verbose=False)
     assert ("accuracy_without_training_nodes" in reopened.test_scores) == with_the_past
 
 

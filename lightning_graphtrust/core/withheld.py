@@ -1,0 +1,114 @@
+"""Keeping a private model's training nodes out of the graphs that it scores and serves.
+
+A prediction reads its neighbours' raw features, so ε covers it only on a graph without the training nodes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.errors import require
+
+_MARK = "_withheld_nodes"
+_OPT_OUT = "or pass include_uncovered=True for results that ε does not cover."
+
+
+@dataclass(frozen=True)
+class TrainingNodes:
+    """Finds the protected nodes in a served graph: those in its ``train_mask``, or else those known by their ids.
+
+    Attributes:
+        snapshots: Whether training had snapshots. A node that trains in one of them is protected in all.
+        ids: The ids of the training nodes, if they are known.
+        features: If those ids are only row numbers, a digest of the features of the graph in which they count.
+
+    Example:
+        >>> graph = Graph(torch.tensor([[0], [1]]), {"x": torch.ones(3, 1), "train_mask": torch.arange(3) == 0})
+        >>> TrainingNodes().dropped(graph).ids
+        ['1', '2']
+    """
+
+    snapshots: bool = False
+    ids: frozenset[str] | None = None
+    features: str | None = None
+
+    @classmethod
+    def of(cls, graph: Graph) -> TrainingNodes:
+        """Those in the ``train_mask`` of the graph that is trained on."""
+        ids = frozenset(compress(graph.ids, graph.mask("train_mask").tolist()))
+        snapshots = "snapshot" in graph.nodes
+        numbered = not snapshots and all(node == str(row) for row, node in enumerate(graph.ids))
+        return cls(snapshots, ids, digest({"x": graph.x}) if numbered else None)
+
+    def are_marked_in(self, graph: Graph) -> bool:
+        """Whether the graph shows which of its nodes trained, so that none can be left in it unseen."""
+        if "input_id" in graph.nodes | graph.constants:  # A PyG sampler's choice of neighbours depends on them.
+            return False
+        if self.snapshots and self.ids is not None:
+            return "node_id" in graph.nodes
+        return "train_mask" in graph.nodes and (not self.snapshots or "snapshot" in graph.nodes)
+
+    def dropped(self, graph: Graph) -> Graph:
+        """The other nodes, with their ids. A graph that has neither a mask nor known ids counts as all new."""
+        require(
+            "input_id" not in graph.nodes | graph.constants,
+            f"The training nodes have shaped this sampled batch. Use a loader of the whole graph, {_OPT_OUT}",
+        )
+        require(
+            not self.snapshots or self.are_marked_in(graph),
+            "This graph does not show which nodes trained in earlier snapshots. Serve one that holds those snapshots "
+            f"too, with `node_id` and `train_mask`, {_OPT_OUT}",
+        )
+        trains = self._rows(graph)
+        return graph.with_ids().subgraph(~trains) if trains.any() else graph
+
+    def _rows(self, graph: Graph) -> Tensor:
+        trains = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.x.device)
+        masked = "train_mask" in graph.nodes
+        if masked:
+            trains[graph.units[graph.mask("train_mask")]] = True
+            trains = trains[graph.units]
+        if self.ids is not None and (self.snapshots or (not masked and self._shares_ids(graph))):
+            trains |= torch.tensor([node in self.ids for node in graph.ids], dtype=torch.bool, device=trains.device)
+        return trains
+
+    def _shares_ids(self, graph: Graph) -> bool:
+        return "node_id" in graph.nodes if self.features is None else digest({"x": graph.x}) == self.features
+
+
+@dataclass
+class _Mark:
+    nodes: TrainingNodes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled module must not list who trained it."""
+        return {"nodes": TrainingNodes(self.nodes.snapshots)}
+
+
+def withhold(module: nn.Module, nodes: TrainingNodes | None) -> None:
+    """Mark a module, so that it is served without these nodes from now on.
+
+    Args:
+        module: A privately trained module, or an ensemble of them.
+        nodes: Its training nodes. None lifts the mark.
+    """
+    vars(module)[_MARK] = nodes and _Mark(nodes)
+
+
+def withheld(module: nn.Module) -> TrainingNodes | None:
+    """The nodes without which the module is served, or None if it is served on whole graphs."""
+    mark = getattr(module, _MARK, None)
+    return mark.nodes if mark else None
+
+
+def covered_graph(module: nn.Module, graph: Graph) -> Graph:
+    """The graph without the nodes that are withheld from this module."""
+    nodes = withheld(module)
+    return graph if nodes is None or graph.is_collection else nodes.dropped(graph)

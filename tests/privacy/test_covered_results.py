@@ -1,0 +1,72 @@
+"""By default, nothing that a private model scores or serves depends on its training nodes' data."""
+
+import pickle
+
+import pytest
+import torch
+from helpers import fit, make_trainer
+from plain import Plain, loader, make_graph
+
+from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate
+
+
+def trained(make=Plain, data=None, **settings):
+    module, privacy = make(), DifferentialPrivacy(noise_multiplier=0.1, **settings)
+    fit(module, data or make_graph(), privacy)
+    return module, privacy
+
+
+def with_other_secrets(data):
+    data = data.clone()
+    data.x[:36] = 50 * torch.randn(36, 8)
+    return data
+
+
+def served(module, privacy, data):
+    trainer = make_trainer(privacy)
+    [scores], [rows] = trainer.test(module, loader(data), verbose=False), trainer.predict(module, loader(data))
+    return scores, getattr(rows, "probabilities", rows).tolist()
+
+
+@pytest.mark.parametrize("make", [Plain, NodeClassifier])
+@pytest.mark.parametrize("include_uncovered", [False, True])
+def test_only_uncovered_results_follow_the_training_nodes(make, include_uncovered):
+    (module, privacy), data = trained(make, include_uncovered=include_uncovered), make_graph()
+    first, second = served(module, privacy, data), served(module, privacy, with_other_secrets(data))
+    assert (first != second) == include_uncovered and len(first[1]) == (60 if include_uncovered else 24)
+    make_trainer(privacy).test(module, loader(data), verbose=False)
+    assert privacy.covers("test_accuracy_without_training_nodes")
+    assert privacy.covers("test_accuracy") == (make is NodeClassifier and not include_uncovered)
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_the_training_graph_is_recognised_without_its_mask_and_keeps_its_ids(ids):
+    data = make_graph(ids=ids)
+    module, privacy = trained(NodeClassifier, data)
+    rest = data.subgraph(~data.train_mask)
+    for graph in (data, data.clone().update({"train_mask": None})):
+        [rows] = make_trainer(privacy).predict(module, loader(graph))
+        assert rows.ids == [str(row + 100 * ids) for row in range(36, 60)]
+        torch.testing.assert_close(rows.probabilities, module.eval()(rest.x, rest.edge_index).softmax(1))
+    new = make_graph(seed=1, ids=False).update({"train_mask": None})
+    assert len(make_trainer(privacy).predict(module, loader(new))[0].ids) == 60
+
+
+def test_a_certificate_without_a_trainer_leaves_them_out_too():
+    (module, _), data = trained(), make_graph()
+    first, second = (HashCertificate().certify(module, graph) for graph in (data, with_other_secrets(data)))
+    assert first.to_dict() == second.to_dict()
+
+
+def test_a_pickled_module_stays_marked_but_lists_no_ids():
+    data = make_graph().update({"node_id": [f"person{row}" for row in range(60)]})
+    pickled = pickle.dumps(trained(NodeClassifier, data)[0])
+    assert b"person" not in pickled
+    assert len(make_trainer().predict(pickle.loads(pickled), loader(data))[0].ids) == 24
+
+
+def test_a_sampled_batch_is_refused():
+    module, privacy = trained()
+    with pytest.raises(GraphTrustError, match="include_uncovered"):
+        make_trainer(privacy).test(module, loader(make_graph().update({"input_id": torch.arange(3)})))
