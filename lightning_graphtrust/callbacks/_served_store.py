@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -138,6 +139,8 @@ class ServedStore:
             edges_kept=layout.edges_kept(manifest["layout"], len(shards)),
             requests=manifest["requests"],
             receipts=tuple(source.receipt(number + 1) for number in range(manifest["requests"])),
+            store_id=hmac.digest(self.model.store.node_key, b"\xffstore", "sha256").hex(),  # No id has these bytes.
+            state=manifest["signature"],
         )
 
     def privacy_result(self) -> PrivacyResult | None:

@@ -1,6 +1,5 @@
 """What the loggers are told about a run, and what the W&B client is kept from recording by itself."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -9,10 +8,13 @@ from typing import Any
 from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+from lightning_graphtrust.core.claim import Chart
+from lightning_graphtrust.core.files import readable_json
 from lightning_graphtrust.errors import GraphTrustError, warn
+from lightning_graphtrust.integration.packages import is_a
 from lightning_graphtrust.report import sharing
-from lightning_graphtrust.report.charts import Chart, charts_of
-from lightning_graphtrust.report.document import Report, validation_is_uncovered
+from lightning_graphtrust.report.builder import Report
+from lightning_graphtrust.report.charts import charts_of, numbers
 from lightning_graphtrust.report.page import run_page
 from lightning_graphtrust.report.settings import dotted, redacted
 
@@ -65,23 +67,22 @@ def keep_to_epsilon(loggers: list[Logger]) -> None:
 
 
 @rank_zero_only
-def publish(loggers: list[Logger], report: Report, config_text: str, include_uncovered: bool = False) -> None:
+def publish(loggers: list[Logger], report: Report, include_uncovered: bool = False) -> None:
     """Every logger gets the same closing metrics. W&B also gets the charts, and the report as an artifact."""
-    withheld = bool(report["privacy"]) and not include_uncovered
-    metrics = sharing.metrics(report | {"validation": None} if withheld and validation_is_uncovered(report) else report)
+    shared = report.shared(include_uncovered)
     for logger in loggers:
-        logger.log_metrics(sharing.covered(metrics) if withheld else metrics)
+        type(logger).log_metrics(logger, shared.metrics())  # Past the filter by names, since the claims know better.
         logger.save()
     for logger in _wandb_loggers(loggers):
         import wandb
 
-        shared, run = sharing.outgoing(report, include_uncovered), logger.experiment
+        run = logger.experiment
         if media := dict(_media(shared)):
             run.log(media)
         artifact = wandb.Artifact(f"trust-report-{run.id}", type="trust-report")
         for name, content in (
-            ("report.json", json.dumps(shared, indent=2).encode()),
-            ("report.html", run_page(shared, config_text, shared=True, withheld=withheld)),
+            ("report.json", readable_json(shared.to_dict())),
+            ("report.html", run_page(shared, shared=True)),
         ):
             with artifact.new_file(name, "wb") as file:
                 file.write(content)
@@ -96,8 +97,8 @@ def finish(loggers: list[Logger], failed: bool) -> None:
             logger._experiment.finish(exit_code=int(failed))
 
 
-def _wandb_loggers(loggers: list[Logger]) -> list[WandbLogger]:
-    return [logger for logger in loggers if isinstance(logger, WandbLogger)]
+def _wandb_loggers(loggers: list[Logger]) -> list[Any]:
+    return [logger for logger in loggers if is_a(logger, "loggers.WandbLogger")]
 
 
 def _ignore(*_: Any, **__: Any) -> None:
@@ -112,19 +113,18 @@ def _log_covered(logger: WandbLogger, metrics: Mapping[str, Any], step: int | No
 def _media(report: Report) -> Iterator[tuple[str, Any]]:
     import wandb
 
-    for chart in charts_of(report):
-        if not chart.stale:
+    for chart, claim in charts_of(report):
+        if not claim.stale:
             yield f"charts/{chart.key}", _plot(chart)
-    if receipts := (report["unlearning"] or {}).get("receipts"):
-        rows = [[str(value) if isinstance(value, list) else value for value in each.values()] for each in receipts]
-        yield "tables/receipts", wandb.Table(columns=list(receipts[0]), data=rows)
+    for table in (table for claim in report.claims for table in claim.tables if table.rows):
+        yield f"tables/{table.title.lower()}", wandb.Table(columns=list(table.columns), data=list(table.rows))
 
 
 def _plot(chart: Chart) -> Any:
     """A line plot with its table. A heat map is a table alone."""
     import wandb
 
-    columns, rows = chart.table()
+    columns, rows = numbers(chart)
     if chart.grid:
         return wandb.Table(columns=list(columns), data=rows)
     places = [x for _, x, _ in rows if x is not None]

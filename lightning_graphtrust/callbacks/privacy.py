@@ -158,7 +158,7 @@ class DifferentialPrivacy(Guarantee):
         super().setup(trainer, pl_module, stage)
         if isinstance(pl_module, Scorer):
             pl_module.private = True
-        if not (self.include_uncovered or getattr(find(trainer, "report"), "_include_uncovered", False)):
+        if not (self.include_uncovered or getattr(find(trainer, "report"), "include_uncovered", False)):
             _tracking.keep_to_epsilon(trainer.loggers)
         if stage != "fit":
             self._mark(pl_module)

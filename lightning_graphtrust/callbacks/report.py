@@ -1,60 +1,79 @@
 """The callback that writes the trust report from a user's own Trainer."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
+from torch import nn
 from typing_extensions import override
 
-from lightning_graphtrust import __version__
 from lightning_graphtrust.callbacks import _tracking
-from lightning_graphtrust.callbacks._base import CERTIFICATES, Guarantee, callbacks_of, find, ranks_of
-from lightning_graphtrust.callbacks._describe import data_sections, trainer_config
+from lightning_graphtrust.callbacks._base import Guarantee, find, guarantees
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
-from lightning_graphtrust.callbacks._spawn import ORIGINALS
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import numbered_folder
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.data.description import graph_counts, public_facts
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.report import document
-from lightning_graphtrust.report.page import write_page
+from lightning_graphtrust.integration.observation import logged_scores, record_scores, stage_digest, trainer_config
+from lightning_graphtrust.integration.processes import ORIGINALS
+from lightning_graphtrust.integration.trainers import ranks_of
+from lightning_graphtrust.report.builder import Report
+from lightning_graphtrust.report.folder import ReportFolder
+from lightning_graphtrust.report.following import enrol
 
 
 class TrustReport(Guarantee):
     """Writes report.json and report.html after each fit, validation, test and deletion request.
 
-    It reports on the guarantee callbacks of every Trainer that it has been in, so use one for each model. Under
-    privacy, it also keeps the figures that ε does not cover from a WandbLogger.
+    It reports on the guarantee callbacks of every Trainer that it has been in, so use one for each model. A claim
+    turns stale when the module gets other weights than those that it was made for. Requests reach the files from any
+    process, also after ``ShardedUnlearning.open``.
 
     Args:
         dirpath: The folder to write, where an earlier report is replaced. By default, the next free reports/N under
             the Trainer's default_root_dir.
         include_uncovered: Under privacy, send W&B the figures that ε does not cover, too.
+
+    >>> trainer = Trainer(callbacks=[TrustReport("reports/churn")], logger=False)
     """
 
     role = "report"
 
     def __init__(self, dirpath: str | Path | None = None, *, include_uncovered: bool = False) -> None:
-        super().__init__(None)
+        super().__init__()
         self.dirpath = None if dirpath is None else Path(dirpath)
-        self._include_uncovered = include_uncovered
-        self._report = document.new_report() | {"version": __version__}
-        self._config = ""
-        self._guarantees: dict[str, Any] = {}
-        self._validated_at: int | None = None
+        self.include_uncovered = include_uncovered
         self._leads = True
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._report = Report()
+        self._guarantees: dict[str, Any] = {}
+        self._module: nn.Module | None = None
+        self._trained: set[str] = set()  # The digests of the weights that the fit went through.
+        self._taken: dict[str, Any] = {}  # Each certificate's result, as it was when the report took it.
+        self._validation: tuple[int, dict[str, float]] | None = None
 
     @property
     def result(self) -> dict[str, Any] | None:
         """The content of report.json, brought up to date, or None before a Trainer has run."""
         self._refresh()
-        return self._report if self._report["data"] else None
+        return self._report.to_dict() if self._report.data else None
 
     def write(self) -> None:
         """Write the files now. Call this after a change that no Trainer saw, such as a certificate's ``certify``."""
-        require(self.result, "There is nothing to report yet. Fit or test a Trainer with this TrustReport.")
-        if self._leads and self.dirpath:
-            self.dirpath.mkdir(parents=True, exist_ok=True)
-            document.write_report(self.dirpath / "report.json", self._report)
-            write_page(self.dirpath / "report.html", self._report, self._config)
+        require(self._report.data, "There is nothing to report yet. Fit or test a Trainer with this TrustReport.")
+        if not (self._leads and self.dirpath):
+            return self._refresh()
+        self.dirpath.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder = ReportFolder(self.dirpath)
+        with folder.locked():
+            for unlearning in self._of_kind("unlearning"):
+                enrol(unlearning.store, self.dirpath)
+            self._refresh()
+            folder.write(self._report)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -64,80 +83,94 @@ class TrustReport(Guarantee):
             if self._leads and self.dirpath:
                 _check_folder(self.dirpath)
         if stage == "fit":  # New weights, of which only this Trainer's callbacks can promise anything.
-            self._guarantees = {}
-            self._report = document.new_report() | {"version": __version__}
-        self._watch([each for each in callbacks_of(trainer) if isinstance(each, Guarantee) and each is not self])
-        self._refresh()  # Now, so that earlier requests do not make the coming scores stale.
-        if self._is_private and not self._include_uncovered:
+            self._start_afresh()
+        self._guarantees |= {each.role: each for each in guarantees(trainer) if each is not self}
+        self._validation = None
+        if (self._of_kind("privacy", ran=False) or self._report.private) and not self.include_uncovered:
             _tracking.keep_to_epsilon(trainer.loggers)
             if not find(trainer, "privacy"):  # Nothing takes the training nodes out of this Trainer's validation.
                 limit_validation(trainer, ())
 
     @override
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        if self._of_kind("privacy", ran=False):  # ε covers every step, so any of its checkpoints may be served.
+            self._trained.add(digest(pl_module.state_dict()))
+
+    @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
-            metrics = {name: value for name, value in _logged(trainer).items() if name.startswith("val")}
-            section = document.scores_section(metrics, "val")
-            if section and self._is_private and getattr(find(trainer, "privacy"), "_doubts_validation", True):
-                section["outside_epsilon"] = True
-            self._report["validation"], self._validated_at = section, trainer.global_step
+            scores = {name: value for name, value in logged_scores(trainer).items() if name.startswith("val")}
+            self._validation = trainer.global_step, scores
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().teardown(trainer, pl_module, stage)
         if stage == "predict":
             return
-        if not self._report["data"]:
-            self._report |= data_sections(getattr(trainer, "datamodule", None) or pl_module)
-            self._config = trainer_config(trainer, pl_module)
-        if stage == "fit" and self._validated_at != trainer.global_step:
-            self._report["validation"] = None  # Those were the scores of earlier weights.
+        report, self._module = self._report, pl_module
+        privacy = next((each for each in self._of_kind("privacy", ran=False) if each in guarantees(trainer)), None)
+        if not report.data:
+            source = getattr(trainer, "datamodule", None) or pl_module
+            report.data, report.graph = public_facts(source), graph_counts(source)
+            report.config = trainer_config(trainer, pl_module)
+        if stage == "fit":
+            self._trained.add(digest(pl_module.state_dict()))
+        self._follow_model()
+        if self._validation and self._validation[0] == trainer.global_step:  # Else they are of earlier weights.
+            data = stage_digest(trainer, "fit_validation" if stage == "fit" else "validate")
+            record_scores(report, "validate", self._validation[1], privacy, data)
         if stage == "test":
-            further = getattr(self._guarantees.get("privacy"), "test_scores", None) or {}
-            self._report["test"] = document.scores_section(_logged(trainer) | further, "test")
+            record_scores(report, "test", logged_scores(trainer), privacy, stage_digest(trainer, "test"))
+            self._take_certificates(guarantees(trainer), getattr(privacy, "covers_results", False))
         if self._leads:
             self.dirpath = self.dirpath or numbered_folder(Path(trainer.default_root_dir, "reports"))
         self.write()
         if stage != "validate":
-            _tracking.publish(trainer.loggers, self._report, self._config, self._include_uncovered)
+            _tracking.publish(trainer.loggers, report, self.include_uncovered)
 
-    @property
-    def _is_private(self) -> bool:
-        return "privacy" in self._guarantees or bool(self._report["privacy"])
+    def _of_kind(self, kind: registry.Kind, ran: bool = True) -> list[Any]:
+        found = [self._guarantees[key] for key in registry.keys(kind) if key in self._guarantees]
+        return [each for each in found if not ran or each.result]
 
     def _refresh(self) -> None:
-        report, results = self._report, {role: each.result for role, each in self._guarantees.items()}
-        if results.get("unlearning"):
-            unlearning = self._guarantees["unlearning"]
-            document.follow_requests(report, results["unlearning"].to_dict(), unlearning.graph_counts)
-            results["privacy"] = unlearning.privacy_result
-        report["privacy"] = results["privacy"].to_dict() if results.get("privacy") else None
-        report["certificates"] = {role: results[role].to_dict() for role in CERTIFICATES if results.get(role)} or None
+        self._follow_model()
+        self._take_certificates()
 
-    def _watch(self, guarantees: list[Any]) -> None:
-        self._guarantees |= {each.role: each for each in guarantees}
-        unlearning = self._guarantees.get("unlearning")
-        if unlearning and self.write not in unlearning._after_request:
-            unlearning._after_request.append(self.write)
+    def _follow_model(self) -> None:
+        report = self._report
+        if sharded := self._of_kind("unlearning"):
+            report.follow_store(sharded[0])
+        elif self._module is not None:
+            report.follow_weights(digest(self._module.state_dict()))
+            for privacy in self._of_kind("privacy"):
+                # A report that came after the fit takes the first weights that it sees for those of the fit.
+                self._trained = self._trained or {report.weights_digest}
+                if report.weights_digest in self._trained:
+                    report.add_result(privacy.role, privacy.result)
+
+    def _take_certificates(self, tested: Collection[Any] = (), covered: bool = False) -> None:
+        """Those that have just been ``tested``, and those that have changed outside a Trainer."""
+        for certificate in self._of_kind("certificate"):
+            present = certificate.result.to_dict()
+            if certificate in tested or present != self._taken.get(certificate.role):
+                self._report.add_result(certificate.role, certificate.result, covered and certificate in tested)
+                self._taken[certificate.role] = present
 
     @override
-    def _outcome(self) -> Any:
-        return self.dirpath, self._report, self._config, [each._token for each in self._guarantees.values()]
+    def outcome(self) -> Any:
+        tokens = [each.token for each in self._guarantees.values()]
+        return self.dirpath, self._report, self._trained, self._taken, tokens
 
     @override
-    def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        self.dirpath, self._report, self._config, tokens = outcome
-        self._guarantees = {}
-        self._watch([ORIGINALS[token] for token in tokens if token in ORIGINALS])
-
-
-def _logged(trainer: Trainer) -> dict[str, float]:
-    return {name: float(value) for name, value in trainer.callback_metrics.items() if value.numel() == 1}
+    def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        self.dirpath, self._report, self._trained, self._taken, tokens = outcome
+        self._module = pl_module
+        self._guarantees = {ORIGINALS[token].role: ORIGINALS[token] for token in tokens if token in ORIGINALS}
 
 
 def _check_folder(path: Path) -> None:
     require(not path.is_file(), f"{path} is a file. Give TrustReport a folder.")
     require(
-        not ((path / "config.yaml").exists() and (path / "report.json").exists()),
+        not ReportFolder(path).holds_run,
         f"{path} holds a run of `graphtrust fit`, whose report would be lost. Give TrustReport another folder.",
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -27,6 +27,7 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.report.following import update_reports
 from lightning_graphtrust.unlearning import Receipt, layout
 from lightning_graphtrust.unlearning.membership import MembershipScore, membership_score
 from lightning_graphtrust.unlearning.partition import Assignment, checked_assignment
@@ -91,7 +92,6 @@ class ShardedUnlearning(Guarantee):
         self._spawner: Trainer | None = None
         self._cleanup: weakref.finalize[Any, Any] | None = None
         self._blueprint: Blueprint | None = None  # Of a fit in this process, for the process that spawned it.
-        self._after_request: list[Callable[[], None]] = []
 
     @classmethod
     def open(
@@ -124,6 +124,7 @@ class ShardedUnlearning(Guarantee):
         callback._opened = ServedStore(files, restore_learner(blueprint, module, logits_fn), progress, drop_failed)
         callback._opened.run(methodcaller("recover"), trainer)
         mark_template(module)
+        callback._update_reports()
         return callback
 
     def with_assignment(self, assignment: Mapping[Id, int]) -> ShardedUnlearning:
@@ -277,9 +278,12 @@ class ShardedUnlearning(Guarantee):
 
     def _change(self, work: Work[Receipt], trainer: Trainer | None) -> Receipt:
         receipt = self._served.change(work, trainer or self._spawner)
-        for follow in self._after_request:
-            follow()
+        self._update_reports()
         return receipt
+
+    def _update_reports(self) -> None:
+        if not self._served.mirror:  # Only rank 0 reaches the store.
+            update_reports(self)
 
     def _temporary_store(self) -> Path:
         self._own(folder := Path(tempfile.mkdtemp(prefix="graphtrust-")))

@@ -3,7 +3,9 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -58,11 +60,20 @@ def _run(argv: list[str]) -> None:
         sys.path.append(str(Path.cwd()))
     with import_module("lightning_graphtrust.cli.terminal").tidy_output():
         commands = import_module(f"lightning_graphtrust.cli.commands.{arguments.area}")
-        command = getattr(commands, arguments.command)
+        command = partial(_holding_run, getattr(commands, arguments.command))
         if arguments.command in _ON_MANY_DEVICES:
             import_module("lightning_graphtrust.cli.launch").launch(command, arguments, settings)
         else:
             command(arguments, settings)
+
+
+def _holding_run(command: Callable[..., None], arguments: argparse.Namespace, settings: list[str]) -> None:
+    """Commands on one run take turns. Those that make their folder, or read several, take the lock themselves."""
+    from lightning_graphtrust.cli.run_dir import RunDir
+
+    path = None if arguments.command == "sweep" else getattr(arguments, "run_dir", None)
+    with RunDir(path).visited() if isinstance(path, Path) else nullcontext():
+        command(arguments, settings)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -12,13 +12,13 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from lightning_graphtrust.callbacks._base import check_strategy
-from lightning_graphtrust.callbacks._spawn import on_ranks
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.terminal import tidy_output
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustWarning
+from lightning_graphtrust.integration.processes import on_ranks
+from lightning_graphtrust.integration.trainers import check_strategy
 
 Command = Callable[[Namespace, list[str]], None]
 

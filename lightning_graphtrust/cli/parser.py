@@ -9,30 +9,17 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks import (
-    DifferentialPrivacy,
-    HashCertificate,
-    PageRankCertificate,
-    ShardedUnlearning,
-    SmoothingCertificate,
-)
 from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
-from lightning_graphtrust.callbacks._spawn import stay_in_process
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.processes import stay_in_process
 from lightning_graphtrust.models.loaders import read_sizes
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 
-GUARANTEES = {
-    "privacy": DifferentialPrivacy,
-    "smoothing": SmoothingCertificate,
-    "edge_hash": HashCertificate,
-    "pagerank": PageRankCertificate,
-    "unlearning": ShardedUnlearning,
-}
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "include_uncovered", "config")  # Left out of the saved config.
 _FROM_DATA = ("in_channels", "num_classes", "degree_features", "label_columns")
 _DEFAULT_EPOCHS = 100
@@ -88,11 +75,15 @@ class GraphTrustCLI(LightningCLI):
         parser.add_argument("--overwrite", action="store_true", help="Replace the run in run_dir.")
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
         parser.add_argument(
-            "--include_uncovered", action="store_true", help="Under privacy, send W&B the figures outside ε, too."
+            "--include_uncovered",
+            action="store_true",
+            help="Under privacy, test, certify and predict with the training nodes, and send W&B all figures. ε does "
+            "not cover those results.",
         )
-        for key, callback in GUARANTEES.items():
+        for entry in registry.entries():
+            flag = f"--{entry.key}"
             parser.add_argument(
-                f"--{key}", type=callback | None, help=f"{callback.__name__}: off until one of --{key}.* is set."
+                flag, type=entry.load() | None, help=f"{entry.title}: off until one of {flag}.* is set."
             )
         parser.set_defaults(
             {
@@ -123,16 +114,27 @@ class GraphTrustCLI(LightningCLI):
         self.datamodule = datamodule or self.config_init.data
         listed = self.config_init.trainer.callbacks or []
         self._callbacks = [*(listed if isinstance(listed, list) else [listed])]
-        self._callbacks += [self.config_init[key] for key in GUARANTEES if self.config_init[key]]
+        keys = registry.keys()
+        self._callbacks += [self.config_init[key] for key in keys if self.config_init[key]]
         self.guarantees: dict[str, Any] = {
-            key: callback
-            for callback in self._callbacks
-            for key, kind in GUARANTEES.items()
-            if isinstance(callback, kind)
+            key: each for key in keys for each in self._callbacks if getattr(each, "role", None) == key
         }
+        self.privacy = next(iter(self.of_kind("privacy").values()), None)
+        self.unlearning = next(iter(self.of_kind("unlearning").values()), None)
+        self.include_uncovered = self.config.include_uncovered or getattr(self.privacy, "include_uncovered", False)
+        if self.privacy:
+            self.privacy.include_uncovered = self.include_uncovered
         self.logits_fn = shared_logits_fn(self._callbacks)
         for guarantee in self.guarantees.values():  # Later commands use them one at a time.
-            guarantee._logits_fn = self.logits_fn
+            guarantee.logits_fn = self.logits_fn
+
+    def of_kind(self, kind: registry.Kind) -> dict[str, Any]:
+        return {key: callback for key, callback in self.guarantees.items() if registry.entry(key).kind == kind}
+
+    def hide_training_classes(self, datamodule: Any) -> bool:
+        """Under privacy, a class that only training rows have must not show in the model. True if there was one."""
+        hide = getattr(datamodule, "hide_training_classes", None)
+        return bool(self.config.privacy and hide and hide())
 
     def fitting_trainer(self, root: str, default_logger: Logger) -> Trainer:
         settings = self.config_init.trainer
@@ -172,6 +174,7 @@ class GraphTrustCLI(LightningCLI):
             return None
         datamodule = self._instantiate(Namespace(data=self.config.data)).data
         vars(self).pop("config_dump", None)  # LightningCLI has just cached the config, which is about to change.
+        self.hide_training_classes(datamodule)
         if not isinstance(datamodule, GraphDataModule):
             datamodule.prepare_data()
             datamodule.setup("fit")

@@ -1,40 +1,41 @@
 """A finished run, opened again."""
 
 import json
-from copy import deepcopy
+import os
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+import yaml
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.loggers import Logger
 
 from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
-from lightning_graphtrust.callbacks._base import CERTIFICATES
-from lightning_graphtrust.callbacks._voting import collection_digest
+from lightning_graphtrust.cli.checkpoints import read_checkpoint
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
+from lightning_graphtrust.cli.remembered import recall, remember
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.core.files import write_atomically
-from lightning_graphtrust.core.hashing import digest, graph_digest
+from lightning_graphtrust.core import registry
+from lightning_graphtrust.core.files import STATE_SUFFIX, canonical_json, file_digest
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.state import decode_state, state_files
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
+from lightning_graphtrust.data.description import graph_counts, is_transparent, source_digest
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.models.loaders import stage_loaders
-from lightning_graphtrust.models.scoring import served_graph
-from lightning_graphtrust.report import document, summary
+from lightning_graphtrust.integration.observation import record_scores, stage_digest
+from lightning_graphtrust.report import summary
 from lightning_graphtrust.report.edges import edges_csv
-from lightning_graphtrust.report.page import write_page
-
-_FIXED = ("model", "data", "privacy", "unlearning", "ckpt_path", "overwrite", "include_uncovered")
 
 
 class Run:
-    """``settings`` may change how the run is certified and on which device, but not what was trained.
+    """Hold the directory's lock while it is in use, as every command does.
 
-    They apply on top of the last certificate's settings, which apply on top of ``config.yaml``. The number of
-    devices is not kept, since the run may have moved.
+    ``settings`` may change how the run is certified and on which device, but not what was trained. They apply on top
+    of the last certificate's settings, which apply on top of ``config.yaml``. The number of devices is not kept, since
+    the run may have moved.
     """
 
     def __init__(
@@ -42,23 +43,19 @@ class Run:
     ) -> None:
         self.dir = RunDir(path)
         self.ranks = Ranks.current()
-        self.dir.share(self.ranks)
-        self.report = document.read_report(self.dir.report)
-        self._written = deepcopy(self.report)
-        self._loggers = loggers
-        self._config_text = self.dir.config.read_text(encoding="utf-8")
-        base = ["--config", str(self.dir.config), "--config", json.dumps({"trainer": ONE_DEVICE})]
-        for key, last in (self.report["certificates"] or {}).items():
-            base += ["--config", json.dumps({key: last["settings"]})]
+        self._share_files()
+        self.report = self.dir.checked_report()
+        self._written = canonical_json(self.report.to_dict())
+        self._loggers = loggers or []
+        overlay = json.dumps({"trainer": ONE_DEVICE, **recall(self.dir, self.report)})
+        base = ["--config", str(self.dir.config), "--config", overlay]
         self.cli = GraphTrustCLI(base + settings)
         fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
-        for key in _FIXED:
+        for key in ("model", "data", "ckpt_path", "overwrite", *registry.keys("privacy"), *registry.keys("unlearning")):
             require(self.cli.config[key] == fitted[key], f"--{key} cannot change after fit. Start a new run.")
-        self.certificates: dict[str, Any] = {
-            key: self.cli.guarantees[key] for key in CERTIFICATES if key in self.cli.guarantees
-        }
+        self.certificates = self.cli.of_kind("certificate")
         self.unlearning = None
-        if "unlearning" in self.cli.guarantees:
+        if self.cli.of_kind("unlearning"):
             self.unlearning = ShardedUnlearning.open(
                 self.dir.store,
                 self.cli.model,
@@ -67,7 +64,12 @@ class Run:
                 drop_failed=drop_failed,
                 trainer=self.cli.scoring_trainer([], logger=False) if self.ranks.size > 1 else None,
             )
+        elif not self.report.weights_digest:
+            self._bind_format_1()
         self.save()
+        for key, guarantee in self.cli.guarantees.items():
+            if key + STATE_SUFFIX in self.report.files:
+                guarantee.load_served_state(decode_state((self.dir.path / (key + STATE_SUFFIX)).read_bytes()))
 
     @cached_property
     def module(self) -> LightningModule:
@@ -81,12 +83,23 @@ class Run:
 
     @cached_property
     def datamodule(self) -> LightningDataModule:
-        """A sharded run reads its stored graph, so it needs no source files and cannot get a node back from them."""
-        source: LightningDataModule = self.cli.datamodule
+        """The data of the fit. A sharded run reads its stored graph, so it cannot get a node back from the source."""
+        source: Any = self.cli.datamodule
         if self.unlearning and isinstance(source, GraphDataModule) and source.serves_own_graph:
             return GraphDataModule(self.unlearning.graph, inductive=source.inductive)
-        if isinstance(source, TableDataModule):  # The files may have changed, but the weights' encoding has not.
-            source.follow(self.report["data"]["schema"])
+        stored = self.report["data"]
+        is_hidden = self.cli.hide_training_classes(source) and source.class_names == stored["class_names"]
+        if isinstance(source, TableDataModule) and not is_hidden:
+            source.follow(stored["schema"])
+        if not self.unlearning and (found := source_digest(source)):
+            recorded = self.report.data_digest  # Format 1 has only the counts.
+            require(
+                found == recorded if recorded else graph_counts(source) == self.report.graph,
+                f"The data has changed since {self.dir.path} was fitted, so its split and its claims no longer apply. "
+                "Restore the data, or fit again. To predict on it as new data, name it with --nodes and --edges, "
+                "--graphs or --data.",
+            )
+            self.report.follow_data(found)
         return source
 
     @property
@@ -102,10 +115,10 @@ class Run:
 
     def evaluate(self, stage: Literal["validate", "test", "predict"], *callbacks: Callback | None) -> Any:
         """Run a Trainer's loop, so that the module and the data go through all their own hooks."""
-        chosen = [self.cli.guarantees.get("privacy"), *callbacks, _Freshness(self.report)]
-        trainer = self.cli.scoring_trainer([callback for callback in chosen if callback], self._loggers or False)
+        chosen = [callback for callback in (self.cli.privacy, *callbacks) if callback]
+        trainer = self.cli.scoring_trainer(chosen, self._loggers or False)
         options: dict[str, Any] = {} if stage == "predict" else {"verbose": False}
-        if not self.unlearning and self.weights:  # Reading them names a damaged file.
+        if not self.unlearning:
             options |= {"ckpt_path": self.dir.checkpoint, "weights_only": True}
         try:
             return getattr(trainer, stage)(self.module, datamodule=self.datamodule, **options)
@@ -114,72 +127,71 @@ class Run:
             raise
 
     def validate(self) -> None:
-        metrics = self.evaluate("validate")
-        self.report["validation"] = document.scores_section(metrics[0] if metrics else {}, "val")
+        self._score("validate")
         self.save()
 
     def test(self, *certificates: Any) -> None:
-        """Score the test nodes, and replace the report's sections for these certificates."""
-        metrics = self.evaluate("test", *certificates)
-        further = getattr(self.cli.guarantees.get("privacy"), "test_scores", None) or {}
-        self.report["test"] = document.scores_section({**(metrics[0] if metrics else {}), **further}, "test")
-        if results := {each.role: each.result.to_dict() for each in certificates if each.result}:
-            self.report["certificates"] = (self.report["certificates"] or {}) | results
+        """Score the test nodes, and replace the claims of these certificates."""
+        self._score("test", *certificates)
+        ran = {each.role: each for each in certificates if each.result}
+        for certificate in ran.values():
+            self.record(certificate)
+        results = {key: certificate.result for key, certificate in ran.items()}
+        files = state_files(ran) | (remember(self.dir, yaml.safe_load(self.cli.saved_config()), results) if ran else {})
+        self.report.files |= {name: sha256(content).hexdigest() for name, content in files.items()}
         if "pagerank" in results:  # The certified ratio depends on this spanning tree. --pagerank.fixed reads it back.
-            tree = next(each.result.fixed_edges for each in certificates if each.role == "pagerank")
-            write_atomically(self.dir.fixed_edges, edges_csv(tree).encode())
+            files[self.dir.fixed_edges.name] = edges_csv(results["pagerank"].fixed_edges).encode()
+        self.save(files)
 
-    def close(self, include_uncovered: bool = False) -> None:
+    def record(self, certificate: Any) -> None:
+        """Put the certificate's result in the report."""
+        self.report.add_result(certificate.role, certificate.result, getattr(self.cli.privacy, "covers_results", False))
+
+    def close(self) -> None:
         """End a command: write the report, tell the loggers, and print the summary."""
-        self.save()
-        if not self.dir.page.exists():
-            write_page(self.dir.page, self.report, self._config_text)
-        _tracking.publish(self._loggers or [], self.report, self._config_text, include_uncovered)
+        self.save(page=True)
+        _tracking.publish(self._loggers, self.report, self.cli.include_uncovered)
         print(summary.summarise(self.report))
         print(summary.table([("Report", str(self.dir.page))]))
 
-    def save(self) -> None:
-        """Write the report and its page if it has changed, after catching up with requests made from anywhere."""
-        if unlearning := self.unlearning:
-            result, privacy = unlearning.result, unlearning.privacy_result
-            assert result is not None
-            document.follow_requests(self.report, result.to_dict(), unlearning.graph_counts)
-            self.report["privacy"] = privacy and privacy.to_dict()
-        if self.report != self._written:
-            had_page = self.dir.page.exists()
-            self.dir.page.unlink(missing_ok=True)  # An interruption must not leave a page that shows older claims.
-            document.write_report(self.dir.report, self.report)
-            self._written = deepcopy(self.report)
-            if had_page:
-                write_page(self.dir.page, self.report, self._config_text)
+    def save(self, files: dict[str, bytes] | None = None, page: bool = False) -> None:
+        """Commit the report if it has changed, after catching up with requests made from anywhere."""
+        if self.unlearning:
+            self.report.follow_store(self.unlearning)
+        has_page = self.dir.page.exists()
+        is_news = files or canonical_json(self.report.to_dict()) != self._written or (page and not has_page)
+        if is_news and (page or os.access(self.dir.path, os.W_OK)):  # A read-only copy can still predict.
+            self.dir.write(self.report, files, page=self.ranks.leads and (page or has_page))
+            self._written = canonical_json(self.report.to_dict())
 
+    def _score(self, stage: Literal["validate", "test"], *certificates: Any) -> None:
+        metrics = self.evaluate(stage, *certificates)
+        is_checked = is_transparent(self.cli.datamodule)
+        data = "" if is_checked else stage_digest(self.module.trainer, stage)
+        record_scores(self.report, stage, metrics[0] if metrics else {}, self.cli.privacy, data)
 
-class _Freshness(Callback):
-    """Marks the report's certificates as stale when the weights or the test graph are not those that they name."""
+    def _share_files(self) -> None:
+        """Copy rank 0's run, without its store, into the scratch folder that each other rank has as its own."""
+        files = {}
+        with self.ranks.together():
+            if self.ranks.leads and self.ranks.size > 1:
+                wanted = [self.dir.config.name, self.dir.report.name, *self.dir.checked_report().files]
+                wanted += [path.name for path in (self.dir.checkpoint, self.dir.fixed_edges) if path.exists()]
+                files = {name: (self.dir.path / name).read_bytes() for name in wanted}
+        for name, content in self.ranks.broadcast(files).items():
+            if not self.ranks.leads:
+                self.dir.path.mkdir(exist_ok=True)
+                (self.dir.path / name).write_bytes(content)
 
-    def __init__(self, report: document.Report) -> None:
-        self._report = report
-        self._collection: str | None = None
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._report["certificates"]:
-            self._collection = collection_digest(pl_module, stage_loaders(trainer, "test"))
-
-    def on_test_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        if self._report["certificates"]:
-            graph = self._collection or graph_digest(served_graph(pl_module, batch))
-            document.check_certificates(self._report, weights_digest=digest(pl_module.state_dict()), graph_digest=graph)
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    require(path.is_file(), f"There is no checkpoint {path}.")
-    try:
-        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
-        checkpoint["state_dict"]
-    except Exception as error:  # torch raises whatever its unpickler runs into.
-        raise GraphTrustError(
-            f"{path} is damaged, or is not a checkpoint of tensors and plain values ({type(error).__name__})."
-        ) from None
-    return checkpoint
+    def _bind_format_1(self) -> None:
+        """It recorded no digest of its weights. Its ledger and its certificates still tell if they were replaced."""
+        checkpoint, weights = read_checkpoint(self.dir.checkpoint), digest(self.weights)
+        ledgers = [state.get("ledger") for state in checkpoint.get("callbacks", {}).values() if isinstance(state, dict)]
+        certified = {claim.details["weights_digest"] for claim in self.report.of("certificates") if not claim.stale}
+        require(
+            not self.report.private or (any(ledgers) and certified <= {weights}),
+            f"{self.dir.checkpoint} was replaced, so the ε in report.json would not hold. Restore it from a copy.",
+        )
+        self.report.bind(next(iter(certified), weights))
+        self.report.follow_weights(weights)
+        self.report.files[self.dir.checkpoint.name] = file_digest(self.dir.checkpoint)

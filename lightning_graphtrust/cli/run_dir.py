@@ -1,26 +1,23 @@
-"""The files of a run directory."""
+"""The files of a run directory. Nothing here imports torch."""
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from lightning_graphtrust.core.files import numbered_folder
-from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.files import STATE_SUFFIX, file_digest, numbered_folder
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.unlearning.store import Store
+from lightning_graphtrust.report.builder import Report
+from lightning_graphtrust.report.folder import ReportFolder
+from lightning_graphtrust.report.settings import read_config
 
-_RESULTS = ("store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml", "report.html", "report.json")
+# An old run goes in this order: its claims first.
+_RESULTS = ("report.html", "report.json", "store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml")
 
 
-@dataclass(frozen=True)
-class RunDir:
+class RunDir(ReportFolder):
     """No file in it names its own location, so it can be moved."""
-
-    path: Path
 
     @classmethod
     def numbered(cls) -> RunDir:
@@ -28,28 +25,17 @@ class RunDir:
         return cls(numbered_folder(Path("runs")))
 
     @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.json"
-
-    @property
-    def page(self) -> Path:
-        return self.path / "report.html"
-
-    @property
     def checkpoint(self) -> Path:
         return self.path / "model.ckpt"
 
     @property
-    def fixed_edges(self) -> Path:
-        return self.path / "fixed_edges.csv"
+    def certificates(self) -> Path:
+        """The arguments with which each certificate last ran."""
+        return self.path / "certificates.yaml"
 
     @property
-    def store(self) -> Path:
-        return self.path / "store"
+    def fixed_edges(self) -> Path:
+        return self.path / "fixed_edges.csv"
 
     @property
     def logs(self) -> Path:
@@ -57,74 +43,81 @@ class RunDir:
 
     def require_run(self) -> None:
         require(
-            self.config.is_file() and self.report.is_file(),
+            self.holds_run,
             f"{self.path} holds no run: it lacks config.yaml or report.json. Give the --run_dir of `graphtrust fit`.",
         )
 
-    def share(self, ranks: Ranks) -> None:
-        """Copy rank 0's run, without its store, into the scratch folder that each other rank has as its own."""
-        files = {}
-        with ranks.together():
-            if ranks.leads:
-                self.require_run()
-                wanted = (self.config, self.report, self.checkpoint) if ranks.size > 1 else ()
-                files = {path.name: path.read_bytes() for path in wanted if path.exists()}
-        for name, content in ranks.broadcast(files).items():
-            if not ranks.leads:
-                self.path.mkdir(exist_ok=True)
-                (self.path / name).write_bytes(content)
+    def checked_report(self) -> Report:
+        """The report, unless a file or a setting that its claims rest on has changed."""
+        self.require_run()
+        report = self.read()
+        for name, recorded in report.files.items():
+            path = self.path / name
+            require(
+                path.is_file() and file_digest(path) == recorded,
+                f"{path} is missing, damaged or replaced, so what report.json claims of this run would not hold. "
+                "Restore it from a copy. To go on from other weights, start a run with `fit --ckpt_path`.",
+            )
+        config = read_config(self.config.read_bytes(), self.config)
+        trained = ("model", *(claim.key for claim in report.of("privacy", "unlearning")))
+        for key, value in report.config.items():
+            require(
+                key.partition(".")[0] not in trained or key.endswith("class_path") or config.get(key) == value,
+                f"{self.config} has changed since the fit, when {key} was {value!r}. Change it back, or fit again.",
+            )
+        return report
+
+    def visited(self) -> AbstractContextManager[None]:
+        """Hold the lock, but leave no lock file in a folder that is not a run's."""
+        return self.locked() if self.config.exists() or (self.path / ".lock").exists() else nullcontext()
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        """Create the folder for its owner alone, and hold its lock. A fit that leaves nothing leaves no folder."""
+        require(not self.path.is_file(), f"{self.path} is a file. Give a folder as --run_dir.")
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with self.locked():
+            try:
+                yield
+            finally:
+                if (names := [path.name for path in self.path.iterdir()]) == [".lock"]:
+                    with suppress(OSError):
+                        (self.path / names[0]).unlink()
+                        self.path.rmdir()
 
     @contextmanager
     def staging(self, overwrite: bool) -> Iterator[RunDir]:
         """Yield a place to write a new run. It replaces the old one only if the block ends without an error."""
-        require(not self.path.is_file(), f"{self.path} is a file. Give a folder as --run_dir.")
-        present = ", ".join(name for name in _RESULTS if (self.path / name).exists())
-        require(
-            not present or self.report.is_file(),
-            f"{self.path} holds {present}, but not from a finished run. Choose another --run_dir.",
-        )
-        require(
-            not present or overwrite, f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite."
-        )
-        self._refuse_requests()
-        old_logs = list(self.logs.glob("version_*")) if present else []
-        self.remove_unfinished()
-        staged = RunDir(self.path / ".unfinished")
-        staged.path.mkdir(parents=True)
-        try:
+        with self.locked():
+            present = ", ".join(name for name in _RESULTS if (self.path / name).exists())
+            require(
+                not present or self.holds_run,
+                f"{self.path} holds {present}, but not from a finished run. Choose another --run_dir.",
+            )
+            require(
+                not present or overwrite,
+                f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite.",
+            )
+            self._refuse_requests()
+            own = [*self.logs.glob("version_*"), *self.path.glob(f"*{STATE_SUFFIX}"), *self.path.glob("*.argument*")]
+            obsolete = [*_RESULTS, self.certificates.name, *(str(path.relative_to(self.path)) for path in own)]
+            self.logs.mkdir(mode=0o700, exist_ok=True)
             try:
-                yield staged
-            except Exception:
+                with self.staged() as folder:
+                    yield RunDir(folder)
+                    self._refuse_requests()  # One may have come from Python during the fit.
+                    replaced = self.commit(obsolete if present else ())
+                require(replaced, f"A deletion request reached {self.path} during the fit, so the old run stays.")
+            except OSError:
                 self._refuse_requests()  # A request deletes the unfinished fit, which is then the cause.
                 raise
-            with Store(self.store).locked() if self.store.is_dir() else nullcontext():
-                self._refuse_requests()  # One may have come in during the fit.
-                # Whoever waits for the lock then finds no store to change. What a link points to is not ours.
-                _remove(self.store if self.store.is_symlink() else self.store / "manifest.json")
-            for path in (*old_logs, *(self.path / name for name in _RESULTS)):
-                _remove(path)
-            for name in _RESULTS:
-                if (staged.path / name).exists():
-                    (staged.path / name).rename(self.path / name)
-        finally:
-            self.remove_unfinished()
-            with suppress(OSError):
-                self.path.rmdir()  # Only if a failed fit left it empty.
-
-    def remove_unfinished(self) -> None:
-        """What a killed fit left behind, which may include a copy of the graph."""
-        _remove(self.path / ".unfinished")
+            finally:
+                with suppress(OSError):
+                    self.logs.rmdir()  # Only if no logger has used it.
 
     def _refuse_requests(self) -> None:
         require(
-            not any(self.store.glob("receipts/*")) and not (self.store / "journal.json").exists(),
+            not self.has_requests,
             f"{self.path} holds deletion requests. A new fit would lose their receipts and could bring the data back. "
             "Remove that data from the source, and choose another --run_dir.",
         )
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

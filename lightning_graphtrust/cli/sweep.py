@@ -13,12 +13,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import planned_steps
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.cli.sweep_file import Parameters, SweepFile
 from lightning_graphtrust.core.files import read_json, write_json
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.trainers import planned_steps
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report.comparison import Spend
 
@@ -57,7 +57,7 @@ class Sweep:
     @contextmanager
     def open(cls, folder: Path, file: SweepFile, settings: list[str], seed: int) -> Iterator[Sweep]:
         require(not folder.is_file(), f"{folder} is a file. Give a folder as --run_dir.")
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # The logs show what ε does not cover.
         try:
             lock = FileLock(folder / ".lock").acquire(timeout=0)
         except Timeout:

@@ -17,7 +17,6 @@ import yaml
 from lightning_graphtrust.cli import sweep_space
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.errors import require, require_choice, require_count, warn
-from lightning_graphtrust.report import sharing
 from lightning_graphtrust.report.comparison import Entry
 
 Parameters = dict[str, Any]
@@ -88,7 +87,7 @@ class SweepFile:
         if not entries or "name" not in self.metric:
             return None
         name = str(self.metric["name"])
-        figures = {entry.name: sharing.metrics(entry.report).get(name.replace("/", "_")) for entry in entries}
+        figures = {entry.name: entry.report.metrics().get(name.replace("/", "_")) for entry in entries}
         values = {trial: value for trial, value in figures.items() if value is not None}
         if not values:
             warn(f"No trial's report has the metric {name}, so none is named the best.")

@@ -12,10 +12,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from tqdm.auto import tqdm
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import quiet_lightning
 from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.integration.trainers import quiet_lightning
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 from lightning_graphtrust.errors import GraphTrustError, require
 
 TEMPORARY_SUFFIX = ".partial"
+STATE_SUFFIX = ".state.safetensors"  # After its key, the file of a guarantee's own state.
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -1,48 +1,56 @@
 """Several runs side by side, and the front of privacy, robustness and accuracy."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lightning_graphtrust.privacy.accounting import Ledger
-from lightning_graphtrust.report import document, wording
-from lightning_graphtrust.report.charts import Chart, Series
-from lightning_graphtrust.report.document import Report
-from lightning_graphtrust.report.settings import dotted, redacted
+from lightning_graphtrust.core.claim import Chart, Series
+from lightning_graphtrust.report import wording
+from lightning_graphtrust.report.builder import FORMAT, Report
+from lightning_graphtrust.report.claims.certificate import curves_of
+from lightning_graphtrust.report.claims.scores import main_score
+from lightning_graphtrust.report.settings import shown_config
 
 Comparison = dict[str, Any]
 Row = dict[str, Any]
 Spend = Mapping[str, Any] | None  # The `ledger` and `delta` of one training, or None if it was not private.
+Threat = tuple[str, str]  # What a radius counts, and the rest of the attacker's powers.
 _MOST_CURVES = 8
 
 
 class Entry(NamedTuple):
     name: str
     report: Report
-    config: Mapping[str, Any]
 
 
-def compare(entries: Sequence[Entry], radius: int = 1, discarded: Iterable[Spend] = ()) -> Comparison:
-    """Robustness is the certified accuracy at ``radius``, in the unit that most of the runs certify.
+def compare(entries: Sequence[Entry], radius: float = 1, discarded: Iterable[Spend] = ()) -> Comparison:
+    """Robustness is the certified accuracy at ``radius``. It is shown for the threat that most of the runs certify.
 
     ``discarded`` are trainings that left no run to compare, but spent privacy all the same.
     """
-    units = Counter(each["radius_unit"] for entry in entries for each in _current_certificates(entry.report))
-    unit = units.most_common(1)[0][0] if units else None
-    settings = _differing([dotted(redacted(entry.config)) for entry in entries])
+    reports = [entry.report for entry in entries]
+    certified = [_certified(report, radius) for report in reports]
+    shown = next((threat for threat, _ in Counter(threat for each in certified for threat in each).most_common()), None)
+    data = [_data_of(report) for report in reports]
     rows = [
-        _row(entry, unit, radius) | {"number": number, "settings": own}
-        for number, (entry, own) in enumerate(zip(entries, settings, strict=True), 1)
+        _row(entry, curves.get(shown) if shown else None, radius)
+        | {"number": number + 1, "data_number": data.index(data[number]) + 1, "settings": settings}
+        for number, (entry, curves, settings) in enumerate(zip(entries, certified, _differing(reports), strict=True))
     ]
-    for row in rows:
-        row["on_front"] = _is_ranked(row) and not any(_beats(other, row) for other in rows if _is_ranked(other))
+    merits = [_merits(row, curves, radius) for row, curves in zip(rows, certified, strict=True)]
+    rivals = [(row["data_number"], each) for row, each in zip(rows, merits, strict=True) if _is_ranked(row)]
+    for row, own in zip(rows, merits, strict=True):
+        beaten = _is_ranked(row) and any(data == row["data_number"] and _beats(each, own) for data, each in rivals)
+        row["on_front"] = _is_ranked(row) and not beaten
     return {
-        "format": document.FORMAT,
+        "format": FORMAT,
         "radius": radius,
-        "radius_unit": unit,
+        "radius_unit": shown and shown[0],
+        "score": next((row["score"] for row in rows if row["score"]), "accuracy"),
         "runs": rows,
-        "composed": composed([*(entry.report["privacy"] for entry in entries), *discarded]),
+        "composed": composed([*(report["privacy"] for report in reports), *discarded]),
     }
 
 
@@ -51,6 +59,8 @@ def composed(spends: Sequence[Spend]) -> dict[str, Any] | None:
     private = [spend for spend in spends if spend]
     if not private:
         return None
+    from lightning_graphtrust.privacy.accounting import Ledger  # It imports torch.
+
     steps: Counter[tuple[float, float]] = Counter()  # The order of steps is irrelevant, and fewer runs cost less.
     for z, rate, count in (run for spend in private for run in spend["ledger"]):
         steps[z, rate] += count
@@ -73,7 +83,7 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
     unit = comparison["radius_unit"]
     labels = {
         "epsilon": "ε (lower is more private)",
-        "accuracy": "Test accuracy",
+        "accuracy": f"Test {wording.words(comparison['score'])}",
         "certified_accuracy": f"Certified at radius {comparison['radius']}",
     }
     for title, x, y in (
@@ -86,19 +96,7 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
             note = "Numbers are those of the table. " + ("Up and left" if x == "epsilon" else "Up and right")
             scale: Any = "epsilon" if x == "epsilon" else "share"
             series = list(_scatter(shown, x, y))
-            yield Chart(
-                f"{y}_{x}",
-                title,
-                labels[x],
-                labels[y],
-                f"{note} is better.",
-                series,
-                (),
-                scale,
-                "share",
-                False,
-                private,
-            )
+            yield Chart(f"{y}_{x}", title, labels[x], labels[y], f"{note} is better.", series, x_scale=scale)
     if rows and not private and not unit:
         series = list(_scatter(rows, "number", "accuracy"))
         yield Chart("accuracy", "Accuracy", "Run", labels["accuracy"], "Numbers are those of the table.", series)
@@ -107,7 +105,7 @@ def charts_of(comparison: Comparison) -> Iterator[Chart]:
         series = [Series(f"{row['number']}. {row['name']}", wording.points(row["curve"])) for row in curves]
         axis = wording.sentence_case(wording.words(unit))
         note = f"At most {_MOST_CURVES} runs, those on the front first."
-        yield Chart("curves", "Certified accuracy by radius", axis, "Accuracy", note, series, outside_epsilon=private)
+        yield Chart("curves", "Certified accuracy by radius", axis, "Accuracy", note, series)
 
 
 def _scatter(rows: Sequence[Row], x: str, y: str) -> Iterator[Series]:
@@ -117,26 +115,40 @@ def _scatter(rows: Sequence[Row], x: str, y: str) -> Iterator[Series]:
             yield Series(name, places, style, [str(row["number"]) for row in chosen])  # type: ignore[arg-type]
 
 
-def _current_certificates(report: Report) -> list[dict[str, Any]]:
-    return [each for each in (report["certificates"] or {}).values() if not each["stale"]]
+def _certified(report: Report, radius: float) -> dict[Threat, Mapping[str, Any]]:
+    """For each threat, the current curves that do best at the radius."""
+    found = [
+        ((unit, json.dumps(claim.details.get("threat") or {}, sort_keys=True)), curves)
+        for claim in report.of("certificates")
+        if not claim.stale
+        for unit, curves in curves_of(claim.details).items()
+    ]
+    best = dict(sorted(found, key=lambda each: wording.certified_at(each[1], radius)))
+    return {threat: best[threat] for threat, _ in found}
 
 
-def _row(entry: Entry, unit: str | None, radius: int) -> Row:
+def _data_of(report: Report) -> object:
+    """What is equal for two runs only if their data is. Without a digest, that is where it came from."""
+    settings = {key: value for key, value in report.config.items() if key.startswith("data.")}
+    requests = [receipt["signature"] for receipt in (report["unlearning"] or {}).get("receipts", ())]
+    return report.data_digest or (report.data, report.graph, settings, requests)
+
+
+def _row(entry: Entry, curves: Mapping[str, Any] | None, radius: float) -> Row:
     report, privacy = entry.report, entry.report["privacy"] or {}
-    current = _current_certificates(report)
-    curves = [document.curves_of(each).get(unit or "") for each in current]
-    best = max(filter(None, curves), key=lambda each: wording.certified_at(each, radius), default=None)
-    test = document.scores(report["test"])
+    score = main_score([figure for claim in report.of("test") for figure in claim.figures])
     return {
         "name": entry.name,
-        "data": report["data"]["name"],
+        "data": (report.data or {}).get("name"),
         "epsilon": privacy.get("epsilon"),
         "delta": privacy.get("delta"),
-        "accuracy": test.get("accuracy", test.get("acc")),
-        "certified_accuracy": best and wording.certified_at(best, radius),
-        "curve": best and best["certified_accuracy"],
+        "unit": privacy.get("unit"),
+        "score": score and score.name,
+        "accuracy": score and score.value,
+        "certified_accuracy": curves and wording.certified_at(curves, radius),
+        "curve": curves and curves["certified_accuracy"],
         "num_shards": (report["unlearning"] or {}).get("num_shards"),
-        "stale": bool((report["test"] or {}).get("stale")) or len(current) < len(report["certificates"] or {}),
+        "stale": any(claim.stale for claim in report.of("test", "privacy", "certificates")),
     }
 
 
@@ -144,19 +156,26 @@ def _is_ranked(row: Row) -> bool:
     return row["accuracy"] is not None and not row["stale"]
 
 
-def _beats(first: Row, second: Row) -> bool:
-    """On the same data, at least as good in all three and better in one. A weaker δ is never as good."""
-
-    def merits(row: Row) -> tuple[float, ...]:
-        epsilon, delta = (math.inf, 1.0) if row["epsilon"] is None else (row["epsilon"], row["delta"])
-        return -epsilon, -delta, row["certified_accuracy"] or 0.0, row["accuracy"]
-
-    ours, theirs = merits(first), merits(second)
-    return first["data"] == second["data"] and ours != theirs and all(a >= b for a, b in zip(ours, theirs, strict=True))
+def _merits(row: Row, certified: Mapping[Threat, Mapping[str, Any]], radius: float) -> dict[object, float]:
+    """All that a run offers, each under what it is offered against. More is better."""
+    merits: dict[object, float] = {threat: wording.certified_at(each, radius) for threat, each in certified.items()}
+    if row["epsilon"] is not None:
+        merits |= {("epsilon", row["unit"]): -row["epsilon"], ("delta", row["unit"]): -row["delta"]}
+    return merits | {row["score"]: row["accuracy"]}
 
 
-def _differing(configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _beats(ours: Mapping[object, float], theirs: Mapping[object, float]) -> bool:
+    """At least as good in all that they offer, and better in something."""
+    return ours != theirs and all(key in ours and ours[key] >= value for key, value in theirs.items())
+
+
+def _differing(reports: Sequence[Report]) -> list[dict[str, Any]]:
     """For each run, the settings that tell it from another run that has the same setting."""
+    configs = [
+        report.config
+        | shown_config({claim.key: claim.details.get("settings", {}) for claim in report.of("certificates")})
+        for report in reports
+    ]
 
     def differs(key: str) -> bool:
         return len({repr(config[key]) for config in configs if key in config}) > 1

@@ -1,67 +1,50 @@
 """``report.html``: one file that runs no script and loads nothing."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_graphtrust import __version__
-from lightning_graphtrust.core.files import write_atomically
-from lightning_graphtrust.report import comparison, document, wording
-from lightning_graphtrust.report.charts import Chart, charts_of
-from lightning_graphtrust.report.claims import claims_of
-from lightning_graphtrust.report.document import Report
-from lightning_graphtrust.report.settings import dotted, redacted
+from lightning_graphtrust.core.claim import Chart
+from lightning_graphtrust.report import charts, comparison, wording
+from lightning_graphtrust.report.builder import Report
+from lightning_graphtrust.report.settings import as_typed, redacted
+
+_UNCLAIMED = {
+    "privacy": "Training was not private, so the weights may reveal the training data.",
+    "certificates": "No prediction is proven to withstand a change to the graph.",
+    "unlearning": "To remove training data, train this model again from scratch.",
+}
 
 
-def write_page(path: Path, report: Report, config_text: str) -> None:
-    write_atomically(path, run_page(report, config_text))
-
-
-def run_page(report: Report, config_text: str, *, shared: bool = False, withheld: bool = False) -> bytes:
-    """``shared`` marks a copy for others, and ``withheld`` one from which the figures outside ε were taken."""
-    config = dotted(redacted(yaml.safe_load(config_text) or {}))
-    return _render(
-        "run.html",
-        charts_of(report),
-        report=report,
-        claims=claims_of(report, withheld),
-        config={key: value for key, value in config.items() if value is not None},
-        covered_scores=document.COVERED_TEST_SCORES,
-        shared=shared,
-        withheld=withheld,
-    )
+def run_page(report: Report, shared: bool = False) -> bytes:
+    """``shared`` marks a copy for others."""
+    figures = [
+        _figure(chart, claim.stale, report.private and not claim.covered) for chart, claim in charts.charts_of(report)
+    ]
+    config = {key: value for key, value in report.config.items() if value is not None}
+    return _render("run.html", figures=figures, report=report, config=config, unclaimed=_UNCLAIMED, shared=shared)
 
 
 def comparison_page(compared: comparison.Comparison) -> bytes:
-    return _render("comparison.html", comparison.charts_of(compared), **{"sweep": None, **compared})
+    figures = [_figure(chart, False, bool(compared["composed"])) for chart in comparison.charts_of(compared)]
+    return _render("comparison.html", figures=figures, **{"sweep": None, **compared})
 
 
-def _render(template: str, charts: Iterable[Chart], **context: Any) -> bytes:
-    context |= {
-        "figures": [_figure(chart) for chart in charts],
-        "version": __version__,
-        "written": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-    }
+def _render(template: str, **context: Any) -> bytes:
+    context |= {"version": __version__, "written": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC")}
     return _environment().get_template(template).render(context).encode(errors="replace")
 
 
-def _figure(chart: Chart) -> Mapping[str, Any]:
+def _figure(chart: Chart, stale: bool, outside_epsilon: bool) -> Mapping[str, Any]:
     from lightning_graphtrust.report import plots  # Only a page with a chart pays for matplotlib.
 
-    return {"chart": chart, "image": b64encode(plots.draw(chart)).decode(), "pens": list(plots.pens(chart))}
-
-
-def _setting(value: Any) -> str:
-    """As it would be typed after its flag."""
-    if isinstance(value, str):
-        return value
-    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6).strip()[1:-1]
+    image, pens = b64encode(plots.draw(chart)).decode(), list(plots.pens(chart))
+    return {"chart": chart, "image": image, "pens": pens, "stale": stale, "outside_epsilon": outside_epsilon}
 
 
 @cache
@@ -74,7 +57,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     filters: list[Any] = [wording.counted, wording.epsilon, wording.percent, wording.sentence_case, wording.words]
-    filters += [document.scores, redacted]
-    environment.filters |= {function.__name__: function for function in filters} | {"setting": _setting}
-    environment.globals["certificate_names"] = wording.CERTIFICATE_NAMES
+    filters += [wording.stale_notice, charts.description, charts.numbers, charts.value_text, as_typed, redacted]
+    environment.filters |= {function.__name__: function for function in filters}
+    environment.globals["titles"] = wording.TITLES
     return environment

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from lightning_graphtrust.report.charts import Chart, Series
+from lightning_graphtrust.core.claim import Chart, Series
 
 _INK, _RULE = "#55616e", "#dfe4e9"
 # Told apart with any colour vision. Dashes repeat the difference for a print in grey.

@@ -1,8 +1,13 @@
 """A run's configuration, as it is shown and shared."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+import yaml
+
+from lightning_graphtrust.errors import GraphTrustError
 
 WITHHELD = "(withheld)"
 _SECRET = re.compile(r"(^|[_.-])(api_?key|key|token|secret|password|passwd|credentials?|authorization)$", re.I)
@@ -30,3 +35,23 @@ def dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def shown_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as a report holds them: by flag, without secrets, and as JSON values."""
+    return dict(json.loads(json.dumps(dotted(redacted(config)), default=str), parse_constant=str))
+
+
+def read_config(content: str | bytes, origin: object) -> dict[str, Any]:
+    """:func:`shown_config` of a run's ``config.yaml``."""
+    try:
+        return shown_config(dict(yaml.safe_load(content)))
+    except (yaml.YAMLError, TypeError, ValueError):
+        raise GraphTrustError(f"{origin} is damaged. Restore it from a copy.") from None
+
+
+def as_typed(value: Any) -> str:
+    """As it would be typed after its flag."""
+    if isinstance(value, str):
+        return value
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6).strip()[1:-1]

@@ -18,6 +18,8 @@ class UnlearningResult:
         fairness: The mean total variation between a shard's class shares and the graph's. None under privacy.
         edges_kept: The share of the edges between training nodes that lie inside a shard.
         requests: How many requests have been carried out, repartitions included.
+        store_id: Tells this store from any other, for all its life.
+        state: The signature of the manifest, which names the present weights and data.
     """
 
     num_shards: int
@@ -34,6 +36,8 @@ class UnlearningResult:
     edges_kept: float
     requests: int
     receipts: tuple[Receipt, ...]
+    store_id: str
+    state: str
 
     @property
     def statement(self) -> str:

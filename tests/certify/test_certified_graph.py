@@ -19,7 +19,6 @@ from torch_geometric.utils import to_dense_adj
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, PageRankCertificate, SmoothingCertificate
 from lightning_graphtrust.data import GraphCollectionDataModule
-from lightning_graphtrust.report.claims import claims_of
 
 VOTES = [lambda: HashCertificate(3, baseline=False), lambda: SmoothingCertificate(samples=30, baseline=False)]
 
@@ -145,7 +144,7 @@ def test_a_runs_threat_model_is_kept_stated_and_read_back(graphtrust):
         "--pagerank.local_budget 1 --pagerank.global_budget 2 --pagerank.baseline false --run_dir run"
     )
     tree = report()["certificates"]["pagerank"]["fixed_edges_digest"]
-    assert claims_of(report())[1].caption.endswith("1 flip per node, up to 2 flips in all")
+    assert report()["claims"][-1]["caption"].endswith("1 flip per node, up to 2 flips in all")
     graphtrust("certify --run_dir run --pagerank.global_budget null --pagerank.fixed run/fixed_edges.csv")
     assert report()["certificates"]["pagerank"]["fixed_edges_digest"] == tree
     graphtrust("certify --run_dir run --pagerank.fixed []")

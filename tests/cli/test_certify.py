@@ -36,7 +36,7 @@ def test_pagerank_is_the_default_for_its_models_and_the_written_flips_turn_their
     printed = graphtrust(f"certify --run_dir a {flags}").out
     section = certificates()["pagerank"]
     assert_bounded(section)
-    assert "PRBCD" in printed and "MLP" in printed
+    assert "An attack with" in printed and "without edges" in printed
 
     run = Run(Path("a"), [])
     run.module.load_state_dict(run.weights)
@@ -75,7 +75,7 @@ def test_both_votes_are_attacked_and_smoothing_is_collective(graphtrust, shards)
     smoothing = "--smoothing.samples 300 --smoothing.collective true --smoothing.collective_budgets [0,1,4]"
     printed = graphtrust(f"{FIT} {shards} {smoothing} --smoothing.seed 0 --smoothing.baseline false").out
     collective = certificates()["smoothing"]["collective"]
-    assert collective["receptive_field"] == {"hops": 2, "edge_hops": 2} and "test nodes together" in printed
+    assert collective["receptive_field"] == {"hops": 2, "edge_hops": 2} and "of the predictions withstand" in printed
     assert collective["certified_ratio"][2] > collective["naive_ratio"][2]
 
     graphtrust("certify --run_dir a --certificate smoothing edge_hash --attack 40 --out nodes.csv")

@@ -20,7 +20,10 @@ def test_accuracy(graphtrust, real_data, config, accuracy):
     graphtrust(f"fit -c configs/{config}.yaml")
     report = json.loads(Path("runs/1/report.json").read_text(encoding="utf-8"))
     assert report["test"]["accuracy"] >= accuracy
-    assert report["privacy"] is None or report["privacy"]["epsilon"] <= 2
+    if config == "cora_private":
+        assert 1.9 < report["privacy"]["epsilon"] <= 2
+    else:
+        assert report["privacy"] is None
 
 
 def test_the_demo(graphtrust):

@@ -14,7 +14,7 @@ from lightning_graphtrust.report.page import comparison_page
 
 
 def front(*reports, radius=1):
-    return [run["on_front"] for run in compare([Entry("run", each, {}) for each in reports], radius)["runs"]]
+    return [run["on_front"] for run in compare([Entry("run", each) for each in reports], radius)["runs"]]
 
 
 def test_the_front_is_the_runs_that_no_other_beats(make_report, monkeypatch):
@@ -34,9 +34,13 @@ def test_only_like_is_compared_with_like(make_report):
     weak = make_report(0.5, curve=[0.5, 0.4, 0.3])
     assert front(weak, make_report(0.9, curve=[0.9, 0.8])) == [False, True]
     assert front(weak, make_report(0.9, curve=[0.9, 0.8]), radius=2) == [True, True]
-    assert front(weak, make_report(0.9, curve=[0.9, 0.8], name="other data")) == [True, True]
-    assert front(weak, make_report(0.9, curve=[0.9, 0.8], unit="feature_deletions")) == [True, True]
-    assert front(weak, make_report(curve=[0.9, 0.8], test={"accuracy": 0.9, "stale": True})) == [True, False]
+    assert front(weak, make_report(0.9, curve=[0.9, 0.8], data="same name, other rows")) == [True, True]
+    assert front(weak, make_report(0.9, curve=[0.9, 0.8], radius_unit="feature_deletions")) == [True, True]
+    assert front(weak, make_report(0.9, curve=[0.9, 0.8], threat={"global_budget": 1})) == [True, True]
+    nothing_certified = make_report(0.9, curve=[0.9, 0], threat={"threat": "add_remove"})
+    assert front(nothing_certified, make_report(0.9, curve=[0.9, 0.8], threat={"threat": "remove"})) == [True, True]
+    (stale := make_report(0.9, curve=[0.9, 0.8])).follow_weights("other")
+    assert front(weak, stale) == [True, False]
 
 
 def test_the_composed_epsilon_is_that_of_one_gaussian_with_the_summed_precision():
@@ -52,8 +56,9 @@ def test_the_composed_epsilon_is_that_of_one_gaussian_with_the_summed_precision(
 
 def test_the_page_draws_all_three_fronts_with_a_place_for_no_privacy(make_report):
     reports = [make_report(0.7, 1.0, [0.7, 0.6]), make_report(0.6, 8.0, [0.6, 0.5]), make_report(0.9, None, [0.9, 0.8])]
-    configs = [{"model": {"init_args": {"lr": lr, "arch": "gcn"}}} for lr in (0.1, 0.2, 0.1)]
-    page = Page(comparison_page(compare(list(map(Entry, "abc", reports, configs)))))
+    for report, lr in zip(reports, (0.1, 0.2, 0.1), strict=True):
+        report.config = {"model.lr": lr, "model.arch": "gcn"}
+    page = Page(comparison_page(compare(list(map(Entry, "abc", reports)))))
     assert len(page.pictures) == 4
     assert "On the front: 70.0% at 1, 90.0% at ∞. Beaten by another run: 60.0% at 8." in page.alts[0]
     assert ">none<" in page.pictures[0]

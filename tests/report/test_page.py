@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 import pytest
 from pages import Page
 
-from lightning_graphtrust.report import document
+from lightning_graphtrust.core.claim import Chart, Claim, Figure, Series
+from lightning_graphtrust.report.builder import Report
+from lightning_graphtrust.report.claims.scores import audit_claim
 from lightning_graphtrust.report.comparison import Entry, compare
 from lightning_graphtrust.report.page import comparison_page, run_page
 from lightning_graphtrust.report.summary import summarise
@@ -16,28 +18,29 @@ HOSTILE = '=1+1 <script>alert("x")</script> $\\frac{ {{ 7 * 7 }}'
 FIT = "fit --data.num_nodes 150 --model.arch linear --trainer.max_epochs 3"
 
 
+AUDIT = {"epsilon_lower_bound": 0.75, "epsilon_claimed": 2.001, "statement": "Audited."}
+
+
 @pytest.fixture
 def full(make_report):
-    report = make_report(epsilon=2.001, curve=[0.8, 0.7, 0.4])
-    report["audit"] = {"privacy": {"epsilon_lower_bound": 0.75, "epsilon_claimed": 2.001, "statement": "Audited."}}
-    report["certificates"]["smoothing"] |= {
-        "heat_map": {
-            "rows": "edge_additions",
-            "columns": "edge_deletions",
-            "certified_accuracy": [[0.8, 0.7], [0.3, 0]],
-        },
-        "attack": {"statement": "Attacked.", "unit": "edge_deletions", "accuracy": {"0": 0.8, "2": 0.55}},
-        "baseline": {"statement": "No edges.", "accuracy": 0.61},
-        "collective": {
+    report = make_report(
+        epsilon=2.001,
+        curve=[0.8, 0.7, 0.4],
+        config={"model": {"init_args": {"lr": 0.25}}},
+        heat_map={"rows": "edge_additions", "columns": "edge_deletions", "certified_accuracy": [[0.8, 0.7], [0.3, 0]]},
+        attack={"statement": "Attacked.", "unit": "edge_deletions", "accuracy": {"0": 0.8, "2": 0.55}},
+        baseline={"statement": "No edges.", "accuracy": 0.61},
+        collective={
             **{"statement": "All at once.", "unit": "edge_deletions", "budgets": [0, 10, 1000]},
             **{"certified_ratio": [1, 0.9, 0.25], "naive_ratio": [1, 0.1, 0]},
         },
-    }
-    return report
+    )
+    report.add(audit_claim("privacy", AUDIT))
+    return Report.from_dict(json.loads(json.dumps(report.to_dict())))
 
 
 def test_the_page_has_every_section_in_order_and_loads_nothing(full):
-    page = Page(run_page(full, "model: {init_args: {lr: 0.25}}"))
+    page = Page(run_page(full))
     order = ["ε = 2.01", "It is private.", "The weather", "It is robust.", "Poison", "Privacy spent", "model.lr 0.25"]
     places = [page.text.index(words) for words in (*order, "w" * 64)]
     assert places == sorted(places)
@@ -52,57 +55,57 @@ def test_the_page_has_every_section_in_order_and_loads_nothing(full):
     assert not re.search(r"<script|<link|url\(|@import|https?:", page.source)
 
 
-def test_the_summary_has_every_finding(full):
-    certificate = full["certificates"]["smoothing"]
-    full["certificates"] |= {
-        "pagerank": certificate | {"stale": True},
-        "edge_hash": certificate | {"statement": "Hashed."},
-    }
+def test_the_summary_gives_each_claim_a_line_or_two_with_its_figure(full):
     text = " ".join(summarise(full).split())
-    for words in (
-        "0.400 at 2",
-        "0.250 at 1000",
-        "0.550 at 2",
-        "Accuracy 0.610",
-        "Audited.",
-        "Stale (pagerank)",
-        "Hashed.",
-    ):
+    for words in ("ε = 2.01", "70.0% correct and certified against 1 edge deletion", "55.0%", "61.0%", "ε ≥ 0.75"):
         assert words in text
+    assert "It is private." not in text and len(summarise(full).splitlines()) <= 6
 
 
 def test_stale_figures_never_stand_as_current(full):
-    assert "Stale" not in Page(run_page(full, "")).text
-    document.mark_stale(full)
-    page = Page(run_page(full, ""))
-    tiles = page.text.partition("Guarantees")[0]
-    assert "70.0%" not in tiles
-    assert "was 80.0% before the last request" in tiles
+    assert "Stale" not in Page(run_page(full)).text
+    full.follow_weights("other weights")
+    page = Page(run_page(full))
+    for shown in (page.text.partition("Guarantees")[0], summarise(full)):
+        assert not any(figure in shown for figure in ("70.0%", "80.0%", "0.800", "2.01", "0.75"))
     assert "no longer holds" in page.text
-    assert "Audit (stale, outside ε)" in page.text
-    assert all(alt.startswith("Stale.") for alt in page.alts[1:])
-    assert "Audited." not in summarise(full)
+    assert all(alt.startswith("Stale.") for alt in page.alts)
+    assert not full.metrics()
+    assert "g" * 64 not in json.dumps(full.to_dict())
 
 
 def test_a_failed_audit_is_an_alert(full):
-    full["audit"]["privacy"]["passed"] = False
-    assert "Do not rely on it." in Page(run_page(full, "")).text
+    full.add(audit_claim("privacy", AUDIT | {"passed": False}))
+    assert "Do not rely on it." in Page(run_page(full)).text and "Do not rely on it." in summarise(full)
+
+
+def test_a_claim_of_an_unknown_guarantee_is_shown_and_logged_but_not_shared_under_privacy(full):
+    chart = Chart("own", "Own chart", "x", "y", "", [Series("own curve", [(0, 0.5), (1, 0.25)])])
+    figures = {"figures": [Figure("margin", 0.125)], "charts": [chart], "details": {"secret": 1}}
+    full.add(Claim(kind="certificates", key="own", method="Own method", headline="12.5%", caption="held", **figures))
+    page = Page(run_page(full))
+    assert "Own method 12.5% held" in page.text and "own curve: 50.0% at 0, 25.0% at 1" in page.alts[-1]
+    assert "Own method: 12.5% held (outside ε)" in summarise(full)
+    assert full.metrics()["own_margin"] == 0.125 == full.shared(include_uncovered=True).metrics()["own_margin"]
+    assert [claim.kind for claim in full.shared().claims] == ["privacy"]
+    assert "d" * 64 not in json.dumps(full.shared().to_dict())
 
 
 def test_a_plain_run_claims_nothing_and_needs_no_matplotlib(make_report, monkeypatch):
     for name in ("matplotlib", "lightning_graphtrust.report.plots"):
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delattr("lightning_graphtrust.report.plots", raising=False)
-    text = Page(run_page(make_report(), "")).text
+    text = Page(run_page(make_report())).text
     assert text.count("Not claimed") == 3
     assert "Outside ε" not in text
 
 
 def test_users_text_stays_text(make_report):
-    report = make_report(curve=[0.5, 0.4], name=HOSTILE, validation={HOSTILE: 0.5})
-    report["data"]["class_names"] = [HOSTILE]
-    single = Page(run_page(report, json.dumps({HOSTILE: HOSTILE})))
-    several = Page(comparison_page(compare([Entry(HOSTILE, report, {"a": HOSTILE}), Entry("b", report, {"a": 1})])))
+    report, other = (make_report(curve=[0.5, 0.4], name=HOSTILE, config={HOSTILE: value}) for value in (HOSTILE, 1))
+    report.add_scores("validation", {HOSTILE: 0.5})
+    report.data["class_names"] = [HOSTILE]
+    single = Page(run_page(report))
+    several = Page(comparison_page(compare([Entry(HOSTILE, report), Entry("b", other)])))
     for page, times in ((single, 6), (several, 4)):
         assert page.text.count(HOSTILE) >= times
         assert "script" not in {tag for tag, _ in page.tags}
@@ -111,7 +114,7 @@ def test_users_text_stays_text(make_report):
 
 def test_secrets_and_lists_of_nodes_are_withheld(make_report):
     data = {"url": "https://ann:hunter2@example.org/g.csv?sig=abc123", "test_ids": ["patient-7"], "num_nodes": 51}
-    text = Page(run_page(make_report(), json.dumps({"data": data, "list": [{"api_key": "k-999"}]}))).text
+    text = Page(run_page(make_report(config={"data": data, "list": [{"api_key": "k-999"}]}))).text
     assert not any(secret in text for secret in ("hunter2", "abc123", "patient-7", "k-999"))
     assert "example.org/g.csv" in text
     assert "data.num_nodes 51" in text
@@ -121,7 +124,7 @@ def test_the_page_follows_a_request_and_its_shareable_copy_holds_only_what_epsil
     private = "--privacy.noise_multiplier 5 --privacy.max_epsilon 9 --unlearning.num_shards 2 --smoothing.samples 50"
     graphtrust(f"{FIT} {private} --run_dir run")
     assert "No request has been made" in Page("run/report.html").text
-    digest = json.loads(Path("run/report.json").read_bytes())["certificates"]["smoothing"]["graph_digest"]
+    digest = json.loads(Path("run/report.json").read_bytes())["data_digest"]
     graphtrust("report --run_dir run --shareable --out early.html")
     assert digest in Page("run/report.html").text and digest not in Page("early.html").source
     graphtrust("forget --run_dir run --nodes 101 102 103 104 105 106")

@@ -1,4 +1,6 @@
 import json
+import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from plain import Plain, loader, make_graph
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate, TrustReport
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.report import sharing
+from lightning_graphtrust.report.builder import Report
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
 
@@ -46,9 +48,45 @@ def test_a_request_rewrites_the_files_which_name_no_node():
     assert "1 node Unconditional" in page.text
     assert "patient" not in page.source + json.dumps(content)
     assert receipt.subjects[0] in json.dumps(content)
-    assert receipt.subjects[0] not in json.dumps(sharing.outgoing(content, include_uncovered=True))
+    assert receipt.subjects[0] not in json.dumps(Report.from_dict(content).shared(include_uncovered=True).to_dict())
     trainer.test(unlearning.ensemble, loader(data), verbose=False)
     assert "Stale" not in Page("out/report.html").text
+
+
+def test_it_follows_requests_of_a_reopened_store_but_not_those_of_a_copy():
+    privacy = DifferentialPrivacy(noise_multiplier=5, max_epsilon=9)
+    fit(Plain(), make_graph(), TrustReport("a/out"), ShardedUnlearning("a/store", num_shards=2), privacy)
+    shutil.move("a", "b")
+    for name in ("copy", "backup"):
+        shutil.copytree("b/store", f"b/{name}")
+        shutil.copy("b/store.key", f"b/{name}.key")
+    ShardedUnlearning.open("b/copy", Plain()).forget([102])
+    assert stored("b/out")["unlearning"]["requests"] == 0
+    later = ShardedUnlearning.open("b/store", Plain())
+    spent = later.privacy_result.epsilon
+    later.forget([101])
+    assert stored("b/out")["privacy"]["epsilon"] == later.privacy_result.epsilon > spent
+    assert "1 request" in Page("b/out/report.html").text
+    shutil.rmtree("b/store")
+    shutil.move("b/backup", "b/store")
+    with pytest.raises(GraphTrustError, match="rolled back"):
+        ShardedUnlearning.open("b/store", Plain())
+
+
+def test_epsilon_is_claimed_for_the_weights_of_any_private_step_and_for_no_others():
+    class Keeping(Plain):
+        def on_train_epoch_end(self):
+            steps.append(deepcopy(self.state_dict()))
+
+    steps, data, module, report = [], make_graph(), Keeping(), TrustReport("out")
+    trainer = fit(module, data, report, DifferentialPrivacy(noise_multiplier=5), validate=True)
+    fit(exposed := Plain(), data)
+    for weights, is_covered in ((steps[0], True), (exposed.state_dict(), False), (steps[-1], True)):
+        module.load_state_dict(weights)
+        trainer.test(module, loader(data), verbose=False)
+        assert stored("out")["privacy"].get("stale", False) is not is_covered
+        assert ("ε =" in Page("out/report.html").text.partition("Guarantees")[0]) is is_covered
+        assert stored("out")["validation"]["stale"] and "stale" not in stored("out")["test"]
 
 
 def test_a_new_fit_drops_the_claims_of_the_last_and_a_new_callback_gets_a_new_folder():

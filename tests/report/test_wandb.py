@@ -117,7 +117,7 @@ def test_a_private_run_sends_nothing_outside_epsilon_unless_asked(graphtrust, mo
 
     def uncovered(report):
         certificate = report["certificates"]["smoothing"]
-        digests = certificate["graph_digest"], certificate["weights_digest"]
+        digests = certificate["graph_digest"], report["data_digest"]
         return [*digests, repr(report["test"]["loss"])[:10], "shard_sizes", "train_nodes", "certified_accuracy"]
 
     assert not [secret for secret in uncovered(report_of("kept")) if secret in kept.everything]

@@ -15,6 +15,7 @@ from lightning_graphtrust.models.loaders import collection_of, stage_loaders, wh
 from lightning_graphtrust.models.scoring import served_graph
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.audit import AuditResult
+from lightning_graphtrust.report.claims.scores import audit_claim
 
 
 def audit(options: Namespace, _: list[str]) -> None:
@@ -24,11 +25,13 @@ def audit(options: Namespace, _: list[str]) -> None:
         f"{options.run_dir} is neither private nor sharded, so it has no guarantee to audit.",
     )
     privacy = _audit_privacy(run, options) if run.report["privacy"] else None
-    run.report["audit"] = {"privacy": privacy and privacy.to_dict(), "unlearning": None}
+    run.report.remove("audit")
+    if privacy:
+        run.report.add(audit_claim("privacy", privacy.to_dict()))
     run.save()
     if run.unlearning:
         try:
-            run.report["audit"]["unlearning"] = run.unlearning.membership_score(options.forgotten).to_dict()
+            run.report.add(audit_claim("unlearning", run.unlearning.membership_score(options.forgotten).to_dict()))
         except GraphTrustError as error:
             if privacy is None:
                 raise

@@ -5,8 +5,8 @@ from typing import Any
 
 from lightning_graphtrust.callbacks._attack import attack_section
 from lightning_graphtrust.cli.output import check_output, write_csv
-from lightning_graphtrust.cli.parser import GUARANTEES
 from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import write_atomically
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
@@ -30,7 +30,6 @@ def certify(options: Namespace, settings: list[str]) -> None:
         "--attack is for node classification, not for a collection of graphs.",
     )
     run.test(*chosen.values())
-    run.save()  # An interrupted attack must not lose the certificates.
     for key, certificate in chosen.items():
         require(certificate.result, "The test loop ran no batch, so nothing was certified.")
         if options.out:
@@ -40,8 +39,9 @@ def certify(options: Namespace, settings: list[str]) -> None:
         attacks = chosen["pagerank"].result.attacks()
         write_atomically(options.flips, flips_csv(attacks, run.report["data"]["class_names"]).encode())
         print(f"Wrote {len(attacks):,} attacks, one for each class and rival, to {options.flips}.")
-    for key, certificate in chosen.items() if options.attack is not None else ():
-        run.report["certificates"][key]["attack"] = _attack(run, certificate, options.attack)
+    for certificate in chosen.values() if options.attack is not None else ():
+        certificate._attach(attack=_attack(run, certificate, options.attack))
+        run.record(certificate)
         run.save()
     run.close()
 
@@ -49,7 +49,7 @@ def certify(options: Namespace, settings: list[str]) -> None:
 def _chosen(run: Run, keys: list[str] | None) -> dict[str, Any]:
     covered = not run.unlearning and pagerank_layers(run.module)
     keys = keys or list(run.certificates) or ["pagerank" if covered else "smoothing"]
-    return {key: run.certificates.get(key) or GUARANTEES[key](logits_fn=run.cli.logits_fn) for key in keys}
+    return {key: run.certificates.get(key) or registry.entry(key).load()(logits_fn=run.cli.logits_fn) for key in keys}
 
 
 def _attack(run: Run, certificate: Any, budgets: list[int]) -> dict[str, Any]:

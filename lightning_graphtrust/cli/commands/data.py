@@ -57,8 +57,11 @@ def _predict_nodes(run: Run, voter: Any) -> Rows:
     if not isinstance(run.datamodule, GraphDataModule):
         return rows
     graph = run.datamodule.graph
-    if run.unlearning and (gone := graph.num_nodes - len(rows.ids)):
+    remaining = run.module.served_graph(graph).num_nodes if run.unlearning else graph.num_nodes
+    if gone := graph.num_nodes - remaining:
         warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
+    if hidden := remaining - len(rows.ids):
+        warn(f"{hidden:,} training node(s) were left out, so that ε covers the predictions. See --include_uncovered.")
     return with_snapshots(rows, served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 

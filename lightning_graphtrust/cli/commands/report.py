@@ -4,16 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.cli.sweep import Sweep
 from lightning_graphtrust.cli.sweep_file import SweepFile
-from lightning_graphtrust.core.files import write_atomically, write_json
-from lightning_graphtrust.errors import GraphTrustError, require, require_count
-from lightning_graphtrust.report import document, page, sharing, summary
+from lightning_graphtrust.core.files import readable_json, write_atomically
+from lightning_graphtrust.errors import require, require_count
+from lightning_graphtrust.report import page, summary
 from lightning_graphtrust.report.comparison import Comparison, Entry, compare
+from lightning_graphtrust.unlearning.store import Store
 
 
 def report(options: Namespace, _: list[str]) -> None:
@@ -41,15 +39,15 @@ def sweep(options: Namespace, settings: list[str]) -> None:
 
 def _report_one(run_dir: RunDir, out: Path | None, shareable: bool) -> None:
     require(out or not shareable, "--shareable writes a copy. Say where, with --out.")
-    _, content, _ = _entry(run_dir, "")
-    config = run_dir.config.read_text(encoding="utf-8")
-    if out is None or out.resolve() in (run_dir.path.resolve(), run_dir.page.resolve()):
-        require(not shareable, f"The copy would replace the report in {run_dir.path}. Choose another --out.")
-        page.write_page(written := run_dir.page, content, config)
-    else:
-        copy = sharing.outgoing(content, include_uncovered=False) if shareable else content
-        html = page.run_page(copy, config, shared=True, withheld=shareable and bool(content["privacy"]))
-        written = _write(out, html, "report.json", copy)
+    with run_dir.visited():
+        content = _entry(run_dir, "").report
+        if out is None or out.resolve() in (run_dir.path.resolve(), run_dir.page.resolve()):
+            require(not shareable, f"The copy would replace the report in {run_dir.path}. Choose another --out.")
+            run_dir.write(content)
+            written = run_dir.page
+        else:
+            copy = content.shared() if shareable else content
+            written = _write(out, page.run_page(copy, shared=True), "report.json", copy.to_dict(), shareable)
     print(summary.summarise(content))
     print(summary.table([("Report", str(written))]))
 
@@ -61,27 +59,30 @@ def _write_comparison(out: Path, compared: Comparison) -> None:
 
 
 def _entry(run_dir: RunDir, name: str) -> Entry:
-    run_dir.require_run()
-    # Only the store knows of a request that was made from Python.
-    content = Run(run_dir.path, []).report if run_dir.store.exists() else document.read_report(run_dir.report)
-    try:
-        return Entry(name, content, dict(yaml.safe_load(run_dir.config.read_bytes())))
-    except (yaml.YAMLError, TypeError, ValueError):
-        raise GraphTrustError(f"{run_dir.config} is damaged. Restore it from a copy.") from None
+    """The run is opened, which is slow, only if its report is of an older format or its store has moved on."""
+    with run_dir.visited():
+        content, store = run_dir.checked_report(), Store(run_dir.store)
+        has_moved = content["unlearning"] and not (store.manifest_path.exists() and store.is_at(content.weights_digest))
+        if has_moved or not content.weights_digest:
+            from lightning_graphtrust.cli.run import Run
+
+            content = Run(run_dir.path, []).report
+    return Entry(name, content)
 
 
-def _write(out: Path, html: bytes, json_name: str, content: dict[str, Any]) -> Path:
+def _write(out: Path, html: bytes, json_name: str, content: dict[str, Any], public: bool = False) -> Path:
     """The page alone if ``out`` names one, or else both files into that folder. Returns the page's path."""
     alone = out.suffix.lower() in (".html", ".htm")
     require(alone or not out.is_file(), f"{out} is a file. Give an .html file or a folder as --out.")
     path = out if alone else out / "report.html"
     other = RunDir(path.parent)
     require(
-        path != other.page or not (other.config.is_file() and other.report.is_file()),
+        path != other.page or not other.holds_run,
         f"{other.path} holds a run, whose own report would be replaced. Choose another --out.",
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, html)
+    mode = 0o666 if public else 0o600
+    write_atomically(path, html, mode)
     if not alone:
-        write_json(out / json_name, content)
+        write_atomically(out / json_name, readable_json(content), mode)
     return path

@@ -22,7 +22,6 @@ def forget(options: Namespace, settings: list[str]) -> None:
         return
     earlier = (run.report["unlearning"] or {}).get("requests", 0)
     receipt = run.sharded.forget(**request)
-    run.dir.remove_unfinished()
     if receipt.number <= earlier:
         print("This was forgotten already, so nothing has changed.")
     print(summary.describe_request(request))

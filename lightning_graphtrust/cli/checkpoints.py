@@ -1,0 +1,24 @@
+"""Reading a Lightning checkpoint, without pickle and without trusting that it is whole."""
+
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import torch
+
+from lightning_graphtrust.errors import GraphTrustError, require
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    require(path.is_file(), f"There is no checkpoint {path}.")
+    try:
+        with ZipFile(path) as archive:  # torch writes checksums, but does not check them.
+            if archive.testzip():
+                raise BadZipFile
+        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+        checkpoint["state_dict"]
+    except Exception as error:  # torch raises whatever its unpickler runs into.
+        raise GraphTrustError(
+            f"{path} is damaged, or is not a checkpoint of tensors and plain values ({type(error).__name__})."
+        ) from None
+    return checkpoint

@@ -1,0 +1,62 @@
+"""The claims that are measured and not proven: scores, and audits."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+from lightning_graphtrust.core.claim import Chart, Claim, Figure, Series
+from lightning_graphtrust.report.wording import percent, words
+
+_MAIN_SCORES = ("accuracy", "acc", "r2", "micro_auroc", "auroc")  # For classes, values, several labels and links.
+
+
+def scores_claim(
+    kind: Literal["validation", "test"], metrics: Mapping[str, float | None], covered: Collection[str] = ()
+) -> Claim:
+    """``metrics`` are as they were logged, and ε covers those named in ``covered``.
+
+    JSON has no NaN, so such a value becomes null.
+    """
+    key = "val" if kind == "validation" else kind
+    names = {name: name.removeprefix(f"{key}_").removeprefix(f"{key}/") for name in metrics}
+    finite = {name: value for name, value in metrics.items() if value is not None and math.isfinite(value)}
+    figures = [Figure(names[name], value, name in covered) for name, value in finite.items()]
+    main, safe = main_score(figures), {name: metrics[name] for name in metrics if name in covered}
+    return Claim(
+        kind=kind,
+        key=key,
+        method=words(main.name) if main else "scores",
+        headline=shown_score(main) if main else "No score",
+        caption=f"of the plain pass on the {kind} set",
+        figures=figures,
+        details={names[name]: finite.get(name) for name in metrics},
+        covered=len(safe) == len(metrics),
+        public=scores_claim(kind, safe, covered) if 0 < len(safe) < len(metrics) else None,
+    )
+
+
+def main_score(figures: Collection[Figure]) -> Figure | None:
+    """The score that a reader wants first. Higher is better."""
+    return next((each for name in _MAIN_SCORES for each in figures if each.name == name), None)
+
+
+def shown_score(figure: Figure) -> str:
+    return percent(figure.value) if figure.name.startswith("acc") else f"{figure.value:.3f}"
+
+
+def audit_claim(key: str, details: Mapping[str, Any]) -> Claim:
+    """``key`` is ``privacy`` or ``unlearning``. The lower bound on ε joins the chart of what was spent."""
+    bound, failed = details.get("epsilon_lower_bound"), details.get("passed") is False
+    level = Series("Audit's lower bound", [(0, bound or 0)], "level")
+    note = "The audit's attack must stay below the ε that is claimed."
+    return Claim(
+        kind="audit",
+        key=key,
+        method=f"Audit of {key}",
+        headline=f"AUC {details['auc']:.2f}" if bound is None else f"ε ≥ {math.floor(bound * 100) / 100:g}",
+        caption="for telling members from others, where 0.5 is chance" if bound is None else "is all that it shows",
+        statement=details["statement"],
+        charts=[] if bound is None else [Chart("privacy", "Audit", "", "ε", note, [level], y_scale="number")],
+        details=details,
+        alert="The audit's attack did better than this ε allows. Do not rely on it." if failed else None,
+    )
