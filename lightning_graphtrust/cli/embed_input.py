@@ -9,8 +9,9 @@ from typing import Any
 from torch_geometric.data import Data
 
 from lightning_graphtrust.cli.options.embed import given_flags, refuse_flags
-from lightning_graphtrust.data.collection_graphs import clean_edges
-from lightning_graphtrust.data.tu import NAMED_SETS, locate_tu, read_tu
+from lightning_graphtrust.data.collection_graphs import clean_graphs
+from lightning_graphtrust.data.named.catalogue import COLLECTIONS
+from lightning_graphtrust.data.tu import locate_tu, read_tu
 from lightning_graphtrust.errors import require
 
 _COLUMNS = ("graph_column", "source_column", "target_column", "weight_column", "node_column", "label_column")
@@ -19,7 +20,7 @@ _NODE_TABLE = ("node_column", "label_column", "feature_columns", "nodes_header")
 
 
 @dataclass(frozen=True)
-class Input:
+class GraphInput:
     """Graphs, and what is known of them.
 
     Attributes:
@@ -38,32 +39,32 @@ class Input:
     node_labels: list[list[int]] = field(default_factory=list)
 
 
-def read_input(options: Namespace, node_labels: list[list[int]] | None) -> Input:
+def read_input(options: Namespace, node_labels: list[list[int]] | None) -> GraphInput:
     """``node_labels`` are those of an earlier embedding, whose columns these graphs must get."""
     path = Path(options.input).expanduser()
-    if not path.exists() and options.input.upper() in NAMED_SETS:
+    if not path.exists() and options.input.upper() in COLLECTIONS:
         path = locate_tu(options.input.upper())
-    require(path.exists(), f"There is no {path}, nor is it one of the sets {', '.join(NAMED_SETS)}.")
+    require(path.exists(), f"There is no {path}, nor is it one of the sets {', '.join(COLLECTIONS)}.")
     is_archive = path.suffix.lower() == ".zip" or (path.suffix.lower() != ".xlsx" and zipfile.is_zipfile(path))
     if is_archive or (path.is_dir() and not any(path.rglob("*.parquet"))):
         return _read_tu(path, options, node_labels)
     return _read_table(path, options)
 
 
-def _read_tu(path: Path, options: Namespace, node_labels: list[list[int]] | None) -> Input:
+def _read_tu(path: Path, options: Namespace, node_labels: list[list[int]] | None) -> GraphInput:
     flags = (*_COLUMNS, *_DIALECT, *_NODE_TABLE, "nodes", "edges_header")
     refuse_flags(options, flags, f"is for an edge table, but {path} is a TU data set.")
     used = options.method == "adoge"
     found = read_tu(
         path, node_labels=node_labels if used else [], node_attributes=used, edge_weights=bool(options.edge_weights)
     )
-    notes = found.notes | (clean_edges(found.graphs, directed=False, self_loops=False) if options.simplify else {})
+    notes = found.notes | (clean_graphs(found.graphs, directed=False, self_loops=False) if options.simplify else {})
     settings = {"label_columns": sum(map(len, found.node_labels))} if found.feature_names else {}
     classes = [found.class_names[int(graph.y)] for graph in found.graphs] if found.class_names else None
-    return Input(found.graphs, notes, settings, found.feature_names, classes, found.node_labels)
+    return GraphInput(found.graphs, notes, settings, found.feature_names, classes, found.node_labels)
 
 
-def _read_table(path: Path, options: Namespace) -> Input:
+def _read_table(path: Path, options: Namespace) -> GraphInput:
     from lightning_graphtrust.data.graph_table import GraphColumns, read_graph_table  # It loads pyarrow.
     from lightning_graphtrust.data.tables import Dialect
 
@@ -80,4 +81,4 @@ def _read_table(path: Path, options: Namespace) -> Input:
     dialects = Dialect(options.edges_header, **shared), Dialect(options.nodes_header, **shared)
     found = read_graph_table(path, options.nodes, columns, *dialects, options.simplify)
     settings = {"node_label": None if options.label_column is None else "node_label", "label_columns": 0}
-    return Input(found.graphs, found.notes, settings, found.feature_names)
+    return GraphInput(found.graphs, found.notes, settings, found.feature_names)

@@ -30,7 +30,7 @@ def decode(content: bytes, origin: object, encoding: str | None = None) -> Decod
     from bs4.dammit import UnicodeDammit
 
     accepted = [encoding] if encoding else ["utf-8", "windows-1252"]
-    found = UnicodeDammit(content or "", user_encodings=accepted)
+    found = UnicodeDammit(content or "", user_encodings=accepted)  # type: ignore[arg-type]  # It logs about b"".
     text = found.unicode_markup or ""
     # The library goes on to guess, and a wrong guess would garble ids in silence.
     is_exact = found.original_encoding in (found.detector.sniffed_encoding, *map(found.find_codec, accepted))

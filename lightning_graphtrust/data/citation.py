@@ -7,33 +7,12 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph import from_data, to_data
 from lightning_graphtrust.data.named import selection
 from lightning_graphtrust.data.named.base import NamedDataModule
-from lightning_graphtrust.data.named.common import Reading, canonical_name
+from lightning_graphtrust.data.named.catalogue import CITATION, PLANETOID, canonical_name
+from lightning_graphtrust.data.named.common import NamedGraph
 from lightning_graphtrust.data.named.npz import read_attributed
-from lightning_graphtrust.data.named.planetoid import PARTS, read_planetoid
-from lightning_graphtrust.data.sources import Source
-from lightning_graphtrust.data.splits import MASKS
+from lightning_graphtrust.data.named.planetoid import read_planetoid
+from lightning_graphtrust.data.sources import locate
 from lightning_graphtrust.errors import require, require_choice, require_count
-
-_GRAPH2GAUSS = "https://github.com/abojchevski/graph2gauss/raw/master/data"
-
-
-def _planetoid(name: str, sha256: str | None = None) -> Source:
-    files = tuple(f"ind.{name.lower()}.{part}" for part in PARTS)
-    return Source(f"planetoid/{name}/raw", files, "https://github.com/kimiyoung/planetoid/raw/master/data", sha256)
-
-
-_PLANETOID = {
-    "Cora": _planetoid("Cora", "90e586ac50c217480f796143b94b3b1e97bcd0ea8a8067b407c9049c8352d82e"),
-    "CiteSeer": _planetoid("CiteSeer", "508a3d202ae2da2b638d1aa149e253db78246646c05cc792e28710869f81c084"),
-    "PubMed": _planetoid("PubMed"),
-}
-SOURCES = _PLANETOID | {
-    "Cora-ML": Source("citation_full/cora_ml/raw", ("cora_ml.npz",), _GRAPH2GAUSS),
-    "DBLP": Source("citation_full/dblp/raw", ("dblp.npz",), _GRAPH2GAUSS),
-    "Coauthor-CS": Source(
-        "coauthor/CS/raw", ("ms_academic_cs.npz",), "https://github.com/shchur/gnn-benchmark/raw/master/data/npz"
-    ),
-}
 
 
 class CitationDataModule(NamedDataModule):
@@ -49,6 +28,11 @@ class CitationDataModule(NamedDataModule):
             shards refuse it, since one node can decide whether many others stay.
         nodes_per_class: The size of the per_class split.
         root: A folder that holds the set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
+
+    Example:
+        >>> data = CitationDataModule("cora_ml", split="per_class")  # The files are read on first use.
+        >>> data.name, len(data.graph_wide)
+        ('Cora-ML', 1)
     """
 
     def __init__(
@@ -62,10 +46,10 @@ class CitationDataModule(NamedDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(root=root, **kwargs)
-        self.name = canonical_name(name, SOURCES, {"CS": "Coauthor-CS", "Coauthor": "Coauthor-CS"})
+        self.name = canonical_name(name, CITATION)
         require_choice("split", split, ("full", "public", "random", "per_class"))
         require(
-            split != "public" or self.name in _PLANETOID,
+            split != "public" or self.name in PLANETOID,
             f"{self.name} has no public split. Use split=per_class for 20 training nodes per class, or split=random.",
         )
         require_count("nodes_per_class", nodes_per_class)
@@ -78,7 +62,7 @@ class CitationDataModule(NamedDataModule):
             self.graph_wide.append("drawing a fixed number of nodes per class (split=random places each by itself)")
 
     @override
-    def _read(self) -> Reading:
+    def _read(self) -> NamedGraph:
         reading = self._read_files()
         graph = from_data(reading.data).with_ids()
         if self.largest_component:
@@ -87,18 +71,15 @@ class CitationDataModule(NamedDataModule):
             graph = graph.subgraph(kept)
         if self.split == "per_class":
             graph = graph.with_nodes(**selection.per_class_split(graph, self.nodes_per_class, self._split[2]))
-        return Reading(to_data(graph), reading.class_names, reading.notes)
+        return NamedGraph(to_data(graph), reading.class_names, reading.notes)
 
-    def _read_files(self) -> Reading:
-        source = SOURCES[self.name]
-        folder = self._locate(source)
-        if self.name not in _PLANETOID:
-            return read_attributed(folder / source.files[0])
+    def _read_files(self) -> NamedGraph:
+        source = CITATION[self.name]
+        folder = locate(source, self.root, self.notes)
+        if self.name not in PLANETOID:
+            return read_attributed(folder.joinpath(*source.files))
         reading = read_planetoid(folder, self.name.lower())
         data = reading.data
         if self.split == "full":
             data.train_mask = ~(data.val_mask | data.test_mask)
-        elif self.split == "random":
-            for mask in MASKS:
-                del data[mask]
         return reading

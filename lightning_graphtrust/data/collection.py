@@ -16,11 +16,11 @@ from lightning_graphtrust.core.graph.copies import repeats_items
 from lightning_graphtrust.core.graph.transforms import transforms_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
-from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_edges, number_classes
+from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
-from lightning_graphtrust.data.named.common import canonical_name
+from lightning_graphtrust.data.named.catalogue import COLLECTIONS, canonical_name
 from lightning_graphtrust.data.splits import hash_split
-from lightning_graphtrust.data.tu import NAMED_SETS, TUSet, locate_tu, read_tu
+from lightning_graphtrust.data.tu import TUSet, locate_tu, read_tu
 from lightning_graphtrust.errors import require, require_choice, require_count
 
 _SPLITS = ("train", "val", "test")
@@ -50,6 +50,11 @@ class GraphCollectionDataModule(LightningDataModule):
         test_fraction: The expected share of test graphs.
         split_seed: The seed of the split.
         num_workers: The number of processes that collate batches.
+
+    Example:
+        >>> graphs = [Data(num_nodes=size, y=shape) for size, shape in ((3, "ring"), (4, "star"))]
+        >>> GraphCollectionDataModule(graphs).class_names
+        ['ring', 'star']
     """
 
     def __init__(
@@ -88,7 +93,7 @@ class GraphCollectionDataModule(LightningDataModule):
         require_count("batch_size", batch_size)
         require_count("num_workers", num_workers, 0)
         if name is not None:
-            name = canonical_name(name, NAMED_SETS)
+            name = canonical_name(name, COLLECTIONS)
         self.name: str = name or (Path(path).name.removesuffix(".zip") if path else "graphs")
         self.batch_size = batch_size
         self.num_workers = num_workers
@@ -246,7 +251,7 @@ class GraphCollectionDataModule(LightningDataModule):
             width = 0 if all(graph.x is None for graph in self._listed) else graphs[0].x.size(1)
             found = TUSet(self.name, graphs, names, [], [f"x{column}" for column in range(width)], {})
         names = number_classes(graphs, names)
-        notes = found.notes | clean_edges(graphs, *self._edge_rules)
+        notes = found.notes | clean_graphs(graphs, *self._edge_rules)
         if unlabelled := sum(graph.y.item() < 0 for graph in graphs):
             notes["unlabelled graphs"] = unlabelled
         return TUSet(self.name, graphs, names, found.node_labels, found.feature_names, notes)

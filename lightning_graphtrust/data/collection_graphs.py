@@ -58,7 +58,7 @@ def number_classes(graphs: list[Data], declared: list[str] | None) -> list[str]:
     return names
 
 
-def clean_edges(graphs: list[Data], directed: bool, self_loops: bool) -> dict[str, int]:
+def clean_graphs(graphs: list[Data], directed: bool, self_loops: bool) -> dict[str, int]:
     """Drop self-loops, keep the first of repeated entries and mirror one-way ones. Returns what was done how often.
 
     The attributes that follow the edges are those with ``edge`` in their name. Lengths decide nothing: in a graph

@@ -10,8 +10,10 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph, to_data
 from lightning_graphtrust.data.cleaning import clean_edges
-from lightning_graphtrust.data.named.common import canonical_name, locate_noted, occurred
-from lightning_graphtrust.data.named.temporal import ELLIPTIC_LOCAL_FEATURES, SETS
+from lightning_graphtrust.data.named.catalogue import EVOLVING, SCHEDULES, canonical_name
+from lightning_graphtrust.data.named.common import occurred
+from lightning_graphtrust.data.named.temporal import ELLIPTIC_LOCAL_FEATURES, READERS
+from lightning_graphtrust.data.sources import locate
 from lightning_graphtrust.data.splits import hash_split
 from lightning_graphtrust.data.table import TableDataModule
 from lightning_graphtrust.data.timeline.history import History
@@ -26,8 +28,6 @@ from lightning_graphtrust.data.timeline.periods import (
 )
 from lightning_graphtrust.data.timeline.snapshots import build_snapshots
 from lightning_graphtrust.errors import require, require_choice, require_count
-
-_ALIASES = {"PubMed": "PubMed-temporal", "DBLP": "DBLP-temporal", "Twitch": "Twitch-ENGB"}
 
 
 class EvolvingDataModule(TableDataModule):
@@ -60,6 +60,13 @@ class EvolvingDataModule(TableDataModule):
         local_features: Leave out the 72 features of Elliptic that sum up a transaction's neighbours, for which
             privacy and shards refuse it.
         root: A folder that holds a named set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
+
+    Example:
+        >>> import pandas as pd
+        >>> nodes = pd.DataFrame({"id": list("abcd"), "time": [1, 1, 2, 2], "label": list("xyxy")})
+        >>> edges = pd.DataFrame({"source": ["a", "b"], "target": ["b", "c"]})
+        >>> EvolvingDataModule(nodes=nodes, edges=edges, test_from=2).node_ids
+        ['a', 'b', 'a', 'b', 'c', 'd']
     """
 
     def __init__(
@@ -90,22 +97,21 @@ class EvolvingDataModule(TableDataModule):
         super().__init__(nodes, edges, **kwargs)
         require(
             (nodes is None) == (edges is None) == (name is not None),
-            f"Give either a name ({', '.join(SETS)}), or both nodes and edges.",
+            f"Give either a name ({', '.join(EVOLVING)}), or both nodes and edges.",
         )
         require_choice("missing_times", missing_times, ("error", "last"))
         require_choice("untimed_nodes", untimed_nodes, ("first_edge", "present"))
         require_choice("split", split, ("time", "id"))
         self._timing = TimeOptions(time_column, node_time_column, edge_time_column, date_format, missing_times)
-        self._set = None
         if name is not None:
-            self.name = canonical_name(name, SETS, _ALIASES)
-            self._set = preset = SETS[self.name]
+            self.name = canonical_name(name, EVOLVING)
+            preset = SCHEDULES[self.name]
             val_from = preset.val_from if val_from is None else val_from
             test_from = preset.test_from if test_from is None else test_from
             snapshot_every = preset.snapshot_every if snapshot_every is None else snapshot_every
             train_snapshots = preset.train_snapshots if train_snapshots is None else train_snapshots
             cumulative = preset.cumulative if cumulative is None else cumulative
-            self.featureless = preset.featureless
+            self.featureless = self.name.endswith("-temporal")
         if train_snapshots is not None:
             require_count("train_snapshots", train_snapshots)
             require(snapshot_every is not None or train_snapshots == 1, "train_snapshots needs snapshot_every.")
@@ -132,8 +138,7 @@ class EvolvingDataModule(TableDataModule):
         parts = None
         if self.split == "id":
             parts = torch.stack(list(hash_split(history.ids, *self._split).values())).byte().argmax(0).numpy()
-        rules = self.schema["edges"] if self.schema else self._options.cleaning
-        cleaning = {name: rules[name] for name in ("directed", "self_loops", "merge")}
+        cleaning = self._options.cleaning
         graph, guests, unused = build_snapshots(history, periods, parts, self.cumulative, cleaning)
         if guests:
             self._note_wide("cumulative=False, which puts a node in a snapshot because of another node's edge")
@@ -151,7 +156,7 @@ class EvolvingDataModule(TableDataModule):
     @property
     @override
     def _declares_classes(self) -> bool:
-        return self._set is not None or super()._declares_classes
+        return self.name in EVOLVING or super()._declares_classes
 
     @override
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
@@ -168,26 +173,27 @@ class EvolvingDataModule(TableDataModule):
         options = self._options
         require(options.split_column is None, "Snapshots are split by time or by id. Unset split_column.")
         require(
-            (options.schema["features"]["scaling"] if options.schema else options.features.scaling) != "standard",
+            not options.standardises,
             "scaling=standard would carry the future's means into training. Use log or none.",
         )
-        plain = replace(TableDataModule(None, None)._options, cleaning=options.cleaning)
+        plain = TableDataModule(None, None, directed=options.directed, self_loops=options.self_loops)._options
         require(
-            self._set is None or (options == plain and self._timing == type(self._timing)()),
+            self.name not in EVOLVING
+            or (replace(options, merge_weights="mean") == plain and self._timing == type(self._timing)()),
             f"{self.name} has fixed columns, so of the options for tables it takes only directed and self_loops.",
         )
         require(not self.local_features or self.name == "Elliptic", "local_features applies to Elliptic only.")
-        if self._set is SETS["Elliptic"] and not self.local_features:
+        if self.name == "Elliptic" and not self.local_features:
             self._note_wide("Elliptic's 72 features that sum up neighbours (local_features=True leaves them out)")
 
     def _read(self) -> History:
         from lightning_graphtrust.data.timeline.tables import read_history
 
-        if self._set is None:
+        if self.name not in EVOLVING:
             history, self.schema = read_history(*self._sources, self._options, self._timing)
             self.featureless = not self.schema["features"]["columns"]
             return history
-        history = self._set.read(locate_noted(self._set.source, self.root, self.notes))
+        history = READERS[self.name](locate(EVOLVING[self.name], self.root, self.notes))
         return replace(history, x=history.x[:, :ELLIPTIC_LOCAL_FEATURES]) if self.local_features else history
 
     def _timed(self, history: History) -> History:

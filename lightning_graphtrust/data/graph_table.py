@@ -95,13 +95,15 @@ def read_graph_table(
     _refuse_mistaken_header(graph, graphs, edge_dialect, "edges_header")
     _refuse_lookalikes(graphs)
     owner = graphs.rows(graph_ids)
-    _refuse_unknown(graph, owner, graphs, "is not a graph of the node table.")
+    _refuse_unknown(graph, owner, graphs, "graph", "is not a graph of the node table.")
     keys = _keys(owner, found.index)
     known = listed.keys if listed else np.unique(keys)
     order = np.argsort(_owners(known), kind="stable")
     index = _positions(known[order], keys)
     for position, side in zip(found.ends, index, strict=True):
-        _refuse_unknown(table.columns[position], side, ids, "is not a node of this row's graph in the node table.")
+        _refuse_unknown(
+            table.columns[position], side, ids, "node", "is not a node of this row's graph in the node table."
+        )
     weight = None if columns.weight is None else table.column(columns.weight, "weight_column")
     cleaned = _cleaned(index, len(known), graph, weight, simplify)
 
@@ -186,15 +188,10 @@ def _refuse_mistaken_header(graph: Column, graphs: IdIndex, given: Dialect, opti
     )
 
 
-def _refuse_unknown(column: Column, rows: np.ndarray, known: IdIndex, problem: str) -> None:
+def _refuse_unknown(column: Column, rows: np.ndarray, known: IdIndex, kind: str, problem: str) -> None:
     if (unknown := rows < 0).any():
         missing = read_ids(column)[int(unknown.argmax())].as_py()
-        listed = known.ids.to_pylist()
-        near = (other for other in listed if _plain(other).casefold() == _plain(missing).casefold())
-        hint = (
-            "" if missing in listed else next((f" Ids must match exactly, and it has {other!a}." for other in near), "")
-        )
-        column.refuse(unknown, problem + hint)
+        column.refuse(unknown, problem + ("" if missing in known.ids.to_pylist() else known.hint(missing, kind)))
 
 
 def _refuse_lookalikes(graphs: IdIndex) -> None:

@@ -6,42 +6,19 @@ from typing_extensions import override
 
 from lightning_graphtrust.data.named import facebook100, musae, nba, pokec, reddit
 from lightning_graphtrust.data.named.base import NamedDataModule
-from lightning_graphtrust.data.named.common import Reading, canonical_name
+from lightning_graphtrust.data.named.catalogue import FACEBOOK100, SOCIAL, TWITCH, canonical_name
+from lightning_graphtrust.data.named.common import NamedGraph
 from lightning_graphtrust.data.named.npz import TOLOKERS_SPLITS, read_tolokers
 from lightning_graphtrust.data.named.text import TextEncoder
-from lightning_graphtrust.data.sources import Source, cache_folder
-from lightning_graphtrust.data.splits import MASKS
+from lightning_graphtrust.data.sources import cache_folder, locate
 from lightning_graphtrust.errors import require, require_choice, require_count
 
-SOURCES = {
-    **musae.TWITCH,
-    "Facebook-pages": musae.FACEBOOK_PAGES,
-    **facebook100.SOURCES,
-    "NBA": nba.SOURCE,
-    "Tolokers": Source(
-        "heterophilous/tolokers/raw",
-        ("tolokers.npz",),
-        "https://github.com/yandex-research/heterophilous-graphs/raw/main/data",
-        "dacf3ac94cec53d03cd2adb5255c08b33dee1656c33ca8164a464bd9450a1667",
-    ),
-    "Reddit": reddit.SOURCE,
-    "Reddit-tenth": reddit.SOURCE,
-    "Pokec": pokec.SOURCE,
-}
 _GRAPH_WIDE = {
-    **dict.fromkeys(facebook100.SOURCES, "one column for each category that some node has"),
+    **dict.fromkeys(FACEBOOK100, "one column for each category that some node has"),
     "Reddit-tenth": "drawing exactly a tenth of each class",
     "Pokec": "keeping a fixed number of the fullest profiles",
 }
 FEATURE_CACHE = "pokec/features.safetensors"
-_ALIASES = {
-    "Twitch": "Twitch-ENGB",
-    "Twitch-EN": "Twitch-ENGB",
-    "Twitch-PT": "Twitch-PTBR",
-    "Reddit-small": "Reddit-tenth",
-    "FacebookPagePage": "Facebook-pages",
-    **{f"Facebook100-{name}": name for name in facebook100.SOURCES},
-}
 
 
 class SocialDataModule(NamedDataModule):
@@ -63,6 +40,11 @@ class SocialDataModule(NamedDataModule):
         max_missing_fields: Leave out Pokec profiles with more empty fields than this, of 59.
         cache_features: Keep Pokec's encoded text in the user's cache. A deletion request removes that copy.
         root: A folder that holds the set's files. By default $GRAPHTRUST_DATA, then the cache, then a download.
+
+    Example:
+        >>> data = SocialDataModule("reed98", record_local=True)  # The files are read on first use.
+        >>> data.name, data.graph_wide
+        ('Reed98', [])
     """
 
     def __init__(
@@ -82,7 +64,7 @@ class SocialDataModule(NamedDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(root=root, **kwargs)
-        self.name = canonical_name(name, SOURCES, _ALIASES)
+        self.name = canonical_name(name, SOCIAL)
         require_choice("split", split, ("standard", "random"))
         require_count("split_index", split_index, minimum=0)
         require(
@@ -106,31 +88,23 @@ class SocialDataModule(NamedDataModule):
             self.graph_wide.append(f"{_GRAPH_WIDE[self.name]} (record_local=True avoids it)")
 
     @override
-    def _read(self) -> Reading:
-        reading = self._read_files()
-        if self.split == "random":
-            for mask in MASKS:
-                del reading.data[mask]
-        return reading
-
-    def _read_files(self) -> Reading:
+    def _read(self) -> NamedGraph:
         if self.name == "Pokec":
             return self._read_pokec()
-        source = SOURCES[self.name]
-        folder = self._locate(source)
-        if self.name in musae.TWITCH:
+        folder = locate(SOCIAL[self.name], self.root, self.notes)
+        if self.name in TWITCH:
             return musae.read_twitch(folder, self.name)[0]
-        if self.name in facebook100.SOURCES:
-            return facebook100.read_facebook100(folder / source.files[0], hashed=self.record_local)
+        if self.name in FACEBOOK100:
+            return facebook100.read_facebook100(folder / "data.mat", hashed=self.record_local)
         if self.name == "Tolokers":
-            return read_tolokers(folder / source.files[0], self.split_index)
+            return read_tolokers(folder / "tolokers.npz", self.split_index)
         if self.name == "Reddit":
             return reddit.read_reddit(folder, None, self.sample_seed)
         if self.name == "Reddit-tenth":
             return reddit.read_reddit(folder, "hashed" if self.record_local else "stratified", self.sample_seed)
         return nba.read_nba(folder) if self.name == "NBA" else musae.read_facebook_pages(folder)
 
-    def _read_pokec(self) -> Reading:
+    def _read_pokec(self) -> NamedGraph:
         cache = cache_folder() / FEATURE_CACHE
         encoder = TextEncoder(
             self.encoder, self.encoder_device, 1 if self.record_local else 32, cache if self.cache_features else None
@@ -138,5 +112,5 @@ class SocialDataModule(NamedDataModule):
         if self.cache_features or cache.exists():
             self.notes["encoded text"] = f"kept in the cache as {FEATURE_CACHE}, until a deletion request"
         per_class = None if self.record_local else self.profiles_per_class
-        folder = self._locate(SOURCES["Pokec"])
+        folder = locate(SOCIAL["Pokec"], self.root, self.notes)
         return pokec.read_pokec(folder, encoder, per_class, self.max_missing_fields, self._split[2])

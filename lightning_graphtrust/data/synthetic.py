@@ -28,6 +28,11 @@ class SyntheticDataModule(GraphDataModule):
         inductive: Hide validation and test nodes during training.
         num_neighbors: Train on sampled neighbourhoods, with this many neighbours per node at each hop.
         batch_size: The number of training nodes in a sampled batch.
+
+    Example:
+        >>> data = SyntheticDataModule(num_nodes=50, num_classes=2)
+        >>> data.graph.num_nodes, data.class_names
+        (50, ['topic_0', 'topic_1'])
     """
 
     _rows_are_ids = True

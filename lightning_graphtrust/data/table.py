@@ -1,17 +1,13 @@
 """A graph from the user's own node and edge tables."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any, Literal
 
 from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.data.cleaning import MERGES
 from lightning_graphtrust.data.graph import GraphDataModule
-from lightning_graphtrust.errors import require, require_choice, require_count
-
-_TYPES = ("number", "category", "text", "vector")
 
 
 class TableDataModule(GraphDataModule):
@@ -51,6 +47,13 @@ class TableDataModule(GraphDataModule):
         encoding: Needed if it is not UTF-8, UTF-16 or Windows-1252.
         schema: Read the tables as a trained model's were: another TableDataModule's schema, or a run or export folder.
             It overrides the arguments on features, classes and the cleaning of edges.
+
+    Example:
+        >>> import pandas as pd
+        >>> nodes = pd.DataFrame({"id": ["ann", "bo"], "age": [31, 45], "label": ["stay", "leave"]})
+        >>> data = TableDataModule(nodes, pd.DataFrame({"source": ["ann"], "target": ["bo"]}))
+        >>> data.class_names, data.graph.edge_index.tolist()
+        (['leave', 'stay'], [[0, 1], [1, 0]])
     """
 
     def __init__(
@@ -87,72 +90,26 @@ class TableDataModule(GraphDataModule):
         schema: str | dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        from lightning_graphtrust.data.tables import Dialect, FeatureOptions  # Here, since pyarrow is slow to import.
-        from lightning_graphtrust.data.tables.assembly import TableOptions
+        given = locals()
+        from lightning_graphtrust.data.tables.options import TableOptions  # Here, since pyarrow is slow to import.
 
         super().__init__(**kwargs)
-        if isinstance(label_column, list | tuple):
-            require(len(label_column) == 1, "Multi-label targets are not supported: give one label_column.")
-            label_column = label_column[0]
-        for name, value, choices in (
-            ("scaling", scaling, ("log", "none", "standard")),
-            ("missing_features", missing_features, ("error", "zero", "flag")),
-            ("duplicate_ids", duplicate_ids, ("error", "first", "last")),
-            ("unlisted_nodes", unlisted_nodes, ("error", "drop", "add")),
-            ("merge_weights", merge_weights, MERGES),
-            ("decimal", decimal or ".", (".", ",")),
-            *((f"The type of {key!r} in column_types", kind, _TYPES) for key, kind in (column_types or {}).items()),
-        ):
-            require_choice(name, value, choices)
-        require_count("hash_width", hash_width, 2)
-        require_count("text_width", text_width)
         self.name = "tables"  # An export names its data, and a file's name may say too much.
         self._sources = (nodes, edges)
-        self._options = TableOptions(
-            id_column=id_column,
-            label_column=label_column,
-            split_column=split_column,
-            source_column=source_column,
-            target_column=target_column,
-            weight_column=weight_column,
-            features=FeatureOptions(
-                _listed(feature_columns),
-                _listed(ignore_columns) or [],
-                column_types or {},
-                categories or {},
-                hash_width,
-                text_width,
-                scaling,
-                missing_features,
-            ),
-            class_names=_listed(class_names),
-            unlabelled=_listed(unlabelled),
-            duplicate_ids=duplicate_ids,
-            unlisted_nodes=unlisted_nodes,
-            cleaning={"directed": directed, "self_loops": self_loops, "merge": merge_weights},
-            node_dialect=Dialect(nodes_header, delimiter, decimal, encoding),
-            edge_dialect=Dialect(edges_header, delimiter, decimal, encoding),
-        )
+        self._options = TableOptions(**{option.name: given[option.name] for option in fields(TableOptions)})
         self.follow(schema)
 
     def follow(self, schema: str | dict[str, Any] | None) -> None:
         """Read the tables with this schema from now on, as if it had been given to the constructor."""
         from lightning_graphtrust.data.tables.schema import read_schema
 
-        stored = None if schema is None else read_schema(schema)
-        old, numbered = self._options, bool(stored and stored.get("numbered_record"))
-        self._options = options = replace(
-            old,
-            schema=stored,
-            node_dialect=replace(old.node_dialect, numbered_record=numbered),
-            edge_dialect=replace(old.edge_dialect, numbered_record=numbered),
-        )
-        if stored != self.schema:
+        self._options = replace(self._options, schema=None if schema is None else read_schema(schema))
+        if self._options.schema != self.schema:
             vars(self).pop("graph", None)
         self.graph_wide = []
-        if (stored["features"]["scaling"] if stored else options.features.scaling) == "standard":
+        if self._options.standardises:
             self.graph_wide.append("scaling=standard, which takes each column's mean and deviation over all nodes")
-        if options.unlisted_nodes == "add":
+        if self._options.unlisted_nodes == "add":
             self.graph_wide.append("unlisted_nodes=add, under which a node exists because of other nodes' edges")
 
     @override
@@ -174,11 +131,3 @@ class TableDataModule(GraphDataModule):
     @override
     def _declares_classes(self) -> bool:
         return bool(self._options.schema or self._options.class_names)
-
-
-def _listed(values: Any) -> list[Any] | None:
-    """A lone name is a list of one, not of its letters."""
-    if values is None:
-        return None
-    require(not isinstance(values, Mapping), f"Expected a list, not {values!r}.")
-    return [values] if isinstance(values, str | int) else list(values)

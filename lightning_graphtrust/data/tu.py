@@ -1,9 +1,10 @@
 """The TU text format: one file per column, with all graphs of a set side by side and everything numbered from 1."""
 
-import io
 import zipfile
 import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -13,14 +14,13 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.core.text import decode
-from lightning_graphtrust.data.sources import Source, locate
+from lightning_graphtrust.data.named.catalogue import COLLECTIONS
+from lightning_graphtrust.data.sources import locate
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 
-NAMED_SETS = ("MUTAG", "PROTEINS", "AIDS", "NCI1", "IMDB-BINARY", "REDDIT-BINARY")
-_URL = "https://www.chrsmrrs.com/graphkerneldatasets"
 _ANCHOR = "_graph_indicator.txt"
 _PARTS = ("A", "graph_indicator", "graph_labels", "node_labels", "node_attributes", "edge_labels", "edge_attributes")
-_BYTES_PER_CHARACTER = 12  # The text twice, and the numbers in it.
+_BYTES_PER_CHARACTER = 16  # The text, its lines, and the numbers in it.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class TUSet:
     notes: dict[str, int | str]
 
 
-class _Files:
+class _SetFiles:
     """The files of the one set in a folder or a zip archive."""
 
     def __init__(self, path: Path) -> None:
@@ -94,8 +94,8 @@ class _Files:
 
 
 def locate_tu(name: str, root: str | None = None) -> Path:
-    """A named set's archive. The collection publishes no checksums."""
-    return locate(Source("tu", (f"{name}.zip",), _URL, None), root) / f"{name}.zip"
+    """A named set's archive."""
+    return locate(COLLECTIONS[name], root) / f"{name}.zip"
 
 
 def read_tu(
@@ -114,7 +114,7 @@ def read_tu(
         edge_weights: Take the first edge attribute as ``edge_weight``.
         edge_features: Keep the one-hot edge labels, then the edge attributes, as ``edge_attr``.
     """
-    files = _Files(Path(path).expanduser())
+    files = _SetFiles(Path(path).expanduser())
     owner = _owners(files)
     sizes = np.bincount(owner)
     edges = _edges(files, owner)
@@ -150,7 +150,7 @@ def read_tu(
     return TUSet(files.name, graphs, class_names, vocabulary, names, notes)
 
 
-def _owners(files: _Files) -> np.ndarray:
+def _owners(files: _SetFiles) -> np.ndarray:
     """Each node's graph, from 0."""
     table, label = files.table("graph_indicator", int), files.label("graph_indicator")
     require(table.size and table.shape[1] == 1, f"{label} must hold one graph number per node.")
@@ -161,7 +161,7 @@ def _owners(files: _Files) -> np.ndarray:
     return table[:, 0] - 1
 
 
-def _edges(files: _Files, owner: np.ndarray) -> np.ndarray:
+def _edges(files: _SetFiles, owner: np.ndarray) -> np.ndarray:
     """``[edges, 2]`` rows of the node files, from 0."""
     table, label = files.table("A", int), files.label("A")
     require(not table.size or table.shape[1] == 2, f"{label} must hold two node numbers per row.")
@@ -179,7 +179,7 @@ def _edges(files: _Files, owner: np.ndarray) -> np.ndarray:
 
 
 def _features(
-    files: _Files,
+    files: _SetFiles,
     kind: str,
     rows: int,
     declared: Sequence[Sequence[int]] | None,
@@ -209,32 +209,22 @@ def _features(
 
 
 def _parse(text: str, dtype: type, label: str) -> np.ndarray:
-    if not text.strip():
+    """``numpy.savetxt`` writes whole numbers with a point and an exponent, so all are read as floats."""
+    lines, delimiter = text.splitlines(), "," if "," in text else None
+    if not (filled := [line for line in lines if line.strip(" \t,")]):
         return np.empty((0, 1), dtype)
-    delimiter = "," if "," in text else None
-    try:
-        return np.loadtxt(io.StringIO(text, newline=None), dtype, None, delimiter, ndmin=2)
-    except ValueError:
-        pass
-    # Slowly, to skip rows of blanks, to take 1.0 for 1, and to name the line at fault.
-    rows: list[np.ndarray] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.strip(" \t,"):
-            try:
-                rows.append(np.array([_number(cell, dtype) for cell in line.split(delimiter)], dtype))
-            except (ValueError, OverflowError):
-                kind = "whole numbers" if dtype is int else "numbers"
-                raise GraphTrustError(
-                    f"{label}, line {number}: {line[:60]!r} is not {kind} separated by commas. TU files have no "
-                    "header, and regression targets are not supported."
-                ) from None
-            require(len(rows[-1]) == len(rows[0]), f"{label}, line {number}: expected {len(rows[0])} values.")
-    return np.stack(rows) if rows else np.empty((0, 1), dtype)
 
+    def read(rows: list[str]) -> np.ndarray | None:
+        with suppress(ValueError):
+            values = np.loadtxt(rows, float, None, delimiter, ndmin=2)
+            if dtype is not int or ((values == values.round()) & (abs(values) < 2**53)).all():
+                return values.astype(dtype)
+        return None
 
-def _number(cell: str, dtype: type) -> float:
-    """``numpy.savetxt`` writes whole numbers with a point and an exponent."""
-    value = float(cell)
-    if dtype is not int:
-        return value
-    return int(value) if value.is_integer() and abs(value) < 2**53 else int(cell)
+    if (values := read(filled)) is not None:
+        return values
+    line = filled[bisect_left(range(len(filled)), True, key=lambda last: read(filled[: last + 1]) is None)]
+    raise GraphTrustError(
+        f"{label}, line {lines.index(line) + 1}: {line[:60]!r} is not {'whole ' * (dtype is int)}numbers separated by "
+        "commas, as many as in the first line. TU files have no header, and regression targets are not supported."
+    )

@@ -54,6 +54,11 @@ class ADOGE(GraphTransformer):
 
     Attributes:
         signals_: The signals that ``fit`` chose.
+
+    Example:
+        >>> import networkx as nx
+        >>> ADOGE(bins=4, aggregates=0, signals="none", histogram="hard").fit_transform([nx.path_graph(2)])
+        array([[0.5, 0. , 0. , 0.5]])
     """
 
     def __init__(
@@ -94,7 +99,12 @@ class ADOGE(GraphTransformer):
         self.progress = progress
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fix the signals, so that all later graphs get the same columns."""
+        """Fix the signals, so that all later graphs get the same columns.
+
+        Args:
+            X: PyG, NetworkX or SciPy graphs: a list, a data set, a PyG Batch, or one graph.
+            y: Ignored.
+        """
         batch = self._read(X)
         if self.signals == "attributes":
             require(batch.labels is not None or not self.node_label, f"No graph has `{self.node_label}` on its nodes.")
@@ -105,7 +115,7 @@ class ADOGE(GraphTransformer):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """``[graphs, histograms × (bins + 2 aggregates)]``."""
+        """``[graphs, histograms × (bins + 2 aggregates)]``, for graphs ``X`` of any kind that ``fit`` takes."""
         batch = self._read(X)
         return self._compute(batch, self.aggregates).reshape(len(batch), -1)
 
@@ -114,6 +124,7 @@ class ADOGE(GraphTransformer):
         return self._compute(self._read(graphs), 0)
 
     def histogram_names(self, input_features: Sequence[str] | None = None) -> list[str]:
+        """Such as ``ldos[x0]``. ``input_features`` names the columns of the node features."""
         names = self._signals.names(None if input_features is None else list(input_features))
         coupled = (f"ldos[{names[i]}]" if i == j else f"cldos[{names[i]}, {names[j]}]" for i, j in self._pairs().T)
         return ["dos", *coupled]

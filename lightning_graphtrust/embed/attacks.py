@@ -20,6 +20,13 @@ class Reidentification:
         plain: By the nearest densities.
         informed: By the nearest densities in units of σ, among the graphs with the same number of nodes.
         node_count: By a random guess among the graphs with the same number of nodes.
+
+    Example:
+        >>> import networkx as nx
+        >>> from lightning_graphtrust.embed import HomomorphismDensities
+        >>> graphs, embedding = [nx.path_graph(4), nx.cycle_graph(4)], HomomorphismDensities()
+        >>> embedding.attack(graphs, embedding.release(graphs, epsilon=1.0)).node_count
+        0.5
     """
 
     clean: float

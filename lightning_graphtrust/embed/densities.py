@@ -36,6 +36,11 @@ class HomomorphismDensities(GraphTransformer):
 
     Attributes:
         patterns_: The patterns that ``fit`` chose. Each has ``num_nodes``, ``edges`` and ``to_networkx()``.
+
+    Example:
+        >>> import networkx as nx
+        >>> HomomorphismDensities(["P2", "C3"]).transform([nx.complete_graph(4)])
+        array([[0.75 , 0.375, 4.   ]])
     """
 
     def __init__(
@@ -60,11 +65,12 @@ class HomomorphismDensities(GraphTransformer):
         self.progress = progress
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
+        """Choose the patterns. ``X`` and ``y`` are ignored."""
         self.patterns_ = self._choose()
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """``[graphs, patterns + 1]``."""
+        """``[graphs, patterns + 1]``, for PyG, NetworkX or SciPy graphs ``X``: a list, a Batch or one graph."""
         batch = self._read(X)
         return np.column_stack([self._count(batch, self._patterns), batch.sizes])
 
@@ -99,7 +105,12 @@ class HomomorphismDensities(GraphTransformer):
         return add_noise(self._count(batch, patterns), batch.sizes, patterns, report)
 
     def attack(self, graphs: Any, release: Release) -> Reidentification:
-        """How well the rows of a release can be matched to its graphs. The result is not private."""
+        """How well the rows of a release can be matched to its graphs. The result is not private.
+
+        Args:
+            graphs: The original graphs, in the order of the release.
+            release: What ``release`` gave for them.
+        """
         batch = self._read(graphs)
         require(
             np.array_equal(batch.sizes, release.embeddings[:, -1]),

@@ -25,6 +25,10 @@ def plot_spectral_density(graphs: Any, labels: Sequence[object] | None = None, *
         graphs: One graph or many, as ``ADOGE`` takes them.
         labels: Each graph's group, such as its class.
         settings: For ``ADOGE``, such as ``histogram="hard"`` or ``dos_moments=50``.
+
+    Example:
+        >>> len(plot_spectral_density([np.ones((3, 3))], labels=["full"]).axes)
+        1
     """
     adoge = ADOGE(**settings).set_params(signals="none")
     batch = adoge._read(graphs)
@@ -55,6 +59,11 @@ def plot_alignment(graph: Any, feature_names: Sequence[str] | None = None, **set
         graph: One graph.
         feature_names: The names of the columns of its node features.
         settings: For ``ADOGE``, such as ``node_label="element"``.
+
+    Example:
+        >>> import networkx as nx
+        >>> plot_alignment(nx.star_graph(3)).axes[0].get_ylabel()
+        'Share of the signal'
     """
     adoge = ADOGE(**settings).set_params(pairs=False)
     batch = adoge._read(graph)

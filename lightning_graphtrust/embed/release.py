@@ -41,8 +41,14 @@ class PrivacyReport:
     """The guarantee of a release. Nothing in it depends on an edge.
 
     Attributes:
+        epsilon, delta, mechanism, max_degree: As given to ``release``.
         noise_multiplier: σ as a multiple of the L2 sensitivity.
         num_densities: The number of patterns with an edge, which share the budget.
+
+    Example:
+        >>> report = calibrate([Pattern(2, ((0, 1),))], epsilon=1.0, delta=1e-6, max_degree=None, mechanism="analytic")
+        >>> round(report.noise_multiplier, 2)
+        4.22
     """
 
     epsilon: float
@@ -75,6 +81,13 @@ class Release:
     Attributes:
         embeddings: ``[graphs, patterns + 1]``: the noisy densities, unclipped and hence unbiased, then the node count.
         sigma: ``[graphs, patterns]``, the noise's standard deviation. It follows from public numbers.
+        patterns: Those of the columns, in order.
+        report: The guarantee.
+
+    Example:
+        >>> from lightning_graphtrust.embed import HomomorphismDensities
+        >>> HomomorphismDensities().release([np.ones((5, 5)) - np.eye(5)], epsilon=1.0).embeddings.shape
+        (1, 5)
     """
 
     embeddings: np.ndarray

@@ -31,6 +31,7 @@ class GraphTransformer(TransformerMixin, BaseEstimator):
         return {"format": FORMAT, "method": type(self).__name__, **self._describe(settings)}
 
     def save(self, path: str | Path) -> None:
+        """Write ``to_dict()`` to the JSON file ``path``."""
         write_json(Path(path), self.to_dict())
 
     @classmethod

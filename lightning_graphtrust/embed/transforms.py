@@ -20,6 +20,12 @@ class AddEmbedding(BaseTransform):
         embedding: A fitted ``ADOGE``, or ``HomomorphismDensities``.
         attr_name: The attribute to set.
         dtype: The tensor's type. Raw densities can vanish in float32.
+
+    Example:
+        >>> from lightning_graphtrust.embed import HomomorphismDensities
+        >>> pair = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=2)
+        >>> AddEmbedding(HomomorphismDensities(["P2"]))(pair).embedding.tolist()
+        [[0.5, 2.0]]
     """
 
     def __init__(

@@ -124,7 +124,7 @@ def test_simplify_mends_what_is_otherwise_refused(graphtrust, tmp_path):
         ("g,a,b,1", "g,a,1\nh,b,1", "'b' is not a node of this row's graph"),
         ("h,a,b,1", "g,a,1\ng,b,1", "'h' is not a graph of the node table"),
         ("g,a,b,1", "g,a,1\ng,b,1\ng,a,1", "row 4, column 'node': 'a' is listed twice"),
-        ("g,1,2,1", "g,1.0,1\ng,2.0,1", "Ids must match exactly, and it has '1.0'"),
+        ("g,1,2,1", "g,1.0,1\ng,2.0,1", "Ids must match exactly, and there is a node '1.0'"),
         ("g,a,b,1", "", "holds no node"),
     ],
 )

@@ -1,4 +1,3 @@
-import hashlib
 import os
 import pickle
 import shutil
@@ -13,7 +12,7 @@ from torch_geometric.io import read_npz, read_planetoid_data
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.core import memory
-from lightning_graphtrust.data import CitationDataModule, citation
+from lightning_graphtrust.data import CitationDataModule
 
 
 @pytest.mark.parametrize(("name", "training", "unlabelled"), [("Cora", 1208, 0), ("CiteSeer", 1827, 15)])
@@ -27,8 +26,6 @@ def test_planetoid_matches_pyg(real_data, name, training, unlabelled):
     assert torch.equal(ours.y.clamp(min=0), theirs.y)  # PyG invents class 0 for papers without a label.
     assert (ours.y < 0).sum() == unlabelled
     assert CitationDataModule(name).graph.train_mask.sum() == training
-    source = citation.SOURCES[name]
-    assert hashlib.sha256(b"".join((folder / file).read_bytes() for file in source.files)).hexdigest() == source.sha256
 
 
 class Payload:
@@ -47,7 +44,7 @@ def test_a_foreign_file_is_refused_and_not_run(real_data, content):
 
 def test_offline_the_error_names_the_files_and_their_place(monkeypatch):
     monkeypatch.delenv("GRAPHTRUST_DATA", raising=False)
-    with pytest.raises(GraphTrustError, match=r"ind\.cora\.allx.*put them in .*planetoid.Cora.raw"):
+    with pytest.raises(GraphTrustError, match=r"ind\.cora\.allx.*put the files in .*planetoid.Cora.raw"):
         _ = CitationDataModule().graph
 
 

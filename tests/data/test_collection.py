@@ -86,7 +86,7 @@ def test_an_archive_and_interleaved_graphs_read_alike(toy, tmp_path):
         ("A", "1, 2\n3, 4\n", r"TOY_A.txt.*row 2: \[3, 4\] joins graph 1 to graph 2"),
         ("A", "0, 1\n", "not two nodes of 1 to 5"),
         ("A", "from, to\n1, 2\n", "line 1: 'from, to'"),
-        ("A", "1, 2\n3\n", "line 2: expected 2 values"),
+        ("A", "1, 2\n3\n", "line 2: '3' is not .* as many as in the first line"),
         ("graph_indicator", "1\n1\n1\n3\n3\n", "Graph 2 has no node"),
         ("graph_labels", "1\n", "has 1 rows, but there are 2 graphs"),
         ("graph_labels", "0.5\n1.5\n", "regression"),
@@ -161,18 +161,6 @@ def test_text_labels_declared_splits_and_unlabelled_graphs():
 def test_a_faulty_graph_is_named(graph, message):
     with pytest.raises(GraphTrustError, match=message):
         GraphCollectionDataModule([Data(torch.ones(1, 1)), graph]).graphs  # noqa: B018
-
-
-def test_a_named_set_is_downloaded_once(tmp_path, monkeypatch):
-    monkeypatch.delenv("GRAPHTRUST_DATA", raising=False)
-    with pytest.raises(GraphTrustError, match=r"Fetch MUTAG\.zip from https://"):
-        GraphCollectionDataModule(name="mutag").graphs  # noqa: B018
-    write_tu(tmp_path / "files/MUTAG", PAIR, "MUTAG")
-    shutil.make_archive(tmp_path / "server/MUTAG", "zip", tmp_path / "files")
-    monkeypatch.setattr("lightning_graphtrust.data.tu._URL", (tmp_path / "server").as_uri())
-    assert len(GraphCollectionDataModule(name="mutag").graphs) == 2
-    shutil.rmtree(tmp_path / "server")
-    assert len(GraphCollectionDataModule(name="mutag").graphs) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import csv
-import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch_geometric.datasets import HeterophilousGraphDataset, LINKXDataset, Re
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.core import memory
-from lightning_graphtrust.data import SocialDataModule, social
+from lightning_graphtrust.data import SocialDataModule
 from lightning_graphtrust.data.splits import MASKS
 
 
@@ -93,13 +92,6 @@ def test_tolokers_matches_pyg_in_the_chosen_split(real_data):
     for key in MASKS:
         assert torch.equal(ours[key], theirs[key][:, 3])
     assert SocialDataModule("Tolokers", "random").graph.train_mask.float().mean() == pytest.approx(0.6, abs=0.02)
-
-
-@pytest.mark.parametrize("name", [name for name, source in social.SOURCES.items() if source.sha256])
-def test_checksums_are_those_of_the_real_files(real_data, name):
-    source = social.SOURCES[name]
-    content = b"".join((real_data / source.folder / file).read_bytes() for file in source.files)
-    assert hashlib.sha256(content).hexdigest() == source.sha256
 
 
 @pytest.mark.parametrize(

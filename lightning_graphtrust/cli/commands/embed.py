@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_graphtrust.cli.embed_input import Input, read_input
+from lightning_graphtrust.cli.embed_input import GraphInput, read_input
 from lightning_graphtrust.cli.embed_output import check_files, description_of, write_files
 from lightning_graphtrust.cli.options.embed import given_flags, refuse_flags
 from lightning_graphtrust.core.files import read_json
@@ -58,12 +58,12 @@ def embed(options: Namespace, _: list[str]) -> None:
     print(table([*notes, *lines, ("Wrote", wrote)]))
 
 
-def _exact(transformer: Any, found: Input, options: Namespace) -> tuple[np.ndarray, None, Lines]:
+def _exact(transformer: Any, found: GraphInput, options: Namespace) -> tuple[np.ndarray, None, Lines]:
     rows = transformer.transform(found.graphs) if options.like else transformer.fit_transform(found.graphs)
     return rows, None, [("Privacy", "None: the rows are exact. --epsilon adds noise.")] * (options.method == "hom")
 
 
-def _release(transformer: Any, found: Input, options: Namespace) -> tuple[np.ndarray, dict[str, Any], Lines]:
+def _release(transformer: Any, found: GraphInput, options: Namespace) -> tuple[np.ndarray, dict[str, Any], Lines]:
     release = transformer.release(found.graphs, **given_flags(options, _PRIVACY))
     lines = [
         ("Privacy", release.report.statement),
@@ -118,7 +118,7 @@ def _earlier(options: Namespace) -> dict[str, Any]:
     return earlier
 
 
-def _transformer(options: Namespace, found: Input) -> Any:
+def _transformer(options: Namespace, found: GraphInput) -> Any:
     kind: Any = ADOGE if options.method == "adoge" else HomomorphismDensities
     settings = given_flags(options, (*_SETTINGS[options.method], "seed")) | (found.settings if kind is ADOGE else {})
     if _samples(options):

@@ -1,7 +1,6 @@
 """What the readers of named sets share."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,31 +14,18 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.cleaning import Notes, clean_edges
-from lightning_graphtrust.data.sources import Source, cache_folder, locate
-from lightning_graphtrust.errors import GraphTrustError, require_choice
+from lightning_graphtrust.errors import GraphTrustError
 
 _ADVICE = "Use a smaller set, or a machine with more memory."
 
 
 @dataclass(frozen=True)
-class Reading:
+class NamedGraph:
     """A graph as read, with the names of its classes where known, and what was dropped or merged."""
 
     data: Data
     class_names: list[str] | None = None
     notes: Notes = field(default_factory=dict)
-
-
-def canonical_name(name: object, known: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
-    """The known name that ``name`` spells, whatever its case and punctuation."""
-
-    def letters(text: object) -> str:
-        return re.sub(r"[\W_]", "", str(text)).lower()
-
-    spellings = {letters(key): value for key, value in ({each: each for each in known} | dict(aliases or {})).items()}
-    found = spellings.get(letters(name), str(name))
-    require_choice("name", found, known)
-    return found
 
 
 @contextmanager
@@ -107,11 +93,3 @@ def simple_edges(source: Any, target: Any, num_nodes: int, *, directed: bool = F
 def occurred(counts: Mapping[str, int | str]) -> Notes:
     """Without the counts that are zero."""
     return {name: count for name, count in counts.items() if count}
-
-
-def locate_noted(source: Source, root: str | None, notes: Notes) -> Path:
-    """``locate``, with a note if the files are a copy that the library made."""
-    folder = locate(source, root)
-    if folder.is_relative_to(cache_folder()):
-        notes["downloaded files"] = f"kept in the cache under {source.folder}; no deletion request edits them"
-    return folder

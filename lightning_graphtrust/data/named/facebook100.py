@@ -8,28 +8,13 @@ from scipy import sparse
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.hashing import hash_ids
-from lightning_graphtrust.data.named.common import Reading, bag_of_words, expect, parsing, simple_edges
-from lightning_graphtrust.data.sources import Source
+from lightning_graphtrust.data.named.common import NamedGraph, bag_of_words, expect, parsing, simple_edges
 
-_URL = "https://github.com/CUAI/Non-Homophily-Large-Scale/raw/master/data/facebook100"
 _COLUMNS = ("status", "gender", "major", "minor", "dormitory", "year", "high_school")
 _HASHED_WIDTH = 1024
 
 
-def _source(name: str, sha256: str | None = None, upstream: str | None = None) -> Source:
-    return Source(f"facebook100/{name.lower()}/raw", ("data.mat",), (f"{_URL}/{upstream or name}.mat",), sha256)
-
-
-SOURCES = {
-    "Reed98": _source("Reed98", "d12ec74dc8c6e237385975b976c3709555a83629a1260be693fb688e3446070e"),
-    "Amherst41": _source("Amherst41"),
-    "JohnsHopkins55": _source("JohnsHopkins55", upstream="Johns%20Hopkins55"),
-    "Cornell5": _source("Cornell5", "d9ff76ae34e855cb77b0779a3a320f7f73f848901cb13352e2734c17804c4aec"),
-    "Penn94": _source("Penn94"),
-}
-
-
-def read_facebook100(path: Path, hashed: bool) -> Reading:
+def read_facebook100(path: Path, hashed: bool) -> NamedGraph:
     """Gender is the label. Each other attribute gets a column per value that occurs, or all share hashed columns."""
     from scipy.io import loadmat
 
@@ -52,4 +37,4 @@ def read_facebook100(path: Path, hashed: bool) -> Reading:
             width += len(values)
     rows = np.tile(np.arange(n), len(columns))
     x = bag_of_words(sparse.coo_array((np.ones(len(rows)), (rows, np.concatenate(columns))), shape=(n, width)))
-    return Reading(Data(x=x, edge_index=edge_index, y=y), ["gender_1", "gender_2"], notes)
+    return NamedGraph(Data(x=x, edge_index=edge_index, y=y), ["gender_1", "gender_2"], notes)

@@ -10,7 +10,7 @@ from scipy import sparse
 from torch_geometric.data import Data
 
 from lightning_graphtrust.data.named.common import (
-    Reading,
+    NamedGraph,
     bag_of_words,
     expect,
     parsing,
@@ -18,39 +18,26 @@ from lightning_graphtrust.data.named.common import (
     simple_edges,
     unique_ids,
 )
-from lightning_graphtrust.data.sources import Source
 
-_LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU")
-_URL = "https://raw.githubusercontent.com/benedekrozemberczki/MUSAE/5f901232957b6c9985d750aac48cda39a4b24285/input"
 # Declared, because the languages share one vocabulary and some never use its last word.
 _TWITCH_WIDTH = 3170
 _FACEBOOK_WIDTH = 4714
 _PAGE_TYPES = ["company", "government", "politician", "tvshow"]
 
 
-def _source(folder: str, key: str) -> Source:
-    files = tuple(f"musae_{key}_{part}" for part in ("edges.csv", "features.json", "target.csv"))
-    urls = (f"{_URL}/edges/{key}_edges.csv", f"{_URL}/features/{key}.json", f"{_URL}/target/{key}_target.csv")
-    return Source(folder, files, urls)
-
-
-TWITCH = {f"Twitch-{language}": _source(f"twitch/{language}", language) for language in _LANGUAGES}
-FACEBOOK_PAGES = _source("facebook_pages", "facebook")
-
-
-def read_twitch(folder: Path, name: str) -> tuple[Reading, np.ndarray]:
+def read_twitch(folder: Path, name: str) -> tuple[NamedGraph, np.ndarray]:
     """The graph, and each account's age in days."""
     language = name.removeprefix("Twitch-")
     reading, nodes = _read(folder / f"musae_{language}", "new_id", "mature", ["False", "True"], _TWITCH_WIDTH)
     with parsing(folder / f"musae_{language}_target.csv", "a MUSAE node table"):
-        return Reading(reading.data, ["not_mature", "mature"], reading.notes), nodes["days"].to_numpy(np.int64)
+        return NamedGraph(reading.data, ["not_mature", "mature"], reading.notes), nodes["days"].to_numpy(np.int64)
 
 
-def read_facebook_pages(folder: Path) -> Reading:
+def read_facebook_pages(folder: Path) -> NamedGraph:
     return _read(folder / "musae_facebook", "id", "page_type", _PAGE_TYPES, _FACEBOOK_WIDTH)[0]
 
 
-def _read(stem: Path, key: str, label: str, classes: list[str], width: int) -> tuple[Reading, Any]:
+def _read(stem: Path, key: str, label: str, classes: list[str], width: int) -> tuple[NamedGraph, Any]:
     import pandas as pd
 
     with parsing(Path(f"{stem}_target.csv"), "a MUSAE node table") as path:
@@ -68,4 +55,4 @@ def _read(stem: Path, key: str, label: str, classes: list[str], width: int) -> t
     if len(words) < len(ids):
         notes["nodes without features"] = len(ids) - len(words)
     data = Data(x=x, edge_index=edge_index, y=torch.tensor(y).long(), node_id=torch.tensor(ids))
-    return Reading(data, list(classes), notes), nodes
+    return NamedGraph(data, list(classes), notes), nodes

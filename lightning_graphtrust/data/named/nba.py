@@ -6,18 +6,10 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.named.common import Reading, parsing, rows_of, simple_edges, unique_ids
-from lightning_graphtrust.data.sources import Source
-
-SOURCE = Source(
-    "nba",
-    ("nba.csv", "nba_relationship.txt"),
-    "https://github.com/EnyanDai/FairGNN/raw/main/dataset/NBA",
-    "320ed0789f583e8a15efb6f6b8e293d88f8cac453cc5aa31dd0d7c9ab3070e76",
-)
+from lightning_graphtrust.data.named.common import NamedGraph, parsing, rows_of, simple_edges, unique_ids
 
 
-def read_nba(folder: Path) -> Reading:
+def read_nba(folder: Path) -> NamedGraph:
     """Ids are read as text, since some exceed 2^53."""
     import pandas as pd
 
@@ -30,4 +22,4 @@ def read_nba(folder: Path) -> Reading:
         edge_index, notes = simple_edges(source, target, len(ids))
     # The statistics run from fractions to hundreds. Unlike standardising, this needs no other player's values.
     data = Data(x=x.asinh(), edge_index=edge_index, y=y, node_id=ids.tolist())
-    return Reading(data, ["low_salary", "high_salary"], notes)
+    return NamedGraph(data, ["low_salary", "high_salary"], notes)

@@ -8,13 +8,13 @@ import torch
 from scipy import sparse
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.named.common import Reading, bag_of_words, expect, parsing, simple_edges
+from lightning_graphtrust.data.named.common import NamedGraph, bag_of_words, expect, parsing, simple_edges
 from lightning_graphtrust.data.splits import MASKS
 
 TOLOKERS_SPLITS = 10
 
 
-def read_attributed(path: Path) -> Reading:
+def read_attributed(path: Path) -> NamedGraph:
     """The format of Bojchevski and Günnemann (2018): adjacency and word counts as CSR matrices, and labels."""
     with parsing(path, "an attributed graph in NumPy's format"), np.load(path, allow_pickle=False) as arrays:
         adjacency, words, labels = _csr(arrays, "adj").tocoo(), _csr(arrays, "attr"), arrays["labels"]
@@ -22,17 +22,17 @@ def read_attributed(path: Path) -> Reading:
         expect(adjacency.shape == (n, n) and words.shape[0] == n, "its arrays disagree on the number of nodes")
         edge_index, notes = simple_edges(adjacency.row, adjacency.col, n)
         data = Data(x=bag_of_words(words), edge_index=edge_index, y=torch.from_numpy(labels).long())
-        return Reading(data, _class_names(arrays), notes)
+        return NamedGraph(data, _class_names(arrays), notes)
 
 
-def read_tolokers(path: Path, split_index: int) -> Reading:
+def read_tolokers(path: Path, split_index: int) -> NamedGraph:
     """The format of Platonov et al. (2023), with one of its ten splits."""
     with parsing(path, "the Tolokers graph"), np.load(path, allow_pickle=False) as arrays:
         x, y = torch.from_numpy(arrays["node_features"]).float(), torch.from_numpy(arrays["node_labels"]).long()
         source, target = arrays["edges"].T
         edge_index, notes = simple_edges(source, target, len(x))
         masks = {name: torch.from_numpy(arrays[f"{name}s"][split_index]) for name in MASKS}
-        return Reading(Data(x=x, edge_index=edge_index, y=y, **masks), ["not_banned", "banned"], notes)
+        return NamedGraph(Data(x=x, edge_index=edge_index, y=y, **masks), ["not_banned", "banned"], notes)
 
 
 def _csr(arrays: Any, prefix: str) -> Any:

@@ -13,10 +13,9 @@ from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 
 from lightning_graphtrust.core.text import decode
-from lightning_graphtrust.data.named.common import Reading, parsing, simple_edges, zero_features
+from lightning_graphtrust.data.named.common import NamedGraph, parsing, simple_edges, zero_features
 from lightning_graphtrust.errors import GraphTrustError
 
-PARTS = ("allx", "ally", "graph", "test.index", "tx", "ty", "x", "y")
 _VALIDATION_NODES = 500
 
 
@@ -37,7 +36,7 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[name]
 
 
-def read_planetoid(folder: Path, name: str) -> Reading:
+def read_planetoid(folder: Path, name: str) -> NamedGraph:
     """The graph with the public split. Nothing is written."""
 
     def read(part: str) -> Any:
@@ -74,4 +73,4 @@ def read_planetoid(folder: Path, name: str) -> Reading:
         val_mask=(rows >= num_train) & (rows < num_train + _VALIDATION_NODES),
         test_mask=index_to_mask(test, n),
     )
-    return Reading(data, notes=notes)
+    return NamedGraph(data, notes=notes)

@@ -14,14 +14,10 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.data.cleaning import Notes
-from lightning_graphtrust.data.named.common import Reading, expect, occurred, parsing, simple_edges
+from lightning_graphtrust.data.named.common import NamedGraph, expect, occurred, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
-from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.errors import require
 
-SOURCE = Source(
-    "pokec/raw", ("soc-pokec-profiles.txt.gz", "soc-pokec-relationships.txt.gz"), "https://snap.stanford.edu/data"
-)
 _CLASSES = {"cat": (b"macka", b"mam macku", b"kocur"), "dog": (b"pes", b"mam psa", b"mam psika", b"mam psov")}
 _FIELDS = 59
 _PETS = 13
@@ -36,12 +32,12 @@ Profile = tuple[int, int, bytes]  # Id, class and line.
 
 def read_pokec(
     folder: Path, encode: Callable[[list[list[str]]], Tensor], per_class: int | None, max_missing: int | None, seed: int
-) -> Reading:
+) -> NamedGraph:
     """The ``per_class`` fullest profiles of each class, split 80/10/10; or with None, all profiles and no masks.
 
     ``encode`` turns each profile's texts into a row of features.
     """
-    with parsing(folder / SOURCE.files[0], "Pokec's profile table") as path:
+    with parsing(folder / "soc-pokec-profiles.txt.gz", "Pokec's profile table") as path:
         profiles, notes = _owners(path, per_class, _FIELDS if max_missing is None else max_missing)
         ids, y = (torch.tensor([profile[part] for profile in profiles], dtype=torch.long) for part in (0, 1))
         expect(len(ids.unique()) == len(ids), "it lists a profile twice")
@@ -49,14 +45,14 @@ def read_pokec(
         len(y.unique()) == len(_CLASSES),
         f"{path} does not hold both cat and dog owners with max_missing_fields={max_missing}.",
     )
-    with parsing(folder / SOURCE.files[1], "Pokec's list of friendships") as path:
+    with parsing(folder / "soc-pokec-relationships.txt.gz", "Pokec's list of friendships") as path:
         source, target = _edges_among(path, ids.numpy())
         edge_index, edge_notes = simple_edges(source, target, len(ids), directed=True)
     data = Data(x=encode([_texts(line) for *_, line in profiles]), edge_index=edge_index, y=y, node_id=ids)
     if per_class is not None:
         tenth = 10 * places_in_class([str(node) for node in ids.tolist()], y, seed, "split") // y.bincount()[y]
         data.train_mask, data.val_mask, data.test_mask = tenth < 8, tenth == 8, tenth == 9
-    return Reading(data, list(_CLASSES), notes | edge_notes)
+    return NamedGraph(data, list(_CLASSES), notes | edge_notes)
 
 
 def _owners(path: Path, per_class: int | None, max_missing: int) -> tuple[list[Profile], Notes]:

@@ -12,18 +12,16 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.core.memory import require_memory
-from lightning_graphtrust.data.named.common import Reading, expect, parsing, simple_edges
+from lightning_graphtrust.data.named.common import NamedGraph, expect, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
-from lightning_graphtrust.data.sources import Source
 from lightning_graphtrust.data.splits import MASKS
 
-SOURCE = Source("reddit/raw", ("reddit_data.npz", "reddit_graph.npz"), ("https://data.dgl.ai/dataset/reddit.zip",) * 2)
 _SHARE = 0.1
 
 Tenth = Literal["stratified", "hashed"]
 
 
-def read_reddit(folder: Path, tenth: Tenth | None, seed: int) -> Reading:
+def read_reddit(folder: Path, tenth: Tenth | None, seed: int) -> NamedGraph:
     """All posts, or the subgraph induced by a tenth of them. Ids are row numbers of the whole graph."""
     with parsing(folder / "reddit_data.npz", "Reddit's node file") as path:
         _require_room(path)
@@ -39,7 +37,7 @@ def read_reddit(folder: Path, tenth: Tenth | None, seed: int) -> Reading:
         notes["nodes outside the tenth dropped"] = n - len(x)
     masks = {name: parts[kept] == code for code, name in enumerate(MASKS, start=1)}
     data = Data(x=x, edge_index=edge_index, y=y[kept].long(), node_id=kept.nonzero().view(-1), **masks)
-    return Reading(data, notes=notes)
+    return NamedGraph(data, notes=notes)
 
 
 def _tenth(y: Tensor, tenth: Tenth, seed: int) -> Tensor:

@@ -1,7 +1,6 @@
 """From a node table and an edge table to a graph, its schema, and notes on what was dropped or merged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,36 +10,16 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.data.cleaning import Notes, clean_edges
-from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_position, listing
+from lightning_graphtrust.data.tables.columns import Column, Key, Table, is_position, listing
 from lightning_graphtrust.data.tables.edges import EdgeList, read_edges, read_weights
-from lightning_graphtrust.data.tables.features import FeatureOptions, encode_features, read_features
+from lightning_graphtrust.data.tables.features import encode_features, read_features
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids, unique_rows
 from lightning_graphtrust.data.tables.labels import Labels, names_splits, read_labels, read_split
+from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.schema import FORMAT, find_again, require_columns
 from lightning_graphtrust.data.tables.scope import refuse_kinds, refuse_link_prediction, refuse_totals
 from lightning_graphtrust.errors import require
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """The arguments of ``TableDataModule``. ``cleaning`` holds those of ``clean_edges``."""
-
-    id_column: Key
-    label_column: Key | None
-    split_column: Key | None
-    source_column: Key | None
-    target_column: Key | None
-    weight_column: Key | None
-    features: FeatureOptions
-    class_names: list[Any] | None
-    unlabelled: list[Any] | None
-    duplicate_ids: str
-    unlisted_nodes: str
-    cleaning: dict[str, Any]
-    node_dialect: Dialect
-    edge_dialect: Dialect
-    schema: dict[str, Any] | None = None
 
 
 def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[str, Any], Notes]:
@@ -49,13 +28,12 @@ def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[
     pa.default_memory_pool().release_unused()  # The cells took more room than the features do.
     listed, weights = list_edges(edges, ids, schema["edges"], options, notes)
     if options.label_column is not None and not options.schema:  # A typo would let in a column meant to stay out.
-        for key in options.features.ignore_columns:
+        for key in options.ignore_columns:
             _ = (not is_position(key) and listed.table.find(key)) or heading.column(key, "ignore_columns")
     index, added = listed.index, listed.added
     del listed
     pa.default_memory_pool().release_unused()
-    rules = {name: schema["edges"][name] for name in options.cleaning}
-    cleaned = clean_edges(index, len(ids) + len(added), weights, **rules)
+    cleaned = clean_edges(index, len(ids) + len(added), weights, **options.cleaning)
     x, columns = with_added(x, columns, schema, len(added))
     data = Data(x, cleaned.edge_index, node_id=ids.ids.to_pylist() + added, **columns)
     if cleaned.edge_weight is not None:
@@ -65,11 +43,11 @@ def assemble(nodes: Any, edges: Any, options: TableOptions) -> tuple[Data, dict[
 
 def open_nodes(source: Any, options: TableOptions, names: Sequence[Key | None] = ()) -> tuple[Table, Column]:
     """The node table and its id column, in which ids may still repeat. ``names`` are further columns to expect."""
-    features, schema = options.features, options.schema
-    names = [*names, options.id_column, options.label_column, options.split_column, *(features.feature_columns or ())]
+    schema = options.schema
+    names = [*names, options.id_column, options.label_column, options.split_column, *(options.feature_columns or ())]
     if schema:
         names += [schema["id_column"], *(entry["name"] for entry in schema["features"]["columns"])]
-    table = read_table(source, "nodes", options.node_dialect, names)
+    table = read_table(source, "nodes", options.dialect("nodes"), names)
     require(len(table), f"{table.origin} has no nodes.")
     id_column = _id_column(table, options)
     refuse_totals(id_column)
@@ -121,16 +99,16 @@ def list_edges(
         ids,
         source_column=options.source_column,
         target_column=options.target_column,
-        other_columns=[weight_key, *others, *(key for key in options.features.ignore_columns if not is_position(key))],
+        other_columns=[weight_key, *others, *(key for key in options.ignore_columns if not is_position(key))],
         unlisted=options.unlisted_nodes,
-        dialect=options.edge_dialect,
+        dialect=options.dialect("edges"),
     )
     table = edges.table
     weight = None if weight_key is None else table.column(weight_key, "weight_column")
     jobs = [table.columns[end] for end in edges.ends]
     require(weight not in jobs, f"The {weight} holds an end of each edge, so it cannot be the weight_column.")
     jobs += [column for column in (weight, *map(table.find, others)) if column]
-    refuse_kinds(table, "edge", jobs, options.features)
+    refuse_kinds(table, "edge", jobs, options)
     notes |= table.describe("edge table") | edges.notes
     if unused := [column.name for column in table.columns if column not in jobs]:
         notes["edge columns not used"] = listing(unused)
@@ -179,7 +157,7 @@ def _label_column(table: Table, edges: Any, options: TableOptions) -> Column | N
     if key == "label" and not table.dialect.header and len(table.columns) == 2:
         key = 1
     if table.find(key) is None:
-        refuse_link_prediction(edges, options.edge_dialect, key, table)
+        refuse_link_prediction(edges, options.dialect("edges"), key, table)
     return table.column(key, "label_column")
 
 
@@ -201,20 +179,20 @@ def _labels(column: Column | None, size: int, options: TableOptions) -> Labels:
 def _features(table: Table, jobs: list[Column], options: TableOptions, notes: Notes) -> tuple[Tensor, dict[str, Any]]:
     if options.schema:
         plan = options.schema["features"]
-        if options.features.missing_features != "error":  # New rows may have gaps where the old ones had none.
-            plan = plan | {"missing": options.features.missing_features}
+        if options.missing_features != "error":  # New rows may have gaps where the old ones had none.
+            plan = plan | {"missing": options.missing_features}
         x, found = encode_features(table, plan)
     else:
-        if options.features.feature_columns is None:
-            refuse_kinds(table, "node", jobs, options.features)
+        if options.feature_columns is None:
+            refuse_kinds(table, "node", jobs, options)
             stray = table.find("split")
-            if stray and stray not in jobs and stray not in map(table.find, options.features.ignore_columns):
+            if stray and stray not in jobs and stray not in map(table.find, options.ignore_columns):
                 require(
                     not names_splits(stray),
                     f"The {stray} names training and test nodes. Set split_column to it, or list it in ignore_columns "
                     "to split by a hash of each id.",
                 )
-        x, plan, found = read_features(table, options.features, jobs)
+        x, plan, found = read_features(table, options, jobs)
     used = {*jobs, *(table.named(entry["name"]) for entry in plan["columns"])}
     if unused := [column.name for column in table.columns if column not in used]:
         notes["node columns not used"] = listing(unused)

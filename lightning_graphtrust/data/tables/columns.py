@@ -58,7 +58,7 @@ def listing(values: Iterable[object], limit: int = 12) -> str:
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit:,} more" if len(shown) > limit else "")
 
 
-def flags(mask: pa.ChunkedArray | pa.Array) -> np.ndarray:
+def as_mask(mask: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """An Arrow mask as NumPy's, with null as False."""
     return np.asarray(pc.fill_null(mask, False))
 

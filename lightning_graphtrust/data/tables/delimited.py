@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from lightning_graphtrust.core.text import decode
-from lightning_graphtrust.data.tables.columns import Dialect, Table, flags
-from lightning_graphtrust.data.tables.layout import COMMENTS, Judge, Layout, find_delimiter, find_layout
+from lightning_graphtrust.data.tables.columns import Dialect, Table, as_mask
+from lightning_graphtrust.data.tables.layout import COMMENTS, RecordTest, TextLayout, find_delimiter, find_layout
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _OPENING = 2**20  # Bytes in which the layout is looked for.
@@ -19,7 +19,7 @@ _BLOCK = 2**24  # No row may be longer.
 
 
 def read_delimited(
-    content: bytes, origin: str, dialect: Dialect, names: Collection[str], is_record: Judge | None, option: str
+    content: bytes, origin: str, dialect: Dialect, names: Collection[str], is_record: RecordTest | None, option: str
 ) -> Table:
     text, encoding = decode(content, origin, dialect.encoding)
     content = text.encode()
@@ -63,7 +63,7 @@ def _quotes_first(content: bytes, delimiter: str) -> bytes:
     return re.sub(cell, rb"\1", content)
 
 
-def _parse(content: bytes, origin: str, delimiter: str, layout: Layout) -> tuple[pa.Table, np.ndarray, int]:
+def _parse(content: bytes, origin: str, delimiter: str, layout: TextLayout) -> tuple[pa.Table, np.ndarray, int]:
     """The records, their row numbers, and the number of comments among them."""
     start = 0
     for _, line_end in zip(range(layout.lines), re.finditer(rb"\r\n|\r|\n|\Z", content), strict=False):
@@ -117,7 +117,7 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _rows_equal_to(cells: pa.Table, values: list[str]) -> np.ndarray:
     equal = np.ones(len(cells), bool)
     for column, value in zip(cells.columns, values, strict=True):
-        equal &= flags(pc.equal(column, value))
+        equal &= as_mask(pc.equal(column, value))
         if not equal.any():
             break
     return equal
@@ -128,10 +128,10 @@ def _refuse_open_quotes(table: Table, delimiter: str) -> None:
     width = table.cells.num_columns
     mark = f"\\x{ord(delimiter):02x}"
     for column in table.columns if delimiter != " " else ():
-        broken = flags(pc.match_substring(column.cells, "\n"))
+        broken = as_mask(pc.match_substring(column.cells, "\n"))
         if broken.any():
             whole_row = rf"\n([^\n{mark}]*{mark}){{{min(width - 1, 100)}}}"
             column.refuse(
-                flags(pc.match_substring_regex(column.cells, whole_row)),
+                as_mask(pc.match_substring_regex(column.cells, whole_row)),
                 "runs on into what looks like the next row. Close its quote, or take the line break out.",
             )

@@ -1,8 +1,7 @@
 """From columns to features. A plan fixes each column's encoding, and then each row is encoded by itself."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -13,33 +12,20 @@ from torch import Tensor
 
 from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.core.memory import require_memory
-from lightning_graphtrust.data.tables.columns import MISSING, Column, Key, Table, listing
+from lightning_graphtrust.data.tables.columns import MISSING, Column, Table, listing
 from lightning_graphtrust.data.tables.kinds import infer_type, is_vector
 from lightning_graphtrust.data.tables.numbers import read_numbers
+from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.errors import require
 
-Plan = dict[str, Any]  # JSON: scaling, missing, and columns, each with a name, a type and a width.
+FeatureEncoding = dict[str, Any]  # JSON: scaling, missing, and columns, each with a name, a type and a width.
 _NARROWER = "Lower hash_width or text_width, or choose fewer feature_columns."
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
-class FeatureOptions:
-    """The arguments of ``TableDataModule`` that concern features."""
-
-    feature_columns: Sequence[Key] | None = None
-    ignore_columns: Sequence[Key] = ()
-    column_types: Mapping[Any, str] = field(default_factory=dict)
-    categories: Mapping[Any, Sequence[Any]] = field(default_factory=dict)
-    hash_width: int = 32
-    text_width: int = 256
-    scaling: str = "log"
-    missing_features: str = "error"
-
-
 def read_features(
-    table: Table, options: FeatureOptions, taken: Collection[Column]
-) -> tuple[Tensor, Plan, dict[str, int | str]]:
+    table: Table, options: TableOptions, taken: Collection[Column]
+) -> tuple[Tensor, FeatureEncoding, dict[str, int | str]]:
     """The features, their plan and notes. ``taken`` are the columns with another job, such as the id and the label."""
     numbers: dict[int, np.ndarray] = {}
     plan = _plan(table, options, {column.position for column in taken}, numbers)
@@ -48,7 +34,7 @@ def read_features(
 
 
 def encode_features(
-    table: Table, plan: Plan, numbers: dict[int, np.ndarray] | None = None
+    table: Table, plan: FeatureEncoding, numbers: dict[int, np.ndarray] | None = None
 ) -> tuple[Tensor, dict[str, int | str]]:
     """``[rows, width]`` float32, and notes. Without columns, every node has a 1."""
     size = len(table)
@@ -71,7 +57,7 @@ def encode_features(
     return torch.from_numpy(by_feature).T.contiguous(), notes
 
 
-def _plan(table: Table, options: FeatureOptions, taken: set[int], numbers: dict[int, np.ndarray]) -> Plan:
+def _plan(table: Table, options: TableOptions, taken: set[int], numbers: dict[int, np.ndarray]) -> FeatureEncoding:
     """``numbers`` keeps the columns that had to be parsed to learn their type."""
     types = {table.column(key, "column_types").position: kind for key, kind in options.column_types.items()}
     declared = {table.column(key, "categories").position: values for key, values in options.categories.items()}
@@ -114,7 +100,7 @@ def _numbers(column: Column) -> np.ndarray:
 
 
 def _encode_number(
-    column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray, values: np.ndarray | None
+    column: Column, entry: dict[str, Any], plan: FeatureEncoding, block: np.ndarray, values: np.ndarray | None
 ) -> dict[str, int | str]:
     values = _numbers(column) if values is None else values
     if plan["scaling"] == "standard":
@@ -133,7 +119,9 @@ def _encode_number(
     return {f"missing values of {column.name} set to 0": int(gaps.sum())} if gaps.any() else {}
 
 
-def _encode_category(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
+def _encode_category(
+    column: Column, entry: dict[str, Any], plan: FeatureEncoding, block: np.ndarray
+) -> dict[str, int | str]:
     """An empty cell is all zeros. A hashed value sets two features, so that two values seldom share their code."""
     texts, codes = column.distinct()
     folded = [_fold(text) for text in texts]
@@ -163,7 +151,9 @@ def _encode_category(column: Column, entry: dict[str, Any], plan: Plan, block: n
     return notes
 
 
-def _encode_text(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
+def _encode_text(
+    column: Column, entry: dict[str, Any], plan: FeatureEncoding, block: np.ndarray
+) -> dict[str, int | str]:
     """A binary bag of hashed words."""
     words = pc.split_pattern_regex(pc.utf8_lower(pc.utf8_normalize(column.text(), "NFKC")), r"[^\pL\pM\pN]+")
     flat = pc.list_flatten(words)
@@ -175,7 +165,9 @@ def _encode_text(column: Column, entry: dict[str, Any], plan: Plan, block: np.nd
     return {}
 
 
-def _encode_vector(column: Column, entry: dict[str, Any], plan: Plan, block: np.ndarray) -> dict[str, int | str]:
+def _encode_vector(
+    column: Column, entry: dict[str, Any], plan: FeatureEncoding, block: np.ndarray
+) -> dict[str, int | str]:
     """Lists of numbers, such as embeddings, are taken as they are."""
     require(is_vector(column), f"The {column} does not hold lists of numbers.")
     advice = "Mend it, or list the column in ignore_columns."

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_graphtrust.data.tables.columns import Column, Table, flags, normal
+from lightning_graphtrust.data.tables.columns import Column, Table, as_mask, normal
 
 _SPREAD = 16  # Integer ids get a direct lookup table if it has at most this many slots per id.
 
@@ -25,7 +25,7 @@ def read_ids(column: Column) -> pa.ChunkedArray:
         return cells.cast(pa.int64(), safe=False).cast(pa.string())
     text = column.text().cast(pa.string())
     column.refuse(
-        flags(pc.equal(pc.binary_length(text), 0)),
+        as_mask(pc.equal(pc.binary_length(text), 0)),
         "is not an id. Fill it in, or delete the row."
         + " pandas empties ids such as NA unless keep_default_na=False." * (not column.table.dialect.delimiter),
     )
@@ -81,11 +81,11 @@ class IdIndex:
             return self._direct[np.minimum(numbers, len(self._direct) - 1)].astype(np.int64)
         return np.asarray(pc.fill_null(pc.index_in(id_keys(ids), id_keys(self.ids)), -1)).astype(np.int64)
 
-    def hint(self, missing: str) -> str:
+    def hint(self, missing: str, kind: str = "node") -> str:
         """A sentence on why an id may not match, or nothing."""
         loose = _loose(missing)
         near = next((known for known in self.ids.to_pylist() if _loose(known) == loose), None)
-        return f" Ids must match exactly, and there is a node {near!r}." if near else _rounded(missing)
+        return f" Ids must match exactly, and there is a {kind} {near!r}." if near else _rounded(missing)
 
     @cached_property
     def _direct(self) -> np.ndarray | None:

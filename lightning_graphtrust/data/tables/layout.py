@@ -12,7 +12,7 @@ from lightning_graphtrust.data.tables.columns import MISSING, Dialect, listing, 
 from lightning_graphtrust.errors import GraphTrustError, require
 
 Row = list[str]
-Judge = Callable[[Row], bool | None]  # Whether a row is a record and not a header, or None if it cannot tell.
+RecordTest = Callable[[Row], bool | None]  # Whether a row is a record and not a header, or None if it cannot tell.
 COMMENTS = ("#", "%")
 _DELIMITERS = ("\t", ";", ",", "|")  # A semicolon beats a comma, which may then be a decimal mark.
 _ROWS = 200
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """``names`` is None without a header. ``start`` and ``lines`` count the rows and lines above the records.
 
     ``titles`` are the rows of text above the table, and ``comments`` counts those that are marked as such instead.
@@ -43,8 +43,8 @@ def find_delimiter(opening: str) -> str:
 
 
 def find_layout(
-    opening: str, origin: str, dialect: Dialect, names: Collection[str], is_record: Judge | None, option: str
-) -> Layout:
+    opening: str, origin: str, dialect: Dialect, names: Collection[str], is_record: RecordTest | None, option: str
+) -> TextLayout:
     """A row that holds some of ``names`` is the header, and what stands above it is a title."""
     rows, ends = _rows(opening, dialect.delimiter or ",")
     filled = [number for number, row in enumerate(rows) if any(row)]
@@ -80,7 +80,7 @@ def find_layout(
             "row, or start it with # if it is a comment.",
         )
     start = first + header
-    return Layout(
+    return TextLayout(
         _names(rows[first], rows[start:], width, origin) if header else None,
         width,
         start,
@@ -123,7 +123,7 @@ def _may_be_header(row: Row, width: int) -> bool:
     return abs(len(row) - width) <= 1 and sum(map(bool, row)) >= min(width - 1, 2) and row[0] not in COMMENTS
 
 
-def _opens_table(rows: list[Row], number: int, hits: int, is_record: Judge | None) -> bool:
+def _opens_table(rows: list[Row], number: int, hits: int, is_record: RecordTest | None) -> bool:
     """Whether the row is a header, and not a record that happens to hold a word such as ``id``."""
     as_full = [row for row in rows[:number] if sum(map(bool, row)) >= sum(map(bool, rows[number]))]
     if is_record and any(is_record(row) for row in [*as_full, rows[number]] if not _is_comment(row)):
@@ -131,7 +131,7 @@ def _opens_table(rows: list[Row], number: int, hits: int, is_record: Judge | Non
     return hits > 1 or not any(len(row) == len(rows[number]) and not _is_comment(row) for row in as_full)
 
 
-def _is_header(row: Row, below: list[Row], is_record: Judge | None, place: str, option: str) -> bool:
+def _is_header(row: Row, below: list[Row], is_record: RecordTest | None, place: str, option: str) -> bool:
     """For a first row without any name that we expect."""
     verdict = is_record(row) if is_record else None
     if verdict:

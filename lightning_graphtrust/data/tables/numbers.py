@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_graphtrust.data.tables.columns import MISSING, Column, Table, flags, is_text
+from lightning_graphtrust.data.tables.columns import MISSING, Column, Table, as_mask, is_text
 from lightning_graphtrust.errors import require
 
 TRUE, FALSE = ("true", "yes"), ("false", "no")
@@ -34,8 +34,8 @@ def try_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
     if values is not None:
         return values, np.zeros(len(values), bool)
     text = _tidy(column)
-    point, comma = (flags(pc.match_substring_regex(text, _WRITTEN_WITH[mark])) for mark in ".,")
-    unsure = flags(pc.match_substring_regex(text, _TWO_READINGS))
+    point, comma = (as_mask(pc.match_substring_regex(text, _WRITTEN_WITH[mark])) for mark in ".,")
+    unsure = as_mask(pc.match_substring_regex(text, _TWO_READINGS))
     mark = column.table.dialect.decimal
     if mark:
         point, comma = point & (mark == "."), comma & (mark == ",")
@@ -70,14 +70,14 @@ def plain_numbers(column: Column) -> np.ndarray | None:
     doubt = not dialect.decimal and (
         dialect.delimiter == ";" or (dialect.delimiter != "," and _marks_seen(column.table, ","))
     )
-    return None if doubt and flags(pc.match_substring_regex(cells, _TWO_READINGS)).any() else values
+    return None if doubt and as_mask(pc.match_substring_regex(cells, _TWO_READINGS)).any() else values
 
 
 def count_numberlike(column: Column) -> tuple[int, int]:
     """How many cells look like an amount or a truth value, and how many hold anything else."""
     text = _tidy(column)
-    like = flags(pc.match_substring_regex(text, _AMOUNT)) | _among(text, (*TRUE, *FALSE))
-    like |= flags(pc.match_substring_regex(text, r"^([-+]?inf(inity)?|[-+]nan|[-+]?nan\(\w*\))$"))
+    like = as_mask(pc.match_substring_regex(text, _AMOUNT)) | _among(text, (*TRUE, *FALSE))
+    like |= as_mask(pc.match_substring_regex(text, r"^([-+]?inf(inity)?|[-+]nan|[-+]?nan\(\w*\))$"))
     return int(like.sum()), int((~like & ~_among(text, _GAPS)).sum())
 
 
@@ -90,7 +90,7 @@ def _tidy(column: Column) -> pa.ChunkedArray:
 
 
 def _among(text: pa.ChunkedArray, words: tuple[str, ...]) -> np.ndarray:
-    return flags(pc.is_in(text, pa.array(words, text.type)))
+    return as_mask(pc.is_in(text, pa.array(words, text.type)))
 
 
 def _marks_seen(table: Table, marks: str = ".,") -> set[str]:
@@ -103,14 +103,14 @@ def _marks_seen(table: Table, marks: str = ".,") -> set[str]:
 
 def _shows(column: Column, mark: str) -> bool:
     text = column.cells.filter(pc.match_substring(column.cells, mark))
-    readable = flags(pc.match_substring_regex(text, _WRITTEN_WITH[mark], ignore_case=True))
-    return bool((readable & ~flags(pc.match_substring_regex(text, _TWO_READINGS))).any())
+    readable = as_mask(pc.match_substring_regex(text, _WRITTEN_WITH[mark], ignore_case=True))
+    return bool((readable & ~as_mask(pc.match_substring_regex(text, _TWO_READINGS))).any())
 
 
 def _decimal_mark(column: Column, text: pa.ChunkedArray, unsure: np.ndarray) -> str:
     """The other cells decide. One more row can turn an answer into a refusal, but never into the other answer."""
     seen = _marks_seen(column.table)
-    if column.table.dialect.delimiter != ";" and flags(pc.match_substring(text.filter(unsure), ".")).any():
+    if column.table.dialect.delimiter != ";" and as_mask(pc.match_substring(text.filter(unsure), ".")).any():
         seen.add(".")  # Outside semicolon files, 1.234 is read as programs write it, or not at all.
     if len(seen) != 1:
         column.refuse(unsure, "has two readings, as its mark may set off decimals or thousands. Set decimal to . or ,")

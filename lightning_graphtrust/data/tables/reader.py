@@ -13,7 +13,7 @@ import pyarrow as pa
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import Dialect, Key, Table, is_position
 from lightning_graphtrust.data.tables.delimited import read_delimited
-from lightning_graphtrust.data.tables.layout import Judge
+from lightning_graphtrust.data.tables.layout import RecordTest
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _TEXT_COPIES = 4  # The bytes, their text, its UTF-8 form and the cells.
@@ -41,7 +41,7 @@ def read_table(
     role: str = "nodes",
     dialect: Dialect | None = None,
     names: Iterable[Key | None] = (),
-    is_record: Judge | None = None,
+    is_record: RecordTest | None = None,
 ) -> Table:
     """Read delimited text (also gzipped), Parquet, a DataFrame or an Arrow table. Content decides, not the suffix.
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_text, listing, normal
-from lightning_graphtrust.data.tables.features import FeatureOptions
 from lightning_graphtrust.data.tables.numbers import try_numbers
+from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.errors import GraphTrustError, require
 
@@ -21,7 +21,7 @@ _KIND_COLUMNS = {
 }
 
 
-def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: FeatureOptions) -> None:
+def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: TableOptions) -> None:
     """Refuse several kinds of node or edge, unless the user has said what to do with the column."""
     keys = (*options.ignore_columns, *options.column_types, *options.categories)
     said = [table.find(key, by_position=owner == "node") for key in keys]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.data.cleaning import Notes
-from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times, unique_rows
-from lightning_graphtrust.data.tables.assembly import TableOptions, encode_nodes, list_edges, open_nodes, with_added
+from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times
+from lightning_graphtrust.data.tables.assembly import encode_nodes, list_edges, open_nodes, with_added
 from lightning_graphtrust.data.tables.columns import is_position, listing
-from lightning_graphtrust.data.tables.ids import id_keys
+from lightning_graphtrust.data.tables.ids import id_keys, unique_rows
+from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.times import Times
 from lightning_graphtrust.data.timeline.history import LAST, History
 from lightning_graphtrust.errors import require
