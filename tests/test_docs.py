@@ -28,4 +28,5 @@ def test_every_link_leads_somewhere():
 @pytest.mark.parametrize("package", ["", ".callbacks", ".certify", ".data", ".embed", ".models", ".unlearning"])
 def test_the_reference_lists_every_public_name(package):
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert not [name for name in import_module(f"lightning_graphtrust{package}").__all__ if f"`{name}" not in reference]
+    listed = set(re.findall(r"`(\w+)[`(]", reference))
+    assert not set(import_module(f"lightning_graphtrust{package}").__all__) - listed

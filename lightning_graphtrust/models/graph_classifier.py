@@ -10,6 +10,7 @@ from torch_geometric.data import Batch, Data
 from typing_extensions import override
 
 from lightning_graphtrust.core.source import GraphSource, read_source
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.integration.loaders import Stage, source_of, stage_loaders
 from lightning_graphtrust.models.graph_networks import MESSAGE_PASSING, POOLINGS, PooledNetwork, require_features
@@ -51,6 +52,9 @@ class GraphClassifier(Scorer):
         weight_decay: The optimizer's L2 penalty.
         optimizer: adam or sgd.
         net: Your own network, in place of arch. Its forward takes (x, edge_index, batch).
+
+    >>> GraphClassifier(in_channels=4, num_classes=3)(torch.ones(2, 4), torch.tensor([[0], [1]])).shape
+    torch.Size([1, 3])
     """
 
     graph_level = True
@@ -154,7 +158,7 @@ class GraphClassifier(Scorer):
 
     @override
     def training_step(self, batch: Data, batch_idx: int = 0) -> Tensor:
-        logits, labels = self._labelled(batch)
+        _, logits, labels = self._labelled(batch)
         loss = functional.cross_entropy(logits, labels, reduction="sum") / max(len(labels), 1)
         if not self.private:
             size = max(len(labels), 1)
@@ -203,7 +207,7 @@ class GraphClassifier(Scorer):
         weights = {} if batch.edge_weight is None else {"edge_weight": batch.edge_weight}
         return self(batch.x, batch.edge_index, batch.batch, **weights)
 
-    def _labelled(self, batch: Data) -> tuple[Tensor, Tensor]:
+    def _labelled(self, batch: Data) -> tuple[Task, Tensor, Tensor]:
         logits, y = self._logits(batch), batch.y
         require(
             isinstance(y, Tensor) and not y.is_floating_point() and y.numel() == len(logits),
@@ -212,4 +216,4 @@ class GraphClassifier(Scorer):
         )
         labels = y.reshape(-1).long()
         require((labels < logits.size(1)).all(), f"The graphs have labels beyond the model's {logits.size(1)} classes.")
-        return logits[labels >= 0], labels[labels >= 0]
+        return Task("graph", "multiclass", logits.size(1)), logits[labels >= 0], labels[labels >= 0]

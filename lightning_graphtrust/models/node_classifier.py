@@ -16,7 +16,7 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
 from lightning_graphtrust.models.architectures import ARCHITECTURES, Architecture, ClosedForm
 from lightning_graphtrust.models.networks import WithDegrees, attention_loss, without_edge_loss
-from lightning_graphtrust.models.scoring import NodeScorer, labelled_rows
+from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.models.settings import (
     check_settings,
     fill_settings,
@@ -49,6 +49,9 @@ class NodeClassifier(NodeScorer):
             privacy and survive unlearning.
         damping: The probability that the PageRank walk goes on, for the three models that use it.
         net: Your own network, in place of arch. Its forward takes (x, edge_index) or a Data.
+
+    >>> NodeClassifier(in_channels=4, num_classes=3)(torch.ones(2, 4), torch.tensor([[0], [1]])).shape
+    torch.Size([2, 3])
     """
 
     def __init__(
@@ -145,7 +148,7 @@ class NodeClassifier(NodeScorer):
             "neighbourhoods. Unset num_neighbors.",
         )
         with without_edge_loss(self) if self.private and self._stock else nullcontext():
-            logits, labels = labelled_rows(self.graph_logits(graph), graph, "train_mask")
+            _, logits, labels = self.labelled_rows(graph, "train")
         require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
         weights = self.hparams["class_weights"] and logits.new_tensor(self.hparams["class_weights"])
         # torch's own weighted mean divides by the summed weights, which would tie each node to the others' labels.

@@ -10,10 +10,10 @@ from torch_geometric.utils import to_dense_adj
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.metrics import of_classes
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.models.adapter import logits_of
 from lightning_graphtrust.models.networks import ARCHITECTURES
-from lightning_graphtrust.models.scoring import compute_scores
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -47,7 +47,7 @@ def test_scores_match_their_definitions_when_a_class_is_absent():
         "macro_f1": sum(f1) / 3,
         "auroc": sum(auroc) / 3,
     }
-    torch.testing.assert_close(compute_scores(logits, labels), expected)
+    torch.testing.assert_close(of_classes(logits, labels), expected)
 
 
 def test_sizes_read_from_a_loader_reach_the_checkpoint():
