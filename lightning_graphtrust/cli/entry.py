@@ -2,21 +2,22 @@
 
 import argparse
 import io
+import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from lightning_graphtrust import __version__
+from lightning_graphtrust.cli.messages import plain_warnings, say
 from lightning_graphtrust.cli.options import Commands
-from lightning_graphtrust.core.text import printable
-from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.errors import GraphTrustError, require
 
 _AREAS = ("model", "data", "certify", "unlearning", "audit", "report", "embed")
-_ON_MANY_DEVICES = ("fit", "validate", "test", "predict", "certify", "forget", "repartition", "verify")
+_WITHOUT_LIGHTNING = ("report", "prove")
+_ON_ONE_DEVICE = ("inspect", "export", "audit", "sweep", "embed")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,15 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.stderr.close()
     except (GraphTrustError, OSError) as error:
-        print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
+        say(f"error: {error}")
         return 1
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        say("interrupted")
         return 130
     except SystemExit as stop:
         if type(stop).__name__ != "SIGTERMException":  # Lightning raises it with the status of a success.
             raise
-        print("terminated before the command was complete; run it again", file=sys.stderr)
+        say("terminated before the command was complete; run it again")
         return 143
     return 0
 
@@ -49,31 +50,32 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: list[str]) -> None:
     parser = _parser()
     if not argv:
-        parser.print_help()
-        return
+        return parser.print_help()
     # fit's options are all LightningCLI's.
-    arguments, settings = parser.parse_known_args(argv[:1] if argv[0] == "fit" else argv)
+    options, settings = parser.parse_known_args(argv[:1] if argv[0] == "fit" else argv)
     settings = argv[1:] if argv[0] == "fit" else settings
-    if settings and not arguments.takes_settings:
-        raise GraphTrustError(f"Unknown option {settings[0]}. See `graphtrust {arguments.command} --help`.")
+    for flag in (word for word in settings if word.startswith("--") or word == settings[0]):
+        require(flag.startswith(options.takes), f"Unknown option {flag}. See `graphtrust {options.command} --help`.")
     if str(Path.cwd()) not in sys.path:  # As under `python -m`, a class_path may name a file in this folder.
         sys.path.append(str(Path.cwd()))
+    if options.command in _WITHOUT_LIGHTNING or getattr(options, "receipts_only", False):
+        with plain_warnings():
+            return _command(options, settings)
     with import_module("lightning_graphtrust.cli.terminal").tidy_output():
-        commands = import_module(f"lightning_graphtrust.cli.commands.{arguments.area}")
-        command = partial(_holding_run, getattr(commands, arguments.command))
-        if arguments.command in _ON_MANY_DEVICES:
-            import_module("lightning_graphtrust.cli.launch").launch(command, arguments, settings)
-        else:
-            command(arguments, settings)
+        if options.command in _ON_ONE_DEVICE:
+            return _command(options, settings)
+        import_module("lightning_graphtrust.cli.launch").launch(_command, options, settings)
 
 
-def _holding_run(command: Callable[..., None], arguments: argparse.Namespace, settings: list[str]) -> None:
+def _command(options: argparse.Namespace, settings: list[str]) -> None:
     """Commands on one run take turns. Those that make their folder, or read several, take the lock themselves."""
     from lightning_graphtrust.cli.run_dir import RunDir
 
-    path = None if arguments.command == "sweep" else getattr(arguments, "run_dir", None)
+    module = "data" if options.command in ("predict", "inspect") else options.command
+    command = pkgutil.resolve_name(f"lightning_graphtrust.cli.commands.{module}:{options.command}")
+    path = None if options.command == "sweep" else getattr(options, "run_dir", None)
     with RunDir(path).visited() if isinstance(path, Path) else nullcontext():
-        command(arguments, settings)
+        command(options, settings)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -83,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = Commands(parser.add_subparsers(dest="command", required=True, metavar="COMMAND"))
     for area in _AREAS:
-        import_module(f"lightning_graphtrust.cli.options.{area}").add(Commands(commands, area))
+        import_module(f"lightning_graphtrust.cli.options.{area}").add(commands)
     return parser

@@ -1,7 +1,5 @@
 """What the terminal shows while a command runs."""
 
-import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,30 +7,18 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from tqdm.auto import tqdm
 from typing_extensions import override
 
+from lightning_graphtrust.cli.messages import plain_warnings
 from lightning_graphtrust.core.progress import progress_bar
-from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.integration.trainers import quiet_lightning
 
 
 @contextmanager
 def tidy_output() -> Iterator[None]:
-    """Each warning once, on one line; none that the user cannot act on; and Lightning's refusals as ours."""
-    seen: set[str] = set()
-
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in seen:
-            seen.add(str(message))
-            tqdm.write("\n".join(map(printable, f"warning: {message}".split("\n"))), file=sys.stderr)
-
-    with quiet_lightning(), warnings.catch_warnings():
-        warnings.showwarning = show
-        for category in (DeprecationWarning, FutureWarning):
-            warnings.simplefilter("ignore", category)
-        warnings.filterwarnings("ignore", "Experiment logs directory")
+    """Plain warnings, a quiet Lightning, and its refusals as ours."""
+    with quiet_lightning(), plain_warnings():
         try:
             yield
         except MisconfigurationException as error:

@@ -111,19 +111,31 @@ def test_a_private_export_holds_only_what_epsilon_covers(graphtrust):
     assert report("a")["privacy"]["epsilon"] <= 8
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
     assert report("a")["privacy"]["epsilon"] > 11
-    assert report("a")["outside_epsilon"] == ["graph", "test", "certificates", "unlearning"]
+    assert report("a")["outside_epsilon"] == ["graph", "unlearning"]
     assert "cannot be replayed" in graphtrust("verify --run_dir a").out
-    logged = "".join(path.read_text() for path in Path("a/logs").rglob("*.*"))
-    assert "val_accuracy" in logged and "certified" not in logged
-    assert "test_" not in logged.replace("test_accuracy_without_training_nodes", "")
 
-    forbidden = ('"receipts"', '"shard_sizes"', '"nodes"', '"certified_accuracy"')
-    graphtrust("export --run_dir a --out model")
-    shared = "".join(path.read_text() for path in Path("model").glob("*.json"))
-    assert '"epsilon"' in shared and not any(word in shared for word in forbidden)
+    def exported(flags=""):
+        graphtrust(f"export --run_dir a --out model --overwrite {flags}")
+        return "".join(path.read_text(encoding="utf-8") for path in Path("model").glob("*.json"))
+
+    never, results = ('"receipts"', '"shard_sizes"', '"nodes"'), ('"certified_accuracy"', '"test": {\n    "loss"')
+    assert "outside ε" not in graphtrust("certify --run_dir a").out.partition("Forgets")[0]
+    covered = exported()
+    assert all(word in covered for word in results) and not any(word in covered for word in never)
+    assert "outside ε" in graphtrust("certify --run_dir a --include_uncovered").out.partition("Forgets")[0]
+    shared = exported()
+    assert '"epsilon"' in shared and not any(word in shared for word in (*never, *results))
     assert "already holds an export" in graphtrust("export --run_dir a --out model", status=1).err
-    graphtrust("export --run_dir a --out model --overwrite --include_uncovered")
-    assert all(word in Path("model/guarantees.json").read_text() for word in forbidden)
+    everything = exported("--include_uncovered")
+    assert all(word in everything for word in (*never, *results))
+
+
+def test_a_private_run_predicts_without_its_training_nodes_unless_asked(graphtrust):
+    graphtrust(f"{FIT} --privacy.noise_multiplier 5 --run_dir a")
+    output = graphtrust("predict --run_dir a")
+    assert [int(row["id"]) for row in rows(output.out)] == (~GRAPH.train_mask).nonzero().view(-1).tolist()
+    assert f"{int(GRAPH.train_mask.sum())} training node(s) were left out" in output.err
+    assert len(rows(graphtrust("predict --run_dir a --include_uncovered").out)) == 200
 
 
 def test_resuming_a_private_run(graphtrust):

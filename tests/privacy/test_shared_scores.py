@@ -63,7 +63,7 @@ class GapFromLogs(Plain):
 def without_media(monkeypatch):
     monkeypatch.setattr("wandb.Artifact", mock.MagicMock())
     monkeypatch.setattr("lightning_graphtrust.callbacks._tracking._media", lambda report: ())
-    monkeypatch.setattr("lightning_graphtrust.report.page.charts_of", lambda report: ())
+    monkeypatch.setattr("lightning_graphtrust.report.charts.charts_of", lambda report: ())
 
 
 @pytest.mark.parametrize(

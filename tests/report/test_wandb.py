@@ -118,13 +118,14 @@ def test_a_private_run_sends_nothing_outside_epsilon_unless_asked(graphtrust, mo
     def uncovered(report):
         certificate = report["certificates"]["smoothing"]
         digests = certificate["graph_digest"], report["data_digest"]
-        return [*digests, repr(report["test"]["loss"])[:10], "shard_sizes", "train_nodes", "certified_accuracy"]
+        return [*digests, "shard_sizes", "train_nodes"]
 
     assert not [secret for secret in uncovered(report_of("kept")) if secret in kept.everything]
     assert all(secret in told.everything for secret in uncovered(report_of("told")))
     assert kept.history["privacy_epsilon"] == report_of("kept")["privacy"]["epsilon"]
-    assert {"val_accuracy", "charts/privacy_table"} < kept.history.keys()
-    assert not {"test_accuracy", "train_loss", "unlearning_active_shards"} & kept.history.keys()
+    assert {"val_accuracy", "charts/privacy_table", "smoothing_certified_accuracy_0"} < kept.history.keys()
+    assert kept.history["test_accuracy"] == pytest.approx(kept.history["test_accuracy_without_training_nodes"])
+    assert not {"train_loss", "unlearning_active_shards"} & kept.history.keys()
     for run in (kept, told):
         assert not run.kinds & {"output", "output_raw", "stats"}
         assert "on-the-command-line" not in run.everything

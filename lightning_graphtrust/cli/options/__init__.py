@@ -1,25 +1,29 @@
-"""The subcommands' flags, one module for each module in ``commands``. Nothing here imports torch."""
+"""The subcommands' flags, by area. Nothing here imports torch, so that ``--help`` answers at once."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-RUN_SETTINGS = "Also takes -c FILE, the certificates' settings and --trainer.*, as `graphtrust fit --help` lists them."
+RUN_SETTINGS = (
+    "Also takes -c FILE, the certificates' settings, --trainer.* and --include_uncovered, as `graphtrust fit --help` "
+    "lists them."
+)
+DEVICE_SETTINGS = "Also takes --trainer.devices, --trainer.num_nodes and --trainer.strategy, to share out the shards."
+_PREFIXES = {None: (), DEVICE_SETTINGS: ("--trainer", "--config", "-c")}
 
 
 class Commands:
-    """Adds the subcommands whose functions are in ``commands/<area>.py``."""
+    """Adds subcommands. Each is the function of its name in ``commands/<name>.py``."""
 
-    def __init__(self, subparsers: Any, area: str) -> None:
+    def __init__(self, subparsers: Any) -> None:
         self._subparsers = subparsers
-        self._area = area
 
     def add(self, name: str, summary: str, *, settings: str | None = None, run_dir: bool = True) -> ArgumentParser:
         """``settings`` says which of LightningCLI's flags the command takes besides its own. By default, none."""
         parser: ArgumentParser = self._subparsers.add_parser(
             name, help=summary, description=summary, epilog=settings, allow_abbrev=False
         )
-        parser.set_defaults(area=self._area, takes_settings=settings is not None)
+        parser.set_defaults(takes=_PREFIXES.get(settings, ""))
         if run_dir:
             parser.add_argument("--run_dir", type=Path, required=True, help="the folder that fit wrote")
         return parser

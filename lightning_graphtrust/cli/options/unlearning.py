@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from lightning_graphtrust.cli.options import Commands
-
-_DEVICES = "Also takes --trainer.devices, --trainer.num_nodes and --trainer.strategy, to share out the shards."
+from lightning_graphtrust.cli.options import DEVICE_SETTINGS, Commands
 
 
 def add(commands: Commands) -> None:
     forget = commands.add(
-        "forget", "Delete data from a sharded run, and retrain the shards that saw it.", settings=_DEVICES
+        "forget", "Delete data from a sharded run, and retrain the shards that saw it.", settings=DEVICE_SETTINGS
     )
     forget.add_argument("--nodes", nargs="+", action="extend", default=[], metavar="ID", help="nodes to remove")
     forget.add_argument("--edges", nargs="+", action="extend", default=[], metavar="U V", help="edges to remove")
@@ -24,9 +22,9 @@ def add(commands: Commands) -> None:
     )
     forget.add_argument("--dry_run", action="store_true", help="list the shards to retrain, and change nothing")
     forget.add_argument("--drop_failed", action="store_true", help="give up a shard whose retraining fails")
-    commands.add("verify", "Check a sharded run against its receipts and a fresh fit.", settings=_DEVICES)
+    commands.add("verify", "Check a sharded run against its receipts and a fresh fit.", settings=DEVICE_SETTINGS)
     repartition = commands.add(
-        "repartition", "Partition the remaining data afresh, and retrain every shard.", settings=_DEVICES
+        "repartition", "Partition the remaining data afresh, and retrain every shard.", settings=DEVICE_SETTINGS
     )
     repartition.add_argument("--partition", help="hash, gpfb_fast, gpfb_sr, random, blpa or bekm (default: as before)")
     repartition.add_argument("--num_shards", type=int, help="the number of shards (default: as before)")

@@ -1,4 +1,4 @@
-"""Deletion requests, and checking them."""
+"""Carrying out a deletion request."""
 
 from argparse import Namespace
 from typing import Any
@@ -13,7 +13,7 @@ from lightning_graphtrust.unlearning.subjects import Request
 
 def forget(options: Namespace, settings: list[str]) -> None:
     request = _request(options)
-    run = _open(options, settings, options.drop_failed)
+    run = Run(options.run_dir, settings, drop_failed=options.drop_failed)
     if options.dry_run:
         shards = run.sharded.affected_shards(**request)
         listed = f": {', '.join(map(str, shards))}" if shards else ""
@@ -27,25 +27,6 @@ def forget(options: Namespace, settings: list[str]) -> None:
     print(summary.describe_request(request))
     print(summary.describe_receipt(receipt.to_dict()))
     run.close()
-
-
-def verify(options: Namespace, settings: list[str]) -> None:
-    print(_open(options, settings).sharded.verify().statement)
-
-
-def repartition(options: Namespace, settings: list[str]) -> None:
-    run = _open(options, settings)
-    print(summary.describe_receipt(run.sharded.repartition(options.partition, options.num_shards).to_dict()))
-    run.close()
-
-
-def _open(options: Namespace, settings: list[str], drop_failed: bool = False) -> Run:
-    for flag in (word for word in settings if word.startswith("--") or word == settings[0]):
-        require(
-            flag.startswith(("--trainer", "--config", "-c")),
-            f"Unknown option {flag}. See `graphtrust {options.command} --help`.",
-        )
-    return Run(options.run_dir, settings, drop_failed=drop_failed)
 
 
 def _request(options: Namespace) -> dict[str, Any]:

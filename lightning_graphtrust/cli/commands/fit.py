@@ -1,0 +1,27 @@
+"""Training a model, then scoring and certifying it."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from lightning_graphtrust.cli.launch import device_flags
+from lightning_graphtrust.cli.parser import GraphTrustCLI
+from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.cli.training import train
+
+
+def fit(_: Namespace, settings: list[str]) -> None:
+    cli = GraphTrustCLI(settings)
+    with ExitStack() as cleanup:
+        run_dir, loggers = train(cli, cleanup)
+        run = Run(run_dir.path, device_flags(settings) + ["--include_uncovered"] * cli.include_uncovered, loggers)
+        if _can(run, "validation_step", "val_dataloader"):
+            run.validate()
+        if run.certificates or _can(run, "test_step", "test_dataloader"):
+            run.test(*run.certificates.values())
+        run.close()
+
+
+def _can(run: Run, step: str, loader: str) -> bool:
+    return is_overridden(step, run.module) and is_overridden(loader, run.datamodule)
