@@ -13,9 +13,9 @@ from torch_geometric.nn import GCN
 from benchmarks.common import Row, duration, in_new_process, seconds
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, SmoothingCertificate
-from lightning_graphtrust.certify.coins import Coins
-from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.certify.sampling import NoiseSampler
+from lightning_graphtrust.certify.randomness import RandomStream
+from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.sampling import NoiseSampler
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import CitationDataModule, SyntheticDataModule
 from lightning_graphtrust.models.ensemble import ShardEnsemble
@@ -82,7 +82,7 @@ def _loop_rate(
 
     @torch.no_grad()
     def loop() -> None:
-        graphs = (sampler(Coins(next(numbers), (), data.x.device)) for _ in range(samples))
+        graphs = (sampler(RandomStream(next(numbers), (), data.x.device)) for _ in range(samples))
         sum(module(graph.x, graph.edge_index).argmax(1) for graph in graphs).cpu()
 
     return samples / seconds(loop, 3, clock)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 from uuid import uuid4
 
 from lightning.pytorch import LightningModule, Trainer
@@ -44,7 +44,7 @@ class Guarantee(Callback):
         token: Shared with its copies in spawned processes.
     """
 
-    role: ClassVar[str]
+    role: str
 
     def __init__(self, logits_fn: LogitsFn | None = None, task: Kind | None = None) -> None:
         if task is not None:
@@ -128,10 +128,6 @@ class Guarantee(Callback):
         self._job = None
         self.undo.close()
 
-    def _training_settings(self) -> dict[str, Any] | None:
-        """The constructor arguments that shape ``_augment``, as JSON, or None if training batches stay as they are."""
-        return None
-
     def _outcome(self) -> Any:
         return None
 
@@ -170,7 +166,7 @@ def certificates(trainer: Trainer) -> list[Any]:
 
 def augmenter(trainer: Trainer) -> Any:
     """The certificate that changes the training batches, or None."""
-    found = [each for each in certificates(trainer) if each._training_settings() is not None]
+    found = [each for each in certificates(trainer) if each.certifier.training_settings() is not None]
     require(
         len(found) < 2,
         "A model cannot be trained for smoothing and for edge hashing at once, since each votes on other graphs. "

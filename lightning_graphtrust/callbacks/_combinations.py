@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 
 from torch import nn
 
+from lightning_graphtrust.certify.pagerank.model import NO_SHARDS
+
 _NO_WEIGHTS = (
     "cannot be used with label propagation, which has no weights to protect or retrain: it reads the training labels "
     "at every prediction. Use arch=ppnp or feature_propagation."
@@ -11,14 +13,16 @@ _NO_WEIGHTS = (
 REFUSED = {
     ("privacy", "label_propagation"): f"DifferentialPrivacy {_NO_WEIGHTS}",
     ("unlearning", "label_propagation"): f"ShardedUnlearning {_NO_WEIGHTS}",
-    ("unlearning", "pagerank"): (
-        "PageRankCertificate cannot certify a shard ensemble, since a mean of softmaxes is not linear in PageRank. "
-        "Use SmoothingCertificate, which can."
-    ),
     ("privacy", "robust_training"): (
         "Robust PageRank training cannot be private, since the worst graph ties every node's gradient to all others. "
         "Drop robust_loss: the certificate itself works on a private model."
     ),
+    ("training_noise", "robust_training"): (
+        "Robust PageRank training needs the whole, unchanged graph in each step. Train without the voting "
+        "certificates, which can be applied afterwards."
+    ),
+    ("label_propagation", "robust_training"): "Label propagation has no weights, so robust_loss has nothing to train.",
+    ("unlearning", "pagerank"): NO_SHARDS,
 }
 
 

@@ -49,7 +49,7 @@ class PrivateFit:
         trainer, mechanism = self._trainer, self._mechanism
         self.data = TrainingData(trainer, self._module, mechanism)
         self.data.install()
-        self._augment = getattr(augmenter(trainer), "_augment", None)
+        self._augment = certificate.certifier.augment if (certificate := augmenter(trainer)) else None
         self._optimizer = PrivateOptimizer(
             trainer.optimizers[0],
             self._clipped_sum,

@@ -13,12 +13,6 @@ from torchmetrics import Metric
 from lightning_graphtrust.errors import require, require_count
 
 
-def share_by_radius(radii: Tensor, limit: int, counted: Tensor | None = None) -> dict[int, float]:
-    """For each radius up to ``limit``, the share of all predictions that are ``counted`` and reach it."""
-    reached = radii if counted is None else radii[counted]
-    return {radius: int((reached >= radius).sum()) / max(1, len(radii)) for radius in range(limit + 1)}
-
-
 class _Mean(Metric):
     """The mean of one whole number per prediction. Whole sums make it the same for any number of processes."""
 

@@ -1,11 +1,13 @@
-"""A graph may be several side by side: the snapshots of an evolving one, or the graphs of a collection."""
+"""The layout of a graph: several may stand side by side, and its edges must stand in one place."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.core.graph import Graph
-
-GRAPH_NUMBER = "node_graph_number"  # The node column that says which graph of a batch a row belongs to.
+from lightning_graphtrust.core.graph import GRAPH_NUMBER, Graph
+from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.errors import require
 
 
 def parts_of(graph: Graph) -> Tensor:
@@ -24,6 +26,27 @@ def positions_in_parts(graph: Graph) -> Tensor:
     return torch.empty_like(positions).scatter_(0, order, positions)
 
 
-def is_collection(graph: Graph) -> bool:
-    """Whether its parts are graphs that each get one prediction."""
-    return GRAPH_NUMBER in graph.nodes
+def refuse_second_adjacency(graph: Graph) -> None:
+    require(
+        FULL_DEGREE not in graph.nodes,
+        "This is a sampled batch, whose degrees were counted beforehand. Certify the whole graph.",
+    )
+    name = next(_adjacencies(graph), None)
+    require(
+        name is None,
+        f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
+        "Delete it from the Data.",
+    )
+
+
+def _adjacencies(graph: Graph) -> Iterator[str]:
+    for name, value in graph.constants.items():
+        shape = tuple(getattr(value, "shape", ()))
+        if name.startswith("adj") or (len(shape) == 2 and ("index" in name or shape == (graph.num_nodes,) * 2)):
+            yield name
+    if graph.is_collection:  # In a batch of equally large graphs, their matrices look like rows of nodes or graphs.
+        sizes = tuple(graph.tensor(GRAPH_NUMBER).bincount().unique().tolist())
+        for name, value in graph.nodes.items():
+            row = tuple(getattr(value, "shape", ()))[1:]
+            if name not in ("x", "pos") and len(sizes) == 1 and sizes != (1,) and row in (sizes, sizes * 2):
+                yield name.rpartition(":")[2]

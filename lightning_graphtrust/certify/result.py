@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
-from lightning_graphtrust.certify.metrics import share_by_radius
+from lightning_graphtrust.core.graph import Graph
 
 NOT_COVERED = (
     "that a prediction is correct",
     "poisoned training data: the weights are taken as they are",
     "any other graph or weights than those that the digests name",
 )
+_DESCRIBED = (
+    *("method", "classifier", "statement", "not_covered", "settings", "threat", "level", "radius_unit", "mean_radius"),
+    *("weights_digest", "graph_digest", "stale"),
+)
+_OPTIONAL = ("headline", "collective", "attack", "baseline", "aggregation_weights")
 
 
 class Rows(NamedTuple):
@@ -59,13 +64,26 @@ class Rows(NamedTuple):
         radius, details = ({name: take(each) for name, each in part.items()} for part in (self.radius, self.details))
         return Rows(take(self.ids), self.label[index], self.shares[index], radius, details)
 
+    def with_snapshots(self, graph: Graph) -> Rows:
+        """An id has a row in each of its snapshots, so a further column tells them apart."""
+        if "snapshot" not in graph.nodes:
+            return self
+        return self._replace(details={"snapshot": graph.tensor("snapshot").cpu(), **self.details})
+
 
 @dataclass(frozen=True, kw_only=True)
-class CertificateResult(ABC):
+class CertificateResult:
     """The certificate of the labelled test nodes. Abstentions count as wrong and uncertified.
 
     Attributes:
+        method: The method's name.
         classifier: What was certified, in words.
+        statement: One sentence with the guarantee and its conditions.
+        exclusions: What this method leaves out. ``not_covered`` adds what every certificate does.
+        radii: For each kind of change that has a curve, the radii on it. By default all, up to the largest.
+        threat: The settings that define the attacker, apart from the radius. Runs are compared only where they agree.
+        notes: Further findings for the report, each as a name and a sentence.
+        headline: The ``radius`` whose figure the report leads with, and that ``threat`` in words. By default radius 1.
         settings: The callback's arguments, as JSON values.
         predictions: The per-node results, which :meth:`to_dict` leaves out.
         labels: The true classes, in the order of ``predictions``.
@@ -77,13 +95,20 @@ class CertificateResult(ABC):
         baseline: The accuracy of a model that ignores the edges, and so every attack on them.
     """
 
+    method: str
     classifier: str
+    statement: str
+    exclusions: Sequence[str] = ()
+    radii: Mapping[str, Sequence[float]] | None = None
+    threat: dict[str, Any] = field(default_factory=dict)
+    notes: Sequence[tuple[str, str]] = ()
+    headline: dict[str, Any] | None = None
     settings: dict[str, Any]
     weights_digest: str
     graph_digest: str
     predictions: Rows = field(repr=False, compare=False)
     labels: Tensor = field(repr=False, compare=False)
-    level: Literal["node", "graph"] = "node"
+    level: str = "node"
     aggregation_weights: dict[str, float] | None = None
     stale: bool = False
     collective: dict[str, Any] | None = None
@@ -91,18 +116,12 @@ class CertificateResult(ABC):
     baseline: dict[str, Any] | None = None
 
     @property
-    @abstractmethod
-    def statement(self) -> str:
-        """One sentence with the guarantee and its conditions."""
-
-    @property
     def not_covered(self) -> list[str]:
-        return list(NOT_COVERED)
+        return [*NOT_COVERED, *self.exclusions]
 
     @property
-    def radius_limits(self) -> dict[str, int]:
-        """For each kind of change that has a curve, the largest radius on it."""
-        return {kind: max([1, *radii.tolist()]) for kind, radii in self.predictions.radius.items()}
+    def votes(self) -> Rows:
+        return self.predictions
 
     @property
     def radius_unit(self) -> str:
@@ -110,19 +129,19 @@ class CertificateResult(ABC):
         return next(iter(self.predictions.radius))
 
     @property
-    def certified_accuracy(self) -> dict[int, float]:
+    def certified_accuracy(self) -> dict[float, float]:
         """By radius, the share of nodes that are correct and certified."""
         return self._curve(self.radius_unit, self._correct)
 
     @property
-    def certified_ratio(self) -> dict[int, float]:
+    def certified_ratio(self) -> dict[float, float]:
         """By radius, the share of nodes that are certified, right or wrong."""
-        return self._curve(self.radius_unit, None)
+        return self._curve(self.radius_unit, True)
 
     @property
     def mean_radius(self) -> float:
-        """Over all nodes, right or wrong. An abstention counts as 0."""
-        return self._mean(self.predictions.radius[self.radius_unit].clamp(min=0))
+        """Over all nodes, right or wrong. An abstention counts as 0, and no radius as more than the curve's last."""
+        return self._mean(self.predictions.radius[self.radius_unit].clamp(0, max(self.certified_ratio)))
 
     def rows(self) -> Rows:
         """The per-node results, as the CSV has them."""
@@ -144,28 +163,34 @@ class CertificateResult(ABC):
         curves = {
             kind: {
                 name: {str(radius): share for radius, share in self._curve(kind, counted).items()}
-                for name, counted in (("certified_accuracy", self._correct), ("certified_ratio", None))
+                for name, counted in (("certified_accuracy", self._correct), ("certified_ratio", True))
             }
-            for kind in self.radius_limits
+            for kind in self.radii or self.predictions.radius
         }
-        described = ("radius_unit", "mean_radius", "stale", "statement", "not_covered", "classifier", "settings")
-        sections = {name: getattr(self, name) for name in ("collective", "attack", "baseline", "aggregation_weights")}
+        abstained = self._mean(self.predictions.label < 0)
+        abstains = (
+            "Abstentions",
+            f"The classifier abstains on {abstained:.1%} of the test set, which counts as wrong.",
+        )
         return {
             **curves[self.radius_unit],
-            **{name: getattr(self, name) for name in (*described, "level", "weights_digest", "graph_digest")},
+            **{name: getattr(self, name) for name in _DESCRIBED},
             "num_nodes": len(self.labels),
-            "abstained": self._mean(self.predictions.label < 0),
+            "abstained": abstained,
+            "notes": [list(note) for note in [abstains] * bool(abstained) + list(self.notes)],
             "curves": curves,
-            **{name: section for name, section in sections.items() if section is not None},
+            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None},
         }
 
     @property
     def _correct(self) -> Tensor:
         return self.predictions.label == self.labels
 
-    def _curve(self, kind: str, counted: Tensor | None) -> dict[int, float]:
-        return share_by_radius(self.predictions.radius[kind], self.radius_limits[kind], counted)
+    def _curve(self, kind: str, counted: Tensor | bool) -> dict[float, float]:
+        found = self.predictions.radius[kind]
+        radii = self.radii[kind] if self.radii else range(int(max([1, *found[found.isfinite()].tolist()])) + 1)
+        return {radius: self._mean((found >= radius) & counted) for radius in radii}
 
     @staticmethod
     def _mean(values: Tensor) -> float:
-        return int(values.sum(dtype=torch.long)) / max(1, len(values))
+        return float(values.double().sum()) / max(1, len(values))

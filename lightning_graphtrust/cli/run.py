@@ -105,7 +105,7 @@ class Run:
     @property
     def voter(self) -> Any:
         """The certificate whose vote ``predict`` serves, or None."""
-        return self.certificates.get("smoothing") or self.certificates.get("edge_hash")
+        return next((each for each in self.certificates.values() if each.serves), None)
 
     @property
     def sharded(self) -> ShardedUnlearning:

@@ -45,7 +45,12 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, module: nn.Module, like: Graph, logits_fn: LogitsFn | None = None, kind: Kind | None = None
+        cls,
+        module: nn.Module,
+        like: Graph,
+        logits_fn: LogitsFn | None = None,
+        kind: Kind | None = None,
+        real: bool = False,
     ) -> Predictor:
         """Find the module's scores by trying it on a made-up graph, which also gives lazy layers their shapes.
 
@@ -54,11 +59,18 @@ class Predictor:
             like: A graph with the attributes that the module reads.
             logits_fn: A function ``(module, data)`` that returns the scores.
             kind: The kind of task, if the user has named it.
+            real: Whether a module that fails there, as one tied to the number of nodes does, may see ``like`` itself.
         """
         task = decide_task(like, module, kind)
         graph = lookalike(like, [4, 3] if like.is_collection else [6], replace(task, num_outputs=2))
+        trial, device = cls(module, task, logits_fn), next(module.parameters(), like.x).device
         with evaluating(module), torch.no_grad():
-            scores = cls(module, task, logits_fn)(graph.to(next(module.parameters(), like.x).device))
+            try:
+                scores = trial(graph.to(device))
+            except Exception:
+                if not real:
+                    raise
+                scores = trial(like.copy().to(device))
         return cls(module, replace(task, num_outputs=scores.size(1)), logits_fn)
 
     @classmethod

@@ -11,7 +11,9 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.scoring import NodeScorer
@@ -92,6 +94,10 @@ class ShardEnsemble(NodeScorer):
             yield self.frozen_weights
         finally:
             self.frozen_weights = before if self.members is members else None
+
+    def member_predictors(self) -> list[Predictor]:
+        task = Task("node", "multiclass", self.log_priors.size(1))
+        return [Predictor(member, task, self._logits_fn) for member in self.members.values()]
 
     def combine(self, logits: Sequence[Tensor]) -> Tensor:
         """The log-probabilities from each member's ``[nodes, classes]`` logits, unless :attr:`reads_graph`."""

@@ -6,29 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lightning_graphtrust.certify.pagerank.walk import EXACT, check_damping, propagate
+from lightning_graphtrust.certify.pagerank.layer import PageRankPropagation
 
 PAGERANK_ARCHITECTURES = ("ppnp", "label_propagation", "feature_propagation")
-
-
-class PageRankPropagation(nn.Module):
-    """``(1-α)(I-αP)⁻¹ H``, with ``P = D⁻¹A``. End your own network with it, and ``PageRankCertificate`` covers that.
-
-    Unlike PyG's ``APPNP`` it normalises by rows, adds no self-loops and runs to convergence. The walk follows each edge
-    from its source to its target, repeated edges count once, and a node without out-edges keeps its own logits.
-
-    Args:
-        damping: ``α``, the probability that the walk continues. PyG's ``alpha`` is ``1 - damping``.
-    """
-
-    def __init__(self, damping: float = 0.85) -> None:
-        super().__init__()
-        check_damping(damping)
-        self.damping = damping
-
-    def forward(self, logits: Tensor, edge_index: Tensor) -> Tensor:
-        tolerance = max(EXACT, torch.finfo(logits.dtype).eps) if self.training else EXACT
-        return propagate(logits, edge_index, self.damping, tolerance=tolerance).to(logits.dtype)
 
 
 class PropagatedMLP(nn.Module):
@@ -71,7 +51,3 @@ def build_pagerank_network(
         return LabelPropagation(num_classes, damping)
     hidden = [hidden_channels] * (num_layers - 1) if arch == "ppnp" else []
     return PropagatedMLP([in_channels, *hidden, num_classes], dropout, damping)
-
-
-def pagerank_layers(module: nn.Module) -> list[PageRankPropagation]:
-    return [layer for layer in module.modules() if isinstance(layer, PageRankPropagation)]

@@ -8,9 +8,7 @@ from torch_geometric.data import Data
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, PageRankCertificate, SmoothingCertificate
-from lightning_graphtrust.callbacks._attack import attack_section
-from lightning_graphtrust.certify.attack import Flips
-from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.certify.attack.search import Flips
 from lightning_graphtrust.core.ranks import Ranks
 
 
@@ -90,7 +88,7 @@ def test_two_ranks_share_the_budgets_and_agree_with_one(attacked):
 
     def work():
         attacked.clear()
-        return attack_section(certificate, module, from_data(data), [3, 9], Ranks.current()), len(attacked)
+        return certificate.attack(budgets=[3, 9], ranks=Ranks.current()).attack, len(attacked)
 
     section, searches = work()
     assert searches == 2 and on_two_ranks(work) == [(section, 1)] * 2

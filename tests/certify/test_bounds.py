@@ -10,8 +10,13 @@ from scipy import optimize, stats
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.certify import smoothing_grid
-from lightning_graphtrust.certify.bounds import VoteBounds, lower_confidence_bound, reachable_radius, samples_needed
-from lightning_graphtrust.certify.regions import CHANGES, Channel, Regions
+from lightning_graphtrust.certify.smoothing.bounds import (
+    VoteBounds,
+    lower_confidence_bound,
+    reachable_radius,
+    samples_needed,
+)
+from lightning_graphtrust.certify.smoothing.regions import CHANGES, Channel, Regions
 
 DELETIONS = {"p_plus": 0, "p_minus": 0.4, "alpha": 0.01, "max_additions": 0}
 
@@ -47,7 +52,7 @@ def test_reference_outputs_for_joint_noise(golden):
     kinds = [f"{name}_{change}" for name in channels for change in CHANGES[:2]]
     for cell in np.ndindex(file["rho"].shape[1:]):
         rho = Regions(channels, dict(zip(kinds, cell, strict=True))).least(file["p_lower"])
-        np.testing.assert_allclose(rho, file["rho"][:, *cell], atol=1e-8, rtol=0)
+        np.testing.assert_allclose(rho, file["rho"][(slice(None), *cell)], atol=1e-8, rtol=0)
 
 
 def test_reference_outputs_for_categories(golden):

@@ -45,7 +45,7 @@ def test_a_transform_is_seen_behind_the_datamodule_and_without_a_loader(vote):
 
 def test_feature_noise_refuses_copies_of_the_features_and_no_other_transform():
     smoothing = SmoothingCertificate((0, 0), (0.01, 0.6), samples=30)
-    with pytest.raises(GraphTrustError, match="SIGN copies features"):
+    with pytest.raises(GraphTrustError, match="SIGN, an attacker's features"):
         result_of(smoothing, Plain(), DataLoader(OneGraph(SIGN(1))))
     assert result_of(smoothing, Plain(), DataLoader(OneGraph(GCNNorm()))).radius_unit == "feature_deletions"
 

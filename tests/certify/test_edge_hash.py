@@ -10,7 +10,8 @@ from torch_geometric.loader import DataLoader
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning, SmoothingCertificate
-from lightning_graphtrust.certify.edge_hash import decide, subgraph_of_edges
+from lightning_graphtrust.certify.edge_hash.subgraphs import subgraph_of_edges
+from lightning_graphtrust.certify.votes import majority
 from lightning_graphtrust.core.graph import from_data, stack
 
 
@@ -44,7 +45,7 @@ def test_no_admissible_change_flips_a_certified_vote(num_subgraphs):
 def test_the_radius_is_the_most_votes_that_may_move():
     """Every tally of seven votes on three classes, ties included."""
     tallies = torch.tensor([(a, b, 7 - a - b) for a in range(8) for b in range(8 - a)])
-    rows = decide([""] * len(tallies), tallies)
+    rows = majority([""] * len(tallies), tallies, "edge_flips")
     assert rows.label.tolist() == [tally.index(max(tally)) for tally in tallies.tolist()]
     moved = torch.cdist(tallies.float(), tallies.float(), p=1) / 2
     assert torch.equal(rows.radius["edge_flips"] + 1, moved.masked_fill(rows.label[:, None] == rows.label, 9).amin(1))
@@ -80,7 +81,7 @@ def test_training_and_voting_see_the_same_subgraphs():
     trainer = fit(module, data, hashing, epochs=25)
     trained, module.seen = set(module.seen[1:]), []
     [votes] = trainer.predict(module, loader(data))
-    assert trained == set(module.seen) and len(module.seen) == 4
+    assert trained == set(module.seen[1:]) and len(module.seen) == 1 + 4
     assert frozenset.union(*trained) == edge_set(data.edge_index) and frozenset.intersection(*trained) == {(3, 3)}
 
     trainer.test(module, loader(data), verbose=False)
@@ -114,7 +115,7 @@ def test_private_training_hashes_no_ids():
     """Row numbers shift with one more node, which would then move the edges of all others."""
     hashing, graph = HashCertificate(2), from_data(make_graph())
     fit(NodeClassifier(8, 3), make_graph(), hashing, DifferentialPrivacy(8.0, num_splits=2), epochs=1)
-    assert len({frozenset(edge_set(hashing._augment(graph).edge_index)) for _ in range(5)}) == 5
+    assert len({frozenset(edge_set(hashing.certifier.augment(graph).edge_index)) for _ in range(5)}) == 5
 
 
 def test_what_would_void_the_vote_is_refused():
@@ -126,7 +127,7 @@ def test_what_would_void_the_vote_is_refused():
     cached.first.cached = True
     with pytest.raises(GraphTrustError, match="random numbers in eval mode"):
         HashCertificate().certify(Restless(), data)
-    with pytest.raises(GraphTrustError, match="would see all edges"):
+    with pytest.raises(GraphTrustError, match="cached=True"):
         HashCertificate().certify(cached, data)
     with pytest.raises(GraphTrustError, match="at once"):
         fit(Plain(), data, HashCertificate(), SmoothingCertificate())

@@ -63,5 +63,5 @@ def test_a_model_that_mixes_graphs_is_refused():
 
     with pytest.raises(GraphTrustError, match="depend on the other graphs"):
         SmoothingCertificate(samples=30, logits_fn=centred).certify(torch.nn.Identity(), graphs())
-    with pytest.raises(GraphTrustError, match="for 6 graphs, not one score"):
+    with pytest.raises(GraphTrustError, match="graphs, not one score"):
         SmoothingCertificate(logits_fn=lambda _, data: data.x).certify(torch.nn.Identity(), graphs())

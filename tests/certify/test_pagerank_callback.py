@@ -262,7 +262,7 @@ def test_the_models_train_under_privacy_in_one_pass_and_are_certified(arch, spli
     before, privacy = weights(model), DifferentialPrivacy(8, num_splits=splits)
     fit(model, data, privacy, callback).test(model, loader(data), verbose=False)
     assert privacy.result.steps == 3 and not torch.equal(weights(model), before)
-    assert not callback.result.stale and "outside ε" in callback.result.baseline["statement"]
+    assert not callback.result.stale and callback.result.baseline is None
 
 
 @pytest.mark.parametrize("loss", ["rce", "cem"])

@@ -8,12 +8,13 @@ from torch_geometric.utils import to_dense_adj
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
-from lightning_graphtrust.certify import smoothing_votes, sparse_batch
-from lightning_graphtrust.certify.coins import Coins
-from lightning_graphtrust.certify.fast import FastPass
-from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.certify.sampling import NoiseSampler
-from lightning_graphtrust.certify.voting import MAIN
+from lightning_graphtrust.certify import smoothing_votes
+from lightning_graphtrust.certify.randomness import RandomStream
+from lightning_graphtrust.certify.smoothing import sparse_batch
+from lightning_graphtrust.certify.smoothing.fast import FastPass
+from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.sampling import NoiseSampler
+from lightning_graphtrust.certify.smoothing.voting import MAIN
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
 
@@ -25,7 +26,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 def draw(data, noise, count, device="cpu"):
     """[count, n, n] adjacency matrices and [count, n, features] features."""
     sampler, n = NoiseSampler(from_data(data).to(device), noise), data.num_nodes
-    graph = sampler.graph_of(sampler.draw(Coins(0, (), sampler.graph.x.device), count), sampler.columns(count)).to(CPU)
+    graph = sampler.graph_of(
+        sampler.draw(RandomStream(0, (), sampler.graph.x.device), count), sampler.columns(count)
+    ).to(CPU)
     assert ((graph.edge_index[1] * graph.num_nodes + graph.edge_index[0]).diff() > 0).all()
     assert torch.equal(*graph.edge_index // n)
     return to_dense_adj(graph.edge_index, torch.arange(count * n) // n), graph.x.view(count, n, -1)
@@ -52,7 +55,7 @@ def test_additions_come_at_exactly_their_rate():
     """Drawing a count of pairs with replacement gives 0.1984 here, which is 8 standard errors away."""
     data = Data(x=torch.ones(18, 1), edge_index=torch.empty(2, 0, dtype=torch.long))
     sampler = NoiseSampler(from_data(data), Noise((0.2, 0), (0, 0), False))
-    counts = (sampler.draw(Coins(0, (), CPU), 13_000).target // 18).bincount().double()
+    counts = (sampler.draw(RandomStream(0, (), CPU), 13_000).target // 18).bincount().double()
     assert counts.mean() / (18 * 17) == pytest.approx(0.2, abs=0.0006)
     assert counts.var() == pytest.approx(18 * 17 * 0.2 * 0.8, rel=0.05)
 
@@ -76,7 +79,7 @@ def test_edge_attributes_follow_their_edges():
     data = make_graph()
     data.edge_weight = (data.edge_index[0] * 100 + data.edge_index[1]).float()
     sampler = NoiseSampler(from_data(data), Noise((0, 0.5), (0, 0), True))
-    for part in sampler.draw(Coins(0, (), CPU), 3).split(2):
+    for part in sampler.draw(RandomStream(0, (), CPU), 3).split(2):
         noisy = sampler.graph_of(part, sampler.columns(part.count))
         source, target = noisy.edge_index % 60
         assert edge_set(noisy.edge_index % 60) < edge_set(data.edge_index)
@@ -104,7 +107,7 @@ class InPlace(Plain):
 def votes_of_a_loop(module, data, noise, samples):
     """One forward pass per sample, on the first chunk of the noise under seed 5."""
     sampler = NoiseSampler(from_data(data), noise)
-    chunk = sampler.draw(Coins(5, (MAIN, 0), data.x.device), samples)
+    chunk = sampler.draw(RandomStream(5, (MAIN, 0), data.x.device), samples)
     graphs = (sampler.graph_of(one, sampler.columns(1)) for one in chunk.split(1))
     return sum(torch.nn.functional.one_hot(module(g.x, g.edge_index).argmax(1), 3) for g in graphs).cpu()
 
@@ -220,6 +223,6 @@ def test_broken_models_are_refused(logits, message):
 def test_additions_cost_their_number_not_the_matrix():
     n = 200_000  # Its adjacency matrix has 4·10¹⁰ entries.
     data = Data(x=torch.ones(n, 1), edge_index=torch.empty(2, 0, dtype=torch.long))
-    noisy = NoiseSampler(from_data(data), Noise((1e-6, 0.5), (0, 0), True))(Coins(0, (), CPU))
+    noisy = NoiseSampler(from_data(data), Noise((1e-6, 0.5), (0, 0), True))(RandomStream(0, (), CPU))
     assert noisy.num_edges == pytest.approx(1e-6 * n * n, rel=0.03)
     assert noisy.edge_index.double().mean() == pytest.approx(n / 2, rel=0.02)

@@ -106,7 +106,7 @@ def test_uncertifiable_graphs_are_refused_before_training(change, arguments, mes
 def test_a_cached_layer_is_refused():
     module = Plain()
     module.first.cached = True
-    with pytest.raises(GraphTrustError, match="noise would not reach it"):
+    with pytest.raises(GraphTrustError, match="cached=True"):
         make_trainer(SmoothingCertificate()).test(module, loader(make_graph()))
 
 

@@ -7,7 +7,7 @@ from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, SmoothingCertificate
-from lightning_graphtrust.certify.sampling import NoiseSampler
+from lightning_graphtrust.certify.smoothing.sampling import NoiseSampler
 from lightning_graphtrust.data import GraphDataModule
 
 

@@ -25,47 +25,22 @@ class PageRankResult(CertificateResult):
 
     Attributes:
         damping: The probability that the model's walk continues.
-        attacker: What may be flipped, in words.
-        max_radius: The strength, or the flips per node, of the full budget.
         no_flip_share: The share of the graph's nodes whose own edges the budget leaves untouched.
+        ids: Those of all nodes.
+        flippable: The entries that the attacker may flip.
+        flips: The worst attack on each pair of classes, as such entries.
     """
 
     damping: float
-    attacker: str
-    max_radius: int
     no_flip_share: float
-    _ids: list[str] = field(repr=False, compare=False)
-    _threat: Threat = field(repr=False, compare=False)
-    _flips: dict[Pair, np.ndarray] = field(repr=False, compare=False)
-
-    @property
-    @override
-    def statement(self) -> str:
-        local = f"max(degree − 11 + {self.max_radius}, 0)" if self.radius_unit == "attack_strength" else self.max_radius
-        total = self.settings["global_budget"]
-        return (
-            f"With certainty, {self.classifier} keeps each prediction of radius {self.max_radius} when an "
-            f"attacker at test time {self.attacker}, changing at most {local} of each node's out-edges"
-            f"{'' if total is None else f' and {total} in all'} (each direction of an edge counts); this budget allows "
-            f"{self.no_flip_share:.1%} of the nodes no flip at all. A smaller radius takes the place of "
-            f"{self.max_radius} in that limit, and 0 stands for no attack."
-        )
-
-    @property
-    @override
-    def not_covered(self) -> list[str]:
-        edges = "changes to the fixed edges, and added self-loops"
-        return [*super().not_covered, "changes to features, labels or the set of nodes", edges]
-
-    @property
-    @override
-    def radius_limits(self) -> dict[str, int]:
-        return {self.radius_unit: self.max_radius}
+    ids: list[str] = field(repr=False, compare=False)
+    flippable: Threat = field(repr=False, compare=False)
+    flips: dict[Pair, np.ndarray] = field(repr=False, compare=False)
 
     @property
     def fixed_edges(self) -> list[tuple[str, str]]:
         """The ids at both ends of each edge that the attacker cannot remove: by default, a spanning tree."""
-        return self._named(np.setdiff1d(self._threat.edges, self._threat.removable))
+        return self._named(np.setdiff1d(self.flippable.edges, self.flippable.removable))
 
     def worst_flips(self, node: str | int) -> list[Flip] | None:
         """``(source, target, "add" or "remove")`` for an admissible attack that changes the node's prediction.
@@ -82,7 +57,7 @@ class PageRankResult(CertificateResult):
 
     def attacks(self) -> dict[Pair, list[Flip]]:
         """Those attacks, by the class that they defeat and the rival that wins."""
-        return {pair: self._attack(pair) for pair in sorted(self._flips)}
+        return {pair: self._attack(pair) for pair in sorted(self.flips)}
 
     @override
     def to_dict(self) -> dict[str, Any]:
@@ -94,10 +69,10 @@ class PageRankResult(CertificateResult):
         }
 
     def _attack(self, pair: Pair) -> list[Flip]:
-        keys = np.sort(self._flips[pair])
-        present = np.isin(keys, self._threat.edges)
+        keys = np.sort(self.flips[pair])
+        present = np.isin(keys, self.flippable.edges)
         return [(*ends, "remove" if was else "add") for ends, was in zip(self._named(keys), present, strict=True)]
 
     def _named(self, keys: np.ndarray) -> list[tuple[str, str]]:
-        ids = self._ids
+        ids = self.ids
         return [(ids[key // len(ids)], ids[key % len(ids)]) for key in keys.tolist()]

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
 
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.errors import require, require_choice
 
 THREATS = ("remove", "add_remove")
@@ -83,6 +84,11 @@ class Threat:
     def smallest_degree(self) -> np.ndarray:
         """For each row, the fewest edges that an attack can leave."""
         return self.degree - np.minimum(self.budget, self.per_row(self.removable))
+
+    def digest(self) -> str:
+        """Of the entries that may flip."""
+        addable = None if self.addable is None else torch.from_numpy(self.addable)
+        return digest({"removable": torch.from_numpy(self.removable), "addable": addable})
 
     def per_row(self, keys: np.ndarray) -> np.ndarray:
         return np.bincount(keys // self.num_nodes, minlength=self.num_nodes)

@@ -3,15 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
-from lightning_graphtrust.callbacks._attack import attack_section
+from lightning_graphtrust.certify.pagerank.layer import pagerank_layers
 from lightning_graphtrust.cli.output import check_output, write_csv
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import write_atomically
-from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.models.loaders import after_hooks, only_graph
-from lightning_graphtrust.models.propagation import pagerank_layers
 from lightning_graphtrust.report.edges import flips_csv
 
 
@@ -35,12 +32,14 @@ def certify(options: Namespace, settings: list[str]) -> None:
         if options.out:
             path = options.out if len(chosen) == 1 else options.out.with_suffix(f".{key}{options.out.suffix}")
             write_csv(run, path, certificate.result.rows())
-    if options.flips and Ranks.current().leads:
+    if options.flips and run.ranks.leads:
         attacks = chosen["pagerank"].result.attacks()
         write_atomically(options.flips, flips_csv(attacks, run.report["data"]["class_names"]).encode())
         print(f"Wrote {len(attacks):,} attacks, one for each class and rival, to {options.flips}.")
     for certificate in chosen.values() if options.attack is not None else ():
-        certificate._attach(attack=_attack(run, certificate, options.attack))
+        run.module.to(run.module.trainer.strategy.root_device)  # A Trainer leaves it on the CPU.
+        progress = run.cli.config.trainer.enable_progress_bar is not False and run.ranks.leads
+        certificate.attack(budgets=options.attack, progress=progress, ranks=run.ranks)
         run.record(certificate)
         run.save()
     run.close()
@@ -50,15 +49,3 @@ def _chosen(run: Run, keys: list[str] | None) -> dict[str, Any]:
     covered = not run.unlearning and pagerank_layers(run.module)
     keys = keys or list(run.certificates) or ["pagerank" if covered else "smoothing"]
     return {key: run.certificates.get(key) or registry.entry(key).load()(logits_fn=run.cli.logits_fn) for key in keys}
-
-
-def _attack(run: Run, certificate: Any, budgets: list[int]) -> dict[str, Any]:
-    loaders = run.datamodule.test_dataloader()
-    loaders = list(loaders) if isinstance(loaders, list | tuple) else [loaders]
-    module = run.module.to(run.module.trainer.strategy.root_device)  # A Trainer leaves it on the CPU.
-    data = only_graph(loaders)
-    graph = (
-        certificate._behind(module, loaders) if data is None else certificate._served(module, after_hooks(module, data))
-    )
-    progress = run.cli.config.trainer.enable_progress_bar is not False and Ranks.current().leads
-    return attack_section(certificate, module, graph, budgets, Ranks.current(), progress)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_graphtrust.callbacks._certificate import with_snapshots
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.cli.inspection import describe, render
 from lightning_graphtrust.cli.output import check_output, write_csv
@@ -62,7 +61,7 @@ def _predict_nodes(run: Run, voter: Any) -> Rows:
         warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
     if hidden := remaining - len(rows.ids):
         warn(f"{hidden:,} training node(s) were left out, so that ε covers the predictions. See --include_uncovered.")
-    return with_snapshots(rows, served_graph(run.module, graph)) if "snapshot" in graph else rows
+    return rows.with_snapshots(served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 
 def _predict_graphs(run: Run, voter: Any) -> Rows:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lightning_graphtrust.cli.options import RUN_SETTINGS, Commands
+from lightning_graphtrust.core import registry
 
 
 def add(commands: Commands) -> None:
@@ -10,7 +11,7 @@ def add(commands: Commands) -> None:
     certify.add_argument(
         "--certificate",
         nargs="+",
-        choices=("smoothing", "edge_hash", "pagerank"),
+        choices=registry.keys("certificate"),
         help="only these; by default, all that are set, or else pagerank for the models it covers and smoothing",
     )
     certify.add_argument(

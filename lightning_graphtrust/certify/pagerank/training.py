@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from lightning_graphtrust.callbacks._pagerank_threat import ThreatModel
+from lightning_graphtrust.certify.pagerank.attacker import ThreatModel
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.certify.pagerank.robust import class_margins, hinge
 from lightning_graphtrust.core.graph import Graph
@@ -19,19 +20,24 @@ class RobustStep:
     """A forward hook for the propagation layer.
 
     RCE hands the module the negated worst margins as the training nodes' scores. CEM leaves the scores alone, and has
-    a hinge to add to the loss.
+    a hinge to add to the loss. Against added edges RCE is added too, since by itself its minimum is there the model
+    that gives every node one class.
     """
 
-    def __init__(self, attacker: ThreatModel, loss: str, margin: float, damping: float, ranks: Ranks) -> None:
-        self._attacker, self._loss, self._margin, self._damping, self._ranks = attacker, loss, margin, damping, ranks
+    def __init__(self, attacker: ThreatModel, loss: str, margin: float) -> None:
+        self._attacker, self._loss, self._margin = attacker, loss, margin
         self._edges: str | None = None
-        self._hinge: Tensor | None = None
+        self._penalty: Tensor | None = None
 
-    def start(self, graph: Graph) -> None:
-        self._graph, self._hinge = graph, None
+    def unused(self) -> "RobustStep":
+        """The same settings, without the graph of a past fit."""
+        return RobustStep(self._attacker, self._loss, self._margin)
+
+    def start(self, graph: Graph, damping: float, ranks: Ranks) -> None:
+        self._graph, self._ranks, self._penalty = graph, ranks, None
         edges = digest({"edge_index": graph.edge_index, "ids": graph.ids})
         if edges != self._edges:
-            self._solver = LocalSolver(self._attacker.on(graph, partial=True), self._damping, _TOLERANCE)
+            self._solver = LocalSolver(self._attacker.on(graph, partial=True), damping, _TOLERANCE)
             self._edges = edges
 
     def __call__(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], scores: Tensor) -> Tensor:
@@ -47,14 +53,18 @@ class RobustStep:
         if not len(nodes):
             return scores
         margins = class_margins(logits, self._solver, nodes, labels, ranks)
-        if self._loss == "rce":
+        addable = self._solver.threat.addable
+        if self._loss == "cem":
+            self._penalty = hinge(margins, labels, self._margin)
+        elif addable is None or len(addable):
+            self._penalty = functional.cross_entropy(-margins, labels)
+        else:
             return scores.index_put((nodes,), -margins)
-        self._hinge = hinge(margins, labels, self._margin)
         return scores
 
-    def add_hinge(self, loss: Tensor, scale: float) -> None:
+    def add_penalty(self, loss: Tensor, scale: float) -> None:
         """In place, since no hook can replace the loss."""
-        if self._hinge is not None:
+        if self._penalty is not None:
             with torch.enable_grad():
-                loss.add_(self._hinge * scale)
-        self._hinge = None
+                loss.add_(self._penalty * scale)
+        self._penalty = None

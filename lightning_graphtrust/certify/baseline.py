@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_graphtrust.certify.certifier import tested as tested_rows
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
 
 _EPOCHS, _CHECK_EVERY = 100, 10
@@ -16,8 +18,8 @@ _MOST_ROWS = 20_000  # In one step.
 _SPARSE = 0.02  # Below this share of non-zero features, a sparse product is the faster.
 
 
-def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str, Any] | None:
-    """The accuracy on ``targets`` of an MLP whose weights are then dropped. None without one training mask.
+def edge_free_baseline(predictor: Predictor, graph: Graph, private: bool) -> dict[str, Any] | None:
+    """The accuracy on the test nodes of an MLP whose weights are then dropped. None without one training mask.
 
     ``graph`` is the served one, so that forgotten data has no part in the figure.
     """
@@ -29,7 +31,7 @@ def edge_free_baseline(graph: Graph, targets: Tensor, private: bool) -> dict[str
     ):
         return None
     with training_aside(graph.x.device):
-        labels, tested = graph.labels.clone(), targets.to(graph.x.device)
+        labels, tested = predictor.task.targets(graph).clone(), tested_rows(predictor, graph).to(graph.x.device)
         known = (labels >= 0) & ~tested
         train = (graph.mask("train_mask") & known).nonzero().view(-1)
         held_out = graph.mask("val_mask") & known if "val_mask" in graph.nodes else torch.zeros_like(known)

@@ -1,22 +1,23 @@
 """The collective certificate on top of smoothing's grids."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from lightning_graphtrust.callbacks._fast_pass import reads_graph
-from lightning_graphtrust.callbacks._locality import Reach, checked_reach
+from lightning_graphtrust.certify.certifier import Context, tested, weighs_by_graph
 from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
 from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
-from lightning_graphtrust.certify.noise import Noise
+from lightning_graphtrust.certify.collective.locality import Reach, checked_reach
+from lightning_graphtrust.certify.pagerank.layer import pagerank_layers
+from lightning_graphtrust.certify.smoothing.bounds import VoteBounds
+from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.result import VoteTest
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.errors import require, require_choice, require_count, warn
-from lightning_graphtrust.models.adapter import LogitsFn
-from lightning_graphtrust.models.propagation import pagerank_layers
 
 _BUDGETS = (0, *(2**power for power in range(9)))
 
@@ -51,44 +52,33 @@ class CollectiveOptions:
 
 def certify_collectively(
     options: CollectiveOptions,
-    module: nn.Module,
+    predictor: Predictor,
     graph: Graph,
-    targets: Tensor,
-    *,
-    logits_fn: LogitsFn | None,
-    noise: Noise,
-    reach: Mapping[str, int],
-    grid: Callable[[dict[str, int]], Tensor],
+    test: VoteTest,
+    bounds: VoteBounds,
     alpha: float,
-    ranks: Ranks | None = None,
-    progress: bool = False,
+    context: Context,
 ) -> dict[str, Any]:
     """The ``collective`` section of a result. Where the vote is not local, it holds the naive count and says why.
 
     Args:
-        reach: For each kind of change, the largest radius that the samples allow. The main kind comes first.
-        grid: Gives the targets' certificates up to some radii, at a confidence that holds for all of them together.
-        alpha: The probability that any of those certificates is wrong.
+        test: The test of each test node's vote, at a confidence that holds for all of them together.
+        bounds: What it found.
+        alpha: The probability that any of those bounds is wrong.
     """
-    ranks, kinds = ranks or Ranks(), list(dict.fromkeys(options.kinds or [next(iter(reach))]))
+    ranks, noise, kinds = context.ranks, test.noise, list(dict.fromkeys(options.kinds or test.noise.kinds[:1]))
     budgets = sorted({int(budget) for budget in options.budgets or _BUDGETS})
-    totals, nodes = [[budget] * len(kinds) for budget in budgets], targets.nonzero().view(-1).cpu()
-    cells = grid({kind: min(reach[kind], budgets[-1]) for kind in kinds})
-    certified = naive = naive_counts(cells.cpu().numpy(), np.array(totals))
-    seen: Reach | None = None
-    obstacle = _obstacle(module, noise, kinds)
-    if obstacle is None:
-        with ranks.together():
-            found = _reach_or_obstacle(module, graph, nodes, kinds, logits_fn, options.hops) if ranks.leads else None
-        found = ranks.broadcast(found)
-        if isinstance(found, Reach):
-            seen = found
-        else:
-            obstacle = found
+    totals, nodes = [[budget] * len(kinds) for budget in budgets], tested(predictor, graph).nonzero().view(-1)
+    cells = bounds.grid(noise.channels, {kind: min(test.reach[kind], budgets[-1]) for kind in kinds})
+    certified = naive = naive_counts(cells, np.array(totals))
+    with ranks.together():
+        found = _reach_or_obstacle(predictor, graph, nodes, noise, kinds, options.hops) if ranks.leads else ""
+    found = ranks.broadcast(found)
+    seen, obstacle = (found, None) if isinstance(found, Reach) else (None, found)
     try:
         if seen:
             certified = collective_counts(
-                cells,
+                torch.from_numpy(cells),
                 graph.edge_index.cpu(),
                 kinds=kinds,
                 budgets=totals,
@@ -103,7 +93,7 @@ def certify_collectively(
                 exact=options.exact,
                 time_limit=options.time_limit,
                 ranks=ranks,
-                progress=progress,
+                progress=context.progress,
             ).certified
     except FieldsTooLarge as error:
         seen, obstacle = None, str(error)
@@ -123,21 +113,17 @@ def certify_collectively(
     }
 
 
-def _obstacle(module: nn.Module, noise: Noise, kinds: list[str]) -> str | None:
+def _reach_or_obstacle(
+    predictor: Predictor, graph: Graph, nodes: Tensor, noise: Noise, kinds: list[str], hops: int | None
+) -> Reach | str:
     if noise.edge_noise[0] or "edge_additions" in kinds:
         return "added edges, the noise's or the attacker's, can bring any node into any receptive field"
-    if pagerank_layers(module):
+    if pagerank_layers(predictor.module):
         return "exact PageRank propagation sees the whole graph"
-    if reads_graph(module):
+    if weighs_by_graph(predictor):
         return "the ensemble weighs its shards by the whole graph"
-    return None
-
-
-def _reach_or_obstacle(
-    module: nn.Module, graph: Graph, nodes: Tensor, kinds: list[str], logits_fn: LogitsFn | None, hops: int | None
-) -> Reach | str:
     try:
-        return checked_reach(module, graph, nodes.numpy(), kinds, logits_fn, hops) or (
+        return checked_reach(predictor, graph, nodes.numpy(), kinds, hops) or (
             "the model's scores changed with edges or features outside the field that was expected of it (if it is "
             "local but passes messages without PyG's layers, set collective_hops)"
         )

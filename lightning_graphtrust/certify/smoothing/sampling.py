@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.coins import Coins
-from lightning_graphtrust.certify.noise import Noise
 from lightning_graphtrust.certify.parts import parts_of
+from lightning_graphtrust.certify.randomness import RandomStream
+from lightning_graphtrust.certify.smoothing.noise import Noise
 from lightning_graphtrust.core.graph import Graph, stack
 from lightning_graphtrust.core.graph.container import Column
 
@@ -95,12 +95,12 @@ class NoiseSampler:
             self._values = graph.x.reshape(-1)[self._cells].long()
             self.entries += len(self._cells) + int(noise.feature_noise[0] * len(self._is_zero))
 
-    def __call__(self, coins: Coins) -> Graph:
-        return self.graph_of(self.draw(coins, 1), self.columns(1))
+    def __call__(self, stream: RandomStream) -> Graph:
+        return self.graph_of(self.draw(stream, 1), self.columns(1))
 
-    def draw(self, coins: Coins, count: int) -> Draw:
-        edges = self._flip_edges(coins, count)
-        features = self._flip_features(coins, count) if any(self._noise.feature_noise) else (None, None)
+    def draw(self, stream: RandomStream, count: int) -> Draw:
+        edges = self._flip_edges(stream, count)
+        features = self._flip_features(stream, count) if any(self._noise.feature_noise) else (None, None)
         return Draw(count, self.graph.num_nodes, *edges, self._width, *features)
 
     def columns(self, count: int) -> dict[str, Column]:
@@ -120,11 +120,11 @@ class NoiseSampler:
         edges = {} if draw.origin is None else clean.keep_edges(draw.origin).edges
         return Graph(draw.edge_index, columns, edges, clean.constants)
 
-    def _flip_edges(self, coins: Coins, count: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _flip_edges(self, stream: RandomStream, count: int) -> tuple[Tensor, Tensor, Tensor | None]:
         p_plus, p_minus = self._noise.edge_noise
         n = self.graph.num_nodes
         if p_minus:
-            stays = torch.nn.functional.pad(~coins.toss(p_minus, count, len(self._pairs) - 1), (0, 1), value=True)
+            stays = torch.nn.functional.pad(~stream.toss(p_minus, count, len(self._pairs) - 1), (0, 1), value=True)
             kept = stays.gather(1, self._pair_of_edge.expand(count, -1))
         else:
             kept = self._source.new_ones((count, len(self._source)), dtype=torch.bool)
@@ -132,13 +132,13 @@ class NoiseSampler:
         target, source = self._target.index_select(0, origin).add_(offset), self._source.index_select(0, origin)
         if not p_plus or not n:
             return target, source, origin if self.graph.edges else None
-        keys = _merged(target * n + source, self._new_edges(coins, count))
+        keys = _merged(target * n + source, self._new_edges(stream, count))
         return keys // n, keys % n, None
 
-    def _new_edges(self, coins: Coins, count: int) -> Tensor:
+    def _new_edges(self, stream: RandomStream, count: int) -> Tensor:
         """One coin per entry of each part's adjacency matrix. Those on the diagonal and on edges are discarded."""
         n, sizes = self.graph.num_nodes, self._sizes
-        hits = coins.heads(self._noise.edge_noise[0], count * self._area)
+        hits = stream.heads(self._noise.edge_noise[0], count * self._area)
         offset, entry, ends = hits // self._area * n, hits % self._area, sizes.square().cumsum(0)
         part = torch.searchsorted(ends, entry, right=True)
         size, first = sizes[part], (sizes.cumsum(0) - sizes)[part]
@@ -151,21 +151,21 @@ class NoiseSampler:
         keys = (offset + target) * n + source
         return torch.cat([keys, (offset + source) * n + target]) if self._noise.undirected else keys
 
-    def _flip_features(self, coins: Coins, count: int) -> tuple[Tensor, Tensor | None]:
+    def _flip_features(self, stream: RandomStream, count: int) -> tuple[Tensor, Tensor | None]:
         p_plus, p_minus = self._noise.feature_noise
         size, categories = len(self._is_zero), self._noise.categories
-        changed = coins.toss(p_minus, count, len(self._cells))
-        added = coins.heads(p_plus, count * size)
+        changed = stream.toss(p_minus, count, len(self._cells))
+        added = stream.heads(p_plus, count * size)
         added = added.index_select(0, _where(self._is_zero.index_select(0, added % size if count > 1 else added)))
         if categories == 2:
             offset, kept = _offsets_and_columns(~changed, size)
             return _merged(self._cells.index_select(0, kept).add_(offset), added), None
         values = self._values.repeat(count, 1)
-        values[changed] = (values[changed] + 1 + coins.below(categories - 1, int(changed.sum()))) % categories
+        values[changed] = (values[changed] + 1 + stream.below(categories - 1, int(changed.sum()))) % categories
         offset, kept = _offsets_and_columns(values != 0, size)
         keys = _merged(
             (self._cells[kept] + offset) * categories + values[values != 0],
-            added * categories + 1 + coins.below(categories - 1, len(added)),
+            added * categories + 1 + stream.below(categories - 1, len(added)),
         )
         return keys // categories, keys % categories
 

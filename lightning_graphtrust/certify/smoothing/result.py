@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.bounds import RADIUS_LIMIT, VoteBounds, reachable_radius, samples_needed
-from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.certify.regions import Budget
 from lightning_graphtrust.certify.result import CertificateResult, Rows
+from lightning_graphtrust.certify.smoothing.bounds import RADIUS_LIMIT, VoteBounds, reachable_radius, samples_needed
+from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.regions import Budget
 from lightning_graphtrust.errors import require, require_count
 
 HEAT_MAP_LIMIT = 20
@@ -48,6 +48,33 @@ class VoteTest:
         advice = f"That takes at least {needed:,} samples, or more noise." if needed else "It takes other noise."
         return f"{self.samples} samples cannot certify {describe(budget)}, even if every vote agrees. {advice}"
 
+    def statement(self, classifier: str, level: str, scope: str) -> str:
+        """``scope`` gives the confidence, and the predictions that it is about."""
+        kinds = [kind.replace("_", " ") for kind, limit in self.reach.items() if limit]
+        if not kinds:
+            return f"With this noise and {self.samples} samples, {classifier} is certified against no change."
+        edges = f" ({'undirected' if self.noise.undirected else 'directed'} edges)" * any(self.noise.edge_noise)
+        separately = ", one kind at a time and each with its own radius" * (len(kinds) > 1)
+        return (
+            f"With confidence {scope}, {classifier} (not the plain forward pass) keeps its prediction under any "
+            f"test-time {' or '.join(kinds)} within that {level}'s radius{edges}{separately}; all else is held fixed, "
+            "including anything computed from the graph beforehand."
+        )
+
+    @property
+    def exclusions(self) -> list[str]:
+        kinds = (f"{name}_{change}" for name in ("edge", "feature") for change in ("additions", "deletions"))
+        unreached = [kind.replace("_", " ") for kind in kinds if not self.reach.get(kind)]
+        return [
+            ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
+            *["changes to self-loops, or to the attributes of edges"] * any(self.noise.edge_noise),
+        ]
+
+    @property
+    def radii(self) -> dict[str, range]:
+        main = self.noise.kinds[0]
+        return {kind: range(max(1, limit) + 1) for kind, limit in self.reach.items() if limit or kind == main}
+
     def bounds(self, votes: Tensor, pre_votes: Tensor) -> VoteBounds:
         return VoteBounds.of(votes.numpy(), pre_votes.argmax(1).numpy(), self.alpha, self.multi_class)
 
@@ -78,44 +105,6 @@ class SmoothingResult(CertificateResult):
 
     test: VoteTest = field(repr=False)
     requested: Budget | None = None
-
-    @property
-    def votes(self) -> Rows:
-        return self.predictions
-
-    @property
-    def radius_limits(self) -> dict[str, int]:
-        return {kind: max(1, limit) for kind, limit in self.test.reach.items() if limit or kind == self.radius_unit}
-
-    @property
-    def statement(self) -> str:
-        noise, kinds = self.test.noise, [kind.replace("_", " ") for kind, limit in self.test.reach.items() if limit]
-        if not kinds:
-            return f"With this noise and {self.test.samples} samples, {self.classifier} is certified against no change."
-        scope = f"all test {self.level}s together" if self.settings["simultaneous"] else f"each {self.level} separately"
-        edges = f" ({'undirected' if noise.undirected else 'directed'} edges)" * any(noise.edge_noise)
-        separately = ", one kind at a time and each with its own radius" * (len(kinds) > 1)
-        return (
-            f"With confidence {1 - self.settings['alpha']:.10g} for {scope}, {self.classifier} (not the plain forward "
-            f"pass) keeps its prediction under any test-time {' or '.join(kinds)} within that {self.level}'s "
-            f"radius{edges}{separately}; all else is held fixed, including anything computed from the graph beforehand."
-        )
-
-    @property
-    def not_covered(self) -> list[str]:
-        unreached = [
-            f"{name} {change}"
-            for name in ("edge", "feature")
-            for change in ("additions", "deletions")
-            if not self.test.reach.get(f"{name}_{change}")
-        ]
-        return [
-            *super().not_covered,
-            "the plain forward pass",
-            ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
-            *["changes to self-loops, or to the attributes of edges"] * any(self.test.noise.edge_noise),
-            *["an attacker who knows the seed of the votes"] * (self.settings["seed"] is not None),
-        ]
 
     def withstands(self, **budget: int) -> Tensor:
         """Which predictions survive these changes together: ``withstands(edge_deletions=2, feature_additions=1)``."""

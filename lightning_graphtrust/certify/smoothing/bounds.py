@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from lightning_graphtrust.certify.regions import Budget, Channel, Regions
+from lightning_graphtrust.certify.smoothing.regions import Budget, Channel, Regions
 from lightning_graphtrust.errors import require, require_count
 
 SAFETY_MARGIN = 1e-6  # Far above float64's error in sums of positive terms.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class Coins:
+class RandomStream:
     """One stream of float64 uniforms on a device. Streams with different keys are independent.
 
     A CUDA device draws its own. Anywhere else NumPy does: torch's CPU generator has only 32 bits of seed, so among
@@ -25,7 +25,7 @@ class Coins:
         )
 
     @classmethod
-    def from_global_generator(cls, device: torch.device) -> "Coins":
+    def from_global_generator(cls, device: torch.device) -> "RandomStream":
         """For training, where torch's generator is a shard's own, or secret in a private step."""
         return cls(torch.randint(2**62, (4,)).tolist(), (), device)
 

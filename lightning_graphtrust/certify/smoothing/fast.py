@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
 
-from lightning_graphtrust.certify.noise import Noise
-from lightning_graphtrust.certify.passes import fitting
-from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
-from lightning_graphtrust.certify.sparse_batch import SparseBatch
+from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.passes import fitting
+from lightning_graphtrust.certify.smoothing.sampling import Draw, NoiseSampler
+from lightning_graphtrust.certify.smoothing.sparse_batch import SparseBatch
 from lightning_graphtrust.core.graph import Graph
 
 _ATTENTION = {GATConv: ("lin",), SuperGATConv: ("lin",), GATv2Conv: ("lin_l", "lin_r")}

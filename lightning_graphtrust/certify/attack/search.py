@@ -13,12 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_graphtrust.certify.votes import Logits
 from lightning_graphtrust.core.graph import Graph
 
 _EPOCHS = 30
 _SHORTLIST = 10_000  # The candidates with the steepest gradient, which the search then works on.
-
-Logits = Callable[[Graph], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class Flips:
             amount = amount / (spent[rows] / self.row_budget[rows]).clamp(min=1)
         if self.of_features:
             x = graph.x if graph.x.is_floating_point() else graph.x.float()
-            old = x[*self.entries]
+            old = x[tuple(self.entries)]
             return graph.with_nodes(x=x.index_put(tuple(self.entries), old + amount * torch.where(old == 0, 1, -old)))
         entries, n = self.entries, graph.num_nodes
         if self.mirrored:
@@ -75,15 +74,17 @@ class Flips:
         return replace(changed, edges={name: changed.edges[name] for name in graph.edges}).keep_edges(kept).sort_edges()
 
 
-def steepness(logits: Logits, graph: Graph, flips: Flips, targets: Tensor) -> Tensor | None:
+def steepness(logits: Logits, graph: Graph, flips: Flips, labels: Tensor, targets: Tensor) -> Tensor | None:
     """How fast each flip raises the attack's loss on the clean graph. None if the model has no such gradient."""
     amount = torch.full((len(flips),), 1e-7, device=graph.x.device, requires_grad=True)
-    loss = _loss(logits(flips.relaxed(graph, amount)), graph.labels, targets)
+    loss = _loss(logits(flips.relaxed(graph, amount)), labels, targets)
     gradient = torch.autograd.grad(loss, amount, allow_unused=True)[0] if loss.requires_grad else None
     return None if gradient is None else gradient.nan_to_num(0, 0, 0)
 
 
-def search(logits: Logits, graph: Graph, flips: Flips, slopes: Tensor, targets: Tensor, budget: int) -> Flips:
+def search(
+    logits: Logits, graph: Graph, flips: Flips, slopes: Tensor, labels: Tensor, targets: Tensor, budget: int
+) -> Flips:
     """At most ``budget`` of the flips, within their row budgets, that misclassify many targets.
 
     Args:
@@ -104,7 +105,7 @@ def search(logits: Logits, graph: Graph, flips: Flips, slopes: Tensor, targets: 
     model = _Auxiliary(lambda amount: logits(flips.relaxed(graph, amount)), len(flips), size)
     # Its block is drawn with replacement: at this size, it misses one pair in 3,000.
     attack = PRBCDAttack(model, 8 * size**2, _EPOCHS, 0, _loss, lr=lr, is_undirected=False, log=False)
-    _, pairs = attack.attack(slopes.new_zeros(size, 1), order.new_empty(2, 0), graph.labels, budget, targets)
+    _, pairs = attack.attack(slopes.new_zeros(size, 1), order.new_empty(2, 0), labels, budget, targets)
     chosen = model.numbers(pairs).sort().values
     chosen = chosen[chosen < len(flips)]
     if flips.row_budget is not None:  # Of a row's flips, the steepest stay.

@@ -1,6 +1,7 @@
 """A threat model in the user's terms, with ids and files, and its form for one graph."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ from lightning_graphtrust.certify.pagerank.threat import THREATS, Threat, spanni
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.errors import require, require_choice, require_count
-from lightning_graphtrust.report.predictions import as_text
 
 
 @dataclass(frozen=True, eq=False)
 class ThreatModel:
-    """The arguments of ``PageRankCertificate`` that describe the attacker."""
+    """The arguments of ``PageRankCertificate`` that describe the attacker.
+
+    Attributes:
+        read_pairs: Reads a table of edges as pairs of ids, given the ids that there are.
+    """
 
     threat: str
     strength: int
@@ -26,6 +30,7 @@ class ThreatModel:
     fragile: Any
     both_directions: bool
     fixed: Any
+    read_pairs: Callable[[Any, list[str]], list[tuple[str, str]]]
 
     def __post_init__(self) -> None:
         require_choice("threat", self.threat, THREATS)
@@ -53,9 +58,15 @@ class ThreatModel:
         fixed = "a fixed spanning tree" if self.fixed is None else "the given fixed ones"
         return f"{'adds any edges or ' * (self.threat == 'add_remove')}removes edges outside {fixed}"
 
+    @property
+    def budget_in_words(self) -> str:
+        local, total = self.local_budget, self.global_budget
+        each = f"attack strength {self.strength}" if local is None else f"{local} flip{'s' * (local != 1)} per node"
+        return each if total is None else f"{each}, up to {total:,} flip{'s' * (total != 1)} in all"
+
     def settings(self) -> dict[str, Any]:
         """As JSON. Edges that were given in memory are left out: they are data, and settings reach loggers."""
-        settings = dict(vars(self))
+        settings = {name: value for name, value in vars(self).items() if name != "read_pairs"}
         for name in ("fragile", "fixed"):
             if isinstance(edges := settings.pop(name), str | os.PathLike | None):
                 settings[name] = edges and str(Path(edges).expanduser().resolve())
@@ -67,10 +78,10 @@ class ThreatModel:
         """At the full budget. A ``partial`` graph, such as an inductive training graph, may lack listed nodes."""
         edge_index, fragile, fixed = graph.edge_index.cpu(), None, None
         if self.fragile is not None:
-            fragile = _rows(self.fragile, "fragile", graph, partial)
+            fragile = self._rows("fragile", graph, partial)
             fragile = torch.cat([fragile, fragile.flip(0)], 1) if self.both_directions else fragile
         elif self.fixed is not None:
-            fixed = _rows(self.fixed, "fixed", graph, partial)
+            fixed = self._rows("fixed", graph, partial)
         else:
             fixed = spanning_edges(edge_index, hash_ids(graph.ids, 0, "spanning tree"))
         return self.at(Threat.build(edge_index, graph.num_nodes, 0, fixed, self.threat, fragile), self.level)
@@ -78,20 +89,22 @@ class ThreatModel:
     def at(self, threat: Threat, level: int) -> Threat:
         return threat.at_strength(level) if self.local_budget is None else threat.with_budget(level)
 
-
-def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
-    """``[2, edges]`` row numbers, from a table, a list of pairs of ids, or a ``[2, edges]`` tensor of ids."""
-    from lightning_graphtrust.data.tables import IdIndex, read_edges
-
-    row_of = {node: row for row, node in enumerate(graph.ids)}
-    require(
-        len(row_of) == graph.num_nodes,
-        f"{name} names nodes by id, but ids repeat across this graph's snapshots. Certify one snapshot.",
-    )
-    if isinstance(edges, Tensor):
-        require(edges.dim() == 2 and len(edges) == 2, f"As a tensor, {name} must have the shape [2, edges].")
-        edges = edges.T.tolist()
-    if isinstance(edges, list | tuple):
+    def _rows(self, name: str, graph: Graph, partial: bool) -> Tensor:
+        """``[2, edges]`` row numbers, from a table, a list of pairs of ids, or a ``[2, edges]`` tensor of ids."""
+        edges, row_of = getattr(self, name), {node: row for row, node in enumerate(graph.ids)}
+        require(
+            len(row_of) == graph.num_nodes,
+            f"{name} names nodes by id, but ids repeat across this graph's snapshots. Certify one snapshot.",
+        )
+        require(
+            not isinstance(edges, str | os.PathLike) or Path(edges).expanduser().exists(),
+            f"There is no file {edges}. Set {name} to a table with the two node ids of an edge in each row.",
+        )
+        if isinstance(edges, Tensor):
+            require(edges.dim() == 2 and len(edges) == 2, f"As a tensor, {name} must have the shape [2, edges].")
+            edges = edges.T.tolist()
+        elif not isinstance(edges, list | tuple):
+            edges = self.read_pairs(edges, graph.ids)
         require(
             all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in edges),
             f"{name} must be a file, a DataFrame or a list of pairs of node ids.",
@@ -100,17 +113,3 @@ def _rows(edges: Any, name: str, graph: Graph, partial: bool) -> Tensor:
         require(partial or unknown is None, f"{name} names the node {unknown!r}, which the graph does not have.")
         index = torch.tensor([[row_of.get(str(end), -1) for end in pair] for pair in edges], dtype=torch.long)
         return index.view(-1, 2)[(index.view(-1, 2) >= 0).all(1)].T
-    require(
-        not isinstance(edges, str | os.PathLike) or Path(edges).expanduser().exists(),
-        f"There is no file {edges}. Set {name} to a table with the two node ids of an edge in each row.",
-    )
-    # Our own CSV files put an apostrophe before an id that looks like a formula.
-    row_of = {as_text(node): row for node, row in row_of.items()} | row_of
-    listed = read_edges(edges, IdIndex(list(row_of)), unlisted="add")
-    require(
-        partial or not listed.added,
-        f"{listed.table.origin} ({name}) names {len(listed.added):,} node(s) that the graph does not have, such as "
-        f"{next(iter(listed.added), '')!r}. Use the ids that predict writes.",
-    )
-    known = torch.from_numpy(listed.index[:, (listed.index < len(row_of)).all(0)]).long()
-    return torch.tensor(list(row_of.values()))[known]

@@ -5,13 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from lightning_graphtrust.certify.noise import refuse_second_adjacency
+from lightning_graphtrust.certify.certifier import is_ensemble
+from lightning_graphtrust.certify.pagerank.layer import PageRankPropagation, pagerank_layers
+from lightning_graphtrust.certify.parts import refuse_second_adjacency
+from lightning_graphtrust.certify.votes import serving
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.modules import evaluating, refuse_hidden_graph
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.models.adapter import LogitsFn, logits_of
-from lightning_graphtrust.models.ensemble import ShardEnsemble
-from lightning_graphtrust.models.propagation import PageRankPropagation, pagerank_layers
 
 NO_SHARDS = (
     "PageRankCertificate cannot certify a shard ensemble, since a mean of softmaxes is not linear in PageRank. "
@@ -23,8 +24,9 @@ _ADVICE = (
 )
 
 
-def pagerank_layer(module: nn.Module) -> PageRankPropagation:
-    require(not isinstance(module, ShardEnsemble), NO_SHARDS)
+def pagerank_layer(predictor: Predictor) -> PageRankPropagation:
+    require(not is_ensemble(predictor), NO_SHARDS)
+    module = predictor.module
     layers = pagerank_layers(module)
     arch = getattr(module, "hparams", {}).get("arch") if getattr(module, "_stock", False) else None
     require(
@@ -36,18 +38,15 @@ def pagerank_layer(module: nn.Module) -> PageRankPropagation:
     return layers[0]
 
 
-def logits_before_propagation(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> Tensor:
+def logits_before_propagation(predictor: Predictor, graph: Graph) -> Tensor:
     """``H``, after a check on three graphs that the module's scores are ``ΠH`` and that ``H`` ignores the edges."""
-    layer = pagerank_layer(module)
-    refuse_hidden_graph(module, graph.num_nodes, "an attacker's edges would not reach it")
-    refuse_second_adjacency(graph)
-    graph = graph.to(next(module.parameters(), graph.x).device)
-    generator = torch.Generator().manual_seed(0)
-    half = graph.keep_edges(torch.rand(graph.num_edges, generator=generator).to(graph.x.device) < 0.5)
-    rewired = torch.randint(graph.num_nodes, half.edge_index.shape, generator=generator).to(graph.x.device)
-    others = [graph.keep_edges(graph.edge_index.new_empty(0)), replace(half, edge_index=rewired)]
-    with evaluating(module), torch.no_grad(), torch.autocast(graph.x.device.type, enabled=False):
-        logits, *again = (_input_of(layer, module, each, logits_fn) for each in (graph, *others))
+    layer, generator = pagerank_layer(predictor), torch.Generator().manual_seed(0)
+    refuse_second_adjacency(check_graph(graph))
+    with serving(predictor, graph) as graph:
+        half = graph.keep_edges(torch.rand(graph.num_edges, generator=generator).to(graph.x.device) < 0.5)
+        rewired = torch.randint(graph.num_nodes, half.edge_index.shape, generator=generator).to(graph.x.device)
+        others = [graph.keep_edges(graph.edge_index.new_empty(0)), replace(half, edge_index=rewired)]
+        logits, *again = (_input_of(layer, predictor, each) for each in (graph, *others))
     require(logits.isfinite().all(), "The model's logits hold NaN or infinite values, so nothing can be certified.")
     require(
         all(torch.equal(logits, other) for other in again),
@@ -57,7 +56,7 @@ def logits_before_propagation(module: nn.Module, graph: Graph, logits_fn: Logits
     return logits.cpu()
 
 
-def _input_of(layer: PageRankPropagation, module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> Tensor:
+def _input_of(layer: PageRankPropagation, predictor: Predictor, graph: Graph) -> Tensor:
     calls = []
 
     def record(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor) -> None:
@@ -65,7 +64,7 @@ def _input_of(layer: PageRankPropagation, module: nn.Module, graph: Graph, logit
         calls.append([each.clone() for each in (given["logits"], given["edge_index"], output)])
 
     with layer.register_forward_hook(record, with_kwargs=True, prepend=True):
-        scores = logits_of(module, graph.copy(), logits_fn)
+        scores = predictor(graph.copy())
     require(len(calls) == 1, f"The model propagates {len(calls)} times in a pass, not once. {_ADVICE}")
     logits, edge_index, output = calls[0]
     require(

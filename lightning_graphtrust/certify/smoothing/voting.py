@@ -7,19 +7,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from lightning_graphtrust.certify.coins import Coins
-from lightning_graphtrust.certify.noise import Flips, Noise
-from lightning_graphtrust.certify.parts import is_collection
-from lightning_graphtrust.certify.passes import (
-    ROUNDING,
-    Logits,
-    Pass,
-    PlainPass,
-    mixing,
-    relative_gap,
-    require_independent_graphs,
-)
-from lightning_graphtrust.certify.sampling import Draw, NoiseSampler
+from lightning_graphtrust.certify.randomness import RandomStream
+from lightning_graphtrust.certify.smoothing.noise import Flips, Noise
+from lightning_graphtrust.certify.smoothing.passes import Pass, PlainPass
+from lightning_graphtrust.certify.smoothing.sampling import Draw, NoiseSampler
+from lightning_graphtrust.certify.votes import ROUNDING, Logits, mixing, relative_gap, require_independent_graphs
 from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.hashing import graph_digest
@@ -79,10 +71,12 @@ def smoothing_votes(
         return scores
 
     noise = Noise(edge_noise, feature_noise, undirected, categories)
-    return Ballot(node_logits, from_data(Data(x=x, edge_index=edge_index)), noise, seed).count(samples, pre_samples)
+    return VoteCounter(node_logits, from_data(Data(x=x, edge_index=edge_index)), noise, seed).count(
+        samples, pre_samples
+    )
 
 
-class Ballot:
+class VoteCounter:
     """Votes on noisy versions of one graph.
 
     Samples are drawn in chunks whose size follows from the graph, and whose noise follows from the seed and the
@@ -157,7 +151,7 @@ class Ballot:
             yield stream, number, min(self._chunk, samples - start)
 
     def _draw(self, scorer: Pass, stream: int, number: int, count: int) -> Draw:
-        return scorer.sampler.draw(Coins(self._seed, (stream, number), self._device), count)
+        return scorer.sampler.draw(RandomStream(self._seed, (stream, number), self._device), count)
 
     def _probe(self, scorer: Pass) -> Draw:
         return self._draw(scorer, PROBE, 0, 1)
@@ -184,7 +178,7 @@ class Ballot:
 
     def _safe_batch_size(self, logits: Logits, plain: PlainPass, wanted: int) -> int:
         wanted = min(wanted, self._chunk)
-        many_graphs = is_collection(plain.sampler.graph) and self._rows > 1
+        many_graphs = plain.sampler.graph.is_collection and self._rows > 1
         if wanted == 1 and not many_graphs:
             return 1
         gap = mixing(logits, plain.sampler.graph_of(self._probe(plain), plain.sampler.columns(1)))

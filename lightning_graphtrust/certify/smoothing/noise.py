@@ -1,14 +1,14 @@
 """Sparse noise: each 0 becomes 1 with probability p₊, and each 1 becomes 0 with probability p₋."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
-from lightning_graphtrust.certify.parts import GRAPH_NUMBER, is_collection, parts_of
-from lightning_graphtrust.certify.regions import Channel
+from lightning_graphtrust.certify.parts import parts_of, refuse_second_adjacency
+from lightning_graphtrust.certify.smoothing.regions import Channel
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.errors import GraphTrustError, require, require_count
 
 Flips = tuple[float, float]
@@ -34,6 +34,9 @@ class Noise:
         require(
             self.channels, "edge_noise and feature_noise are both zero, so nothing could be certified. Set one of them."
         )
+
+    def settings(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
     @property
     def channels(self) -> dict[str, Channel]:
@@ -97,32 +100,6 @@ class Noise:
                 int(torch.tensor(last).to(graph.x.dtype)) == last,
                 f"`x` is {graph.x.dtype}, which cannot hold {self.categories} categories. Use a wider type.",
             )
-
-
-def refuse_second_adjacency(graph: Graph) -> None:
-    require(
-        FULL_DEGREE not in graph.nodes,
-        "This is a sampled batch, whose degrees were counted beforehand. Certify the whole graph.",
-    )
-    name = next(_adjacencies(graph), None)
-    require(
-        name is None,
-        f"The graph's `{name}` may be a second copy of its edges, which the certificate takes as fixed. "
-        "Delete it from the Data.",
-    )
-
-
-def _adjacencies(graph: Graph) -> Iterator[str]:
-    for name, value in graph.constants.items():
-        shape = tuple(getattr(value, "shape", ()))
-        if name.startswith("adj") or (len(shape) == 2 and ("index" in name or shape == (graph.num_nodes,) * 2)):
-            yield name
-    if is_collection(graph):  # In a batch of equally large graphs, their matrices look like rows of nodes or graphs.
-        sizes = tuple(graph.tensor(GRAPH_NUMBER).bincount().unique().tolist())
-        for name, value in graph.nodes.items():
-            row = tuple(getattr(value, "shape", ()))[1:]
-            if name not in ("x", "pos") and len(sizes) == 1 and sizes != (1,) and row in (sizes, sizes * 2):
-                yield name.rpartition(":")[2]
 
 
 def _checked(name: str, flips: Sequence[float], categories: int) -> Flips:

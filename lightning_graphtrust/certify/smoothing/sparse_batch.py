@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric.index import index2ptr
 
-from lightning_graphtrust.certify.sampling import Draw
+from lightning_graphtrust.certify.smoothing.sampling import Draw
 
 
 class SparseBatch:

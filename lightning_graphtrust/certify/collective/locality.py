@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor, nn
+from torch import nn
 from torch_geometric.nn import GATConv, GATv2Conv, GINConv, MessagePassing, SAGEConv, SuperGATConv
 
 from lightning_graphtrust.certify.collective.fields import Fields
+from lightning_graphtrust.certify.votes import Logits, serving
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.modules import clone, evaluating
-from lightning_graphtrust.models.adapter import LogitsFn, logits_of
-from lightning_graphtrust.models.ensemble import ShardEnsemble
+from lightning_graphtrust.core.modules import clone
+from lightning_graphtrust.core.predictor import Predictor
 
 _SAMPLE, _PROBES = 64, 4
 _COUNTING_EDGES = 100  # On a large graph, our networks go without PyG's message passing.
@@ -34,36 +34,29 @@ class Reach(NamedTuple):
 
 
 def checked_reach(
-    module: nn.Module,
-    graph: Graph,
-    targets: np.ndarray,
-    kinds: Collection[str],
-    logits_fn: LogitsFn | None,
-    hops: int | None,
+    predictor: Predictor, graph: Graph, targets: np.ndarray, kinds: Collection[str], hops: int | None
 ) -> Reach | None:
     """The narrowest likely reach that passes the check, or None. ``hops`` replaces the count of the layers."""
-    graph = graph.to(next(module.parameters(), graph.x).device)
-    with evaluating(module), torch.no_grad(), torch.autocast(graph.x.device.type, enabled=False):
-        logits, tolerance = _precise(module, graph, logits_fn)
+    with serving(predictor, graph) as graph:
+        logits, tolerance = _precise(predictor, graph)
         if hops is not None:
             candidates = [Reach(hops, hops)]
         else:
-            hops = _count_hops(module, graph, logits_fn)
-            candidates = [Reach(hops, hops - 1)] * _ignores_outer_degrees(module) + [Reach(hops, hops)]
+            hops = _count_hops(predictor, graph)
+            candidates = [Reach(hops, hops - 1)] * _ignores_outer_degrees(predictor.module) + [Reach(hops, hops)]
         return next((each for each in candidates if _holds(logits, tolerance, graph, targets, kinds, each)), None)
 
 
-def _count_hops(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> int:
+def _count_hops(predictor: Predictor, graph: Graph) -> int:
     """The rounds of message passing in one pass. The members of an ensemble run side by side, not in turn."""
-    members = list(module.members.values()) if isinstance(module, ShardEnsemble) else [module]
     rounds: Counter[int] = Counter()
     with ExitStack() as hooks:
-        for number, member in enumerate(members):
-            for layer in member.modules():
+        for number, member in enumerate(predictor.members):
+            for layer in member.module.modules():
                 if isinstance(layer, MessagePassing):
                     hooks.enter_context(layer.register_propagate_forward_hook(lambda *_, n=number: rounds.update([n])))
         few = torch.arange(min(graph.num_edges, _COUNTING_EDGES), device=graph.x.device)
-        logits_of(module, graph.keep_edges(few).copy(), logits_fn)
+        predictor(graph.keep_edges(few).copy())
     return max(rounds.values(), default=0)
 
 
@@ -77,12 +70,13 @@ def _ignores_outer_degrees(module: nn.Module) -> bool:
     )
 
 
-def _precise(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> tuple[Callable[[Graph], Tensor], float]:
+def _precise(predictor: Predictor, graph: Graph) -> tuple[Logits, float]:
     """A copy in float64, which shows far weaker coupling, or in float32 if the module insists on it."""
 
-    def in_type(dtype: torch.dtype) -> Callable[[Graph], Tensor]:
-        copy = clone(module).to(dtype).eval()
-        return lambda each: logits_of(copy, each.copy().to(each.x.device, dtype), logits_fn)
+    def in_type(dtype: torch.dtype) -> Logits:
+        device = "cpu" if graph.x.is_mps else graph.x.device  # MPS has no float64.
+        copy = predictor.on(clone(predictor.module).to(device).to(dtype).eval())
+        return lambda each: copy(each.copy().to(device).to(device, dtype))
 
     try:
         (logits := in_type(torch.float64))(graph)
@@ -92,7 +86,7 @@ def _precise(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None) -> tup
 
 
 def _holds(
-    logits: Callable[[Graph], Tensor],
+    logits: Logits,
     tolerance: float,
     graph: Graph,
     targets: np.ndarray,

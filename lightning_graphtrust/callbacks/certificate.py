@@ -1,0 +1,258 @@
+"""The callback that drives any certifier: it trains for it, certifies after a test, and serves its classifier."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Generic
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import nn
+from torch_geometric.data import Data
+from typing_extensions import Self, override
+
+from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
+from lightning_graphtrust.callbacks._template_guard import refuse_template
+from lightning_graphtrust.certify.attack.bound import attack_section
+from lightning_graphtrust.certify.baseline import edge_free_baseline
+from lightning_graphtrust.certify.certifier import Certifier, Context, Result, require_agreement, tested
+from lightning_graphtrust.certify.result import Rows
+from lightning_graphtrust.certify.votes import UNREACHED
+from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.modules import refuse_hidden_graph
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor, served_graph
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.source import GraphSource, read_source
+from lightning_graphtrust.core.task import Kind
+from lightning_graphtrust.core.withheld import withheld
+from lightning_graphtrust.errors import GraphTrustError, Problems, require
+from lightning_graphtrust.integration.batches import augment_batch, require_unchanged_batches, serve_predictions
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.trainers import log_metrics
+
+
+class Certificate(Guarantee, Generic[Result]):
+    """The base of every certificate's callback. A subclass has the arguments for users, and builds the certifier.
+
+    Args:
+        certifier: The method.
+        baseline: If the attacker changes edges, also score a model that ignores them.
+        plain: Let predict serve the module's own, uncertified prediction.
+        logits_fn: A function (module, data) that returns the logits, if they cannot be found otherwise.
+        task: binary or multiclass, if the labels do not tell.
+    """
+
+    def __init__(
+        self,
+        certifier: Certifier,
+        baseline: bool = True,
+        plain: bool = False,
+        logits_fn: LogitsFn | None = None,
+        task: Kind | None = None,
+    ) -> None:
+        super().__init__(logits_fn, task)
+        self.certifier, self.role = certifier, certifier.key
+        self.serves = not plain and type(certifier).predict is not Certifier.predict
+        self._baseline, self._checks = baseline, True
+        self._result: Result | None = None
+        self._certified: tuple[Predictor, Any] | None = None  # With the tombstones that its module had.
+        self._graph: Graph | None = None  # The one that is being tested, or was last certified.
+        self._is_news = False  # Whether the result is from the Trainer's current call.
+
+    @property
+    def result(self) -> Result | None:
+        """The last certificate. It turns stale when the model changes, and loses the nodes that are forgotten."""
+        if self._certified:
+            _catch_up(self._certified[0].module)
+        self.on_store_change()
+        return self._result
+
+    def on_store_change(self, unlearning: Any = None) -> None:
+        """Bring the result up to date with its module. A store calls this after each request."""
+        if self._result is None or self._certified is None:
+            return
+        predictor, known = self._certified
+        if (tombstones := getattr(predictor.module, "tombstones", None)) != known:
+            remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
+            self._result, self._graph = self._result.outdated(torch.tensor(remaining, dtype=torch.bool)), None
+        elif (
+            getattr(predictor.module, "frozen_weights", None) != self._result.aggregation_weights
+            or predictor.digest() != self._result.weights_digest
+        ):
+            self._result = replace(self._result, stale=True)
+
+    def certify(self, module: nn.Module, data: Data | Sequence[Data], progress: bool = False) -> Result:
+        """Certify without a Trainer, and keep the outcome in ``result``.
+
+        Args:
+            module: The trained model.
+            data: A graph, whose labelled nodes in ``test_mask`` are certified, or a list or Batch of labelled graphs.
+            progress: Show progress bars.
+        """
+        return self._certify(*self._read(module, read_source(data, module)), Context(progress=progress))
+
+    def predict(self, module: nn.Module, data: Data | Sequence[Data], progress: bool = False) -> Rows:
+        """The certified answer for every node or graph, with its radii. The arguments are those of :meth:`certify`."""
+        return self._predict(*self._read(module, read_source(data, module)), Context(progress=progress))
+
+    def attack(
+        self,
+        module: nn.Module | None = None,
+        data: Data | None = None,
+        budgets: Sequence[float] | None = None,
+        progress: bool = False,
+        ranks: Ranks | None = None,
+    ) -> Result:
+        """Attack the classifier just certified, within its threat model. ``result.attack`` keeps that upper bound.
+
+        Args:
+            module: The model that was certified, which is also the default.
+            data: The graph that it was certified on, likewise.
+            budgets: In the unit of the radii. By default the start, middle and end of the curve.
+            progress: Show a progress bar.
+            ranks: The processes that share the budgets.
+        """
+        result = self.result
+        require(result and not result.stale, "There is no current certificate to attack. Certify first.")
+        assert result and self._certified
+        predictor = self._certified[0] if module is None else self._certified[0].on(module)
+        graph = self._graph if data is None else served_graph(predictor.module, data)
+        require(graph, "The graph was certified in another process. Pass it as data.")
+        assert graph
+        section = attack_section(self.certifier, result, predictor, graph, budgets, Context(ranks or Ranks(), progress))
+        self._result = replace(result, attack=section)
+        return self._result
+
+    def _expire(self) -> None:
+        self.on_store_change(None)
+
+    def _training_settings(self) -> dict[str, Any] | None:
+        return self.certifier.training_settings()
+
+    def training_only(self) -> Self:
+        """For a shard's Trainer: it changes the batches, and leaves the checks to the callback of the whole fit."""
+        self._checks = False
+        return self
+
+    @override
+    def traits(self) -> set[str]:
+        return {self.role, "training_noise"} if self.certifier.training_settings() is not None else {self.role}
+
+    @override
+    def check(self, job: Job, problems: Problems) -> None:
+        if not self._checks:
+            return
+        sources = []
+        with suppress(GraphTrustError):  # Any loader may train a model. Only the test's must be readable.
+            sources.append(job.source())
+        test = job.known_source("test")
+        for source in sources + ([test] if test else []):
+            with problems.collect():
+                predictor = self._predictor(job.module, source)
+                problems.extend(self.certifier.problems(predictor.task, source, predictor))
+                if source is test and predictor.task.classifies:
+                    tested(predictor, source.graph)
+
+    @override
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._is_news, self.certifier.private = False, find(trainer, "privacy") is not None
+
+    @override
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        self.undo.close()
+        if (
+            self.certifier.training_settings() is not None and not self.certifier.private
+        ):  # Privacy does, after its cut.
+            self.undo.callback(augment_batch(batch, pl_module, self.certifier.augment))
+
+    @override
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        self.undo.close()
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._testing = self._read(pl_module, self.job.source())
+        if not self.job.source().is_one_graph:
+            require_unchanged_batches(trainer, pl_module, self.job.source().loader)
+
+    @override
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if self.job.source().is_one_graph:  # The batch has been through the transfer hooks, and the loader's has not.
+            self._testing = self._testing[0], served_graph(pl_module, batch).copy()
+
+    @override
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        predictor, graph = vars(self).pop("_testing")
+        result = self._certify(predictor, graph, self._context(trainer))
+        if withheld(pl_module) or not self._is_private(pl_module):  # Otherwise it has read private nodes.
+            prefix = f"{self.role}_" * (len(certificates(trainer)) > 1)
+            log_metrics(trainer, {prefix + name: value for name, value in result.metrics().items()})
+
+    @override
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if next((each for each in certificates(trainer) if each.serves), None) is not self:
+            return
+        source, context = self.job.source(), self._context(trainer)
+        predictor, _ = self._read(pl_module, source)
+        if source.level == "graph":  # Each process has batches of its own.
+            context = Context(among=len(source.items))
+        else:
+            require(
+                source.is_one_graph, f"{type(self).__name__} predicts on one whole PyG Data graph as the only batch."
+            )
+        serving = serve_predictions(pl_module, lambda b: self._predict(predictor, served_graph(pl_module, b), context))
+        self.undo.enter_context(serving)
+
+    @override
+    def outcome(self) -> Any:
+        return (self.result, self._certified[0].to_dict()) if self._is_news and self._certified else None
+
+    @override
+    def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        self._result, self._graph = outcome[0], None
+        predictor = Predictor.from_dict(pl_module, outcome[1], self.logits_fn)
+        self._certified = predictor, getattr(pl_module, "tombstones", None)
+
+    def _read(self, module: nn.Module, source: GraphSource) -> tuple[Predictor, Graph]:
+        """The model and the graph that it serves, unless anything about them would void the certificate."""
+        _catch_up(module)
+        refuse_template(module, type(self).__name__)
+        predictor = self._predictor(module, source)
+        Problems(self.certifier.problems(predictor.task, source, predictor)).refuse()
+        return predictor, served_graph(module, to_batch(source.graph))
+
+    def _predictor(self, module: nn.Module, source: GraphSource) -> Predictor:
+        refuse_hidden_graph(module, source.graph.num_nodes, UNREACHED)
+        return Predictor.of(module, source.graph, self.logits_fn, self.task, real=True)
+
+    def _predict(self, predictor: Predictor, graph: Graph, context: Context) -> Rows:
+        require_agreement(predictor, graph, context.ranks)
+        return self.certifier.predict(predictor, graph, context).with_snapshots(graph)
+
+    def _certify(self, predictor: Predictor, graph: Graph, context: Context) -> Result:
+        module, ranks, baseline = predictor.module, context.ranks, None
+        require_agreement(predictor, graph, ranks)
+        result: Any = self.certifier.certify(predictor, graph, context)
+        if self._baseline and "edges" in self.certifier.protects and not graph.is_collection:
+            with ranks.together():
+                baseline = edge_free_baseline(predictor, graph, self._is_private(module)) if ranks.leads else None
+        settings = result.settings | {"baseline": self._baseline}
+        self._result = result = replace(result, settings=settings, baseline=ranks.broadcast(baseline))
+        self._certified = predictor, getattr(module, "tombstones", None)
+        self._graph, self._is_news = graph.to("cpu"), True
+        return result
+
+    def _context(self, trainer: Trainer) -> Context:
+        return Context(self.job.ranks, trainer.progress_bar_callback is not None and trainer.is_global_zero)
+
+    def _is_private(self, module: nn.Module) -> bool:
+        return self.certifier.private or bool(getattr(module, "private", False))
+
+
+def _catch_up(module: Any) -> None:
+    """An ensemble takes in the requests that others have made of its store."""
+    if hasattr(module, "catch_up"):
+        module.catch_up()

@@ -1,0 +1,1 @@
+"""Attacks within a threat model, which bound a certificate from above."""
