@@ -70,7 +70,7 @@ def cell(name: str, arch: str, method: Method, seed: int = 0, epochs: int | None
 
 
 def _outputs(sharded: ShardedUnlearning, graph: Graph) -> dict[str, Tensor]:
-    ensemble, shards = sharded.ensemble, sharded._served.refresh()["shards"]
+    ensemble, shards = sharded.ensemble, sharded._served.catch_up()["shards"]
     served = repaired(graph, ensemble.repair)
     logits = [member.graph_logits(served) for member in ensemble.members.values()]
     priors = torch.stack([log_prior(shards[int(n)]["class_counts"], logits[0].size(1)) for n in ensemble.members])

@@ -103,7 +103,7 @@ def structure() -> str:
 def partitions() -> str:
     """BEKM's time includes training the model whose outputs it clusters."""
     data, epochs, rows = datamodule("cora"), config("cora")["trainer"]["max_epochs"], []
-    graph, learner = from_data(data.graph), fitted("cora", "sage", METHODS["Hash"], 0, 1)[1]._served.model.crew.learner
+    graph, learner = from_data(data.graph), fitted("cora", "sage", METHODS["Hash"], 0, 1)[1]._served.model.learner
     learner.recipe["trainer"]["max_epochs"] = epochs
     for label, method in METHODS.items():
         if method:

@@ -37,6 +37,7 @@ from lightning_graphtrust.unlearning.loss_watch import LossWatch
 from lightning_graphtrust.unlearning.shards import class_counts
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.template import describe
+from lightning_graphtrust.unlearning.training import ShardTraining
 
 _AUGMENTERS: dict[str, Any] = {"smoothing": SmoothingCertificate, "edge_hash": HashCertificate}
 
@@ -77,7 +78,7 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
     return recipe
 
 
-class ShardLearner:
+class ShardLearner(ShardTraining):
     """Follows a recipe, the same at the first fit, at a request and in a verification."""
 
     def __init__(
@@ -88,11 +89,14 @@ class ShardLearner:
         self.num_classes: int = recipe["num_classes"]
         self.logits_fn = logits_fn
         self.mechanism = Mechanism(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
+        self.private = self.mechanism is not None
+        self.initial_weights = None if recipe["reset"] else template.state_dict()
         self._device_type = device_type
 
-    @property
-    def private(self) -> bool:
-        return self.mechanism is not None
+    def privacy_result(self, entries: list[Document]) -> Any:
+        """Shards are disjoint, so ε is the largest of theirs. Their steps are alike, so that is the longest's."""
+        ledgers = (Ledger.from_list(entry["ledger"]) for entry in entries)
+        return self.mechanism.result(max(ledgers, key=lambda each: each.steps)) if self.mechanism else None
 
     def environment(self, hardware: bool = True) -> Document:
         found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
@@ -198,7 +202,11 @@ class ShardLearner:
         if privacy := self.recipe["privacy"]:
             # The shard's ledger has been charged already.
             settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}
-            callbacks.append(DifferentialPrivacy(**settings, gradients=privacy["gradients"], logits_fn=self.logits_fn))
+            callbacks.append(
+                DifferentialPrivacy(
+                    **settings, gradients=privacy["gradients"], independent_weights=True, logits_fn=self.logits_fn
+                )
+            )
         return callbacks
 
 

@@ -1,39 +1,31 @@
 """Building an ensemble's members from the shards' entries in a manifest."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from lightning_graphtrust.callbacks._shard_learner import ShardLearner
-from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.aggregation import log_prior
+from lightning_graphtrust.unlearning.learner import Learner
 from lightning_graphtrust.unlearning.store import Document
 
 
-def predict_with(
-    learner: Any, graph: Graph, plan: Document, entries: list[Document], read: Callable[[str], bytes]
-) -> Tensor:
-    """The log-probabilities of an ensemble that need not be in the store."""
-    ensemble = ShardEnsemble(plan["repair"], learner.logits_fn)
-    load_members(ensemble, learner, plan, entries, read, {})
-    with torch.no_grad():
-        return ensemble.graph_logits(graph)
-
-
-def load_members(
-    ensemble: ShardEnsemble,
-    learner: ShardLearner,
+def load_ensemble(
+    learner: Learner,
     plan: Document,
     entries: list[Document],
     read: Callable[[str], bytes],
-    kept: Mapping[int, nn.Module],
-) -> None:
-    """``kept`` are the members that are in memory and have not changed."""
+    ensemble: ShardEnsemble | None = None,
+    unchanged: Collection[int] = (),
+) -> ShardEnsemble:
+    """A new ensemble, or the given one brought up to date. Its ``unchanged`` members are kept."""
+    if ensemble is None:
+        ensemble = ShardEnsemble(plan["repair"], learner.logits_fn)
+        ensemble.private = learner.private
+    kept = {number: ensemble.members[str(number)] for number in unchanged}
     active = {number: entry for number, entry in enumerate(entries) if entry["objects"]}
 
     def tensors(number: int, purpose: str) -> dict[str, Tensor]:
@@ -49,3 +41,4 @@ def load_members(
             torch.stack(priors) if priors else torch.empty(0, learner.num_classes),
             pad_sequence(pieces, batch_first=True) if pieces else None,
         )
+    return ensemble

@@ -1,7 +1,6 @@
 """From the user's module to a learner: at the first fit, and again whenever a store is opened."""
 
 from dataclasses import replace
-from typing import NamedTuple, cast
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -13,7 +12,6 @@ from lightning_graphtrust.callbacks._template_guard import unmark_template
 from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, refuse_hidden_graph
-from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require, warn
@@ -22,37 +20,13 @@ from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.initialisation import tensors_of
+from lightning_graphtrust.unlearning.learner import Blueprint
 from lightning_graphtrust.unlearning.shards import ShardPlan
-from lightning_graphtrust.unlearning.store import Document, Store
 from lightning_graphtrust.unlearning.template import check_drawn_alike, check_same, check_untrained
 
 _SAME_NODES = "every shard would learn from the same nodes"
 # Precisions under which the Trainer of the first fit converted the module.
 _TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-true": torch.float16}
-
-
-class Blueprint(NamedTuple):
-    """What a store says about its module. ``schema`` is a made-up graph with the real one's attributes."""
-
-    plan: Document
-    recipe: Document
-    environment: Document
-    schema: bytes
-    initial_weights: bytes | None
-
-    @classmethod
-    def read(cls, store: Store) -> "Blueprint":
-        with store.locked():
-            manifest = store.manifest()
-            objects = (manifest[name] and store.get(manifest[name]) for name in ("schema", "initial_weights"))
-            return cls(manifest["plan"], manifest["recipe"], manifest["environment"], *objects)
-
-    @classmethod
-    def receive(cls, store: Store, ranks: Ranks) -> "Blueprint":
-        """On every rank, as rank 0 reads it."""
-        with ranks.together():
-            blueprint = cls.read(store) if ranks.leads else None
-        return cast(Blueprint, ranks.broadcast(blueprint))
 
 
 def prepare_fit(

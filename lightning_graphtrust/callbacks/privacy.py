@@ -105,6 +105,7 @@ class DifferentialPrivacy(Guarantee):
         self._stock_test = False
         self._budget = Budget(self._mechanism)
         self._unit: Unit = "node"
+        self._unlearning: Any = None
         self._training_nodes = TrainingNodes()
         self._shareable: set[str] | None = None
         self._fit: PrivateFit | None = None
@@ -114,7 +115,12 @@ class DifferentialPrivacy(Guarantee):
     @property
     def result(self) -> PrivacyResult | None:
         """The privacy spent so far, or None before the first step."""
+        if self._unlearning:  # Its store holds the ledger, to which any process may add.
+            return self._unlearning.privacy_result
         return self._mechanism.result(self._budget.charged, self._unit) if self._budget.taken.steps else None
+
+    def on_store_change(self, unlearning: Any) -> None:
+        self._unlearning = unlearning
 
     def covers(self, metric: str) -> bool:
         """Whether ε covers a score of the last validation or test, given by the name under which it was logged."""
@@ -156,6 +162,9 @@ class DifferentialPrivacy(Guarantee):
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
+        if stage == "fit" and self._unlearning:  # A further fit adds to what the shards have spent.
+            self._record(Ledger.from_list(self._unlearning.privacy_result.to_dict()["ledger"]))
+            self._unlearning = None
         if isinstance(pl_module, Scorer):
             pl_module.private = True
         if not (self.include_uncovered or getattr(find(trainer, "report"), "include_uncovered", False)):

@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import Guarantee, certificates, find, ranks_of, shared_logits_fn
-from lightning_graphtrust.callbacks._served_store import ServedStore, Work
-from lightning_graphtrust.callbacks._shard_members import predict_with
-from lightning_graphtrust.callbacks._shard_setup import Blueprint, prepare_fit, restore_learner
-from lightning_graphtrust.callbacks._spawn import ORIGINALS, on_ranks, spawns
+from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
+from lightning_graphtrust.callbacks._shard_members import load_ensemble
+from lightning_graphtrust.callbacks._shard_setup import prepare_fit, restore_learner
 from lightning_graphtrust.callbacks._template_guard import is_template, mark_template
+from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.graph import to_data
+from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
-from lightning_graphtrust.models.adapter import LogitsFn
+from lightning_graphtrust.integration.processes import ORIGINALS, on_ranks, spawns
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.result import PrivacyResult
 from lightning_graphtrust.report.following import update_reports
-from lightning_graphtrust.unlearning import Receipt, layout
+from lightning_graphtrust.unlearning import Receipt
+from lightning_graphtrust.unlearning.learner import Blueprint
 from lightning_graphtrust.unlearning.membership import MembershipScore, membership_score
+from lightning_graphtrust.unlearning.model import StoredModel
+from lightning_graphtrust.unlearning.operations import Repartition
 from lightning_graphtrust.unlearning.partition import Assignment, checked_assignment
 from lightning_graphtrust.unlearning.result import UnlearningResult
+from lightning_graphtrust.unlearning.serving import ServedStore, Work
 from lightning_graphtrust.unlearning.shards import GIVEN, PARTITIONS, ShardPlan
 from lightning_graphtrust.unlearning.store import Store
+from lightning_graphtrust.unlearning.store.graph import counts
 from lightning_graphtrust.unlearning.subjects import Request
 from lightning_graphtrust.unlearning.verification import Verification, verify
 
+T = TypeVar("T")
 Id = int | str
 Partition = Literal["hash", "gpfb_fast", "gpfb_sr", "random", "blpa", "bekm"]
 
@@ -48,8 +51,8 @@ class ShardedUnlearning(Guarantee):
     processes, call the methods, and read graph and assignment, on every rank.
 
     Args:
-        store: The folder for the shards, the graph and the receipts. Its key is written beside it. By default a
-            temporary folder, which is deleted with the callback.
+        store: The folder for the shards, the graph and the receipts. Its key is written beside it. By default, the
+            next free stores/N/store under the Trainer's log folder.
         num_shards: More shards make a request cheaper, and prediction slower and less accurate.
         partition: hash assigns each node by a keyed hash of its id. The others read the data, so forgetting is exact
             only given their assignment. gpfb_fast and gpfb_sr keep many edges; random, blpa and bekm are baselines.
@@ -90,8 +93,8 @@ class ShardedUnlearning(Guarantee):
         self._assignment: Assignment | None = None
         self._opened: ServedStore | None = None
         self._spawner: Trainer | None = None
-        self._cleanup: weakref.finalize[Any, Any] | None = None
         self._blueprint: Blueprint | None = None  # Of a fit in this process, for the process that spawned it.
+        self._listeners: list[Any] = []
 
     @classmethod
     def open(
@@ -103,6 +106,7 @@ class ShardedUnlearning(Guarantee):
         progress: bool = False,
         drop_failed: bool = False,
         trainer: Trainer | None = None,
+        include_uncovered: bool = False,
     ) -> ShardedUnlearning:
         """Go on with a store in a new process. An interrupted request is completed first.
 
@@ -114,17 +118,18 @@ class ShardedUnlearning(Guarantee):
             drop_failed: If retraining a shard raises an error, give the shard up, so that the request completes.
             trainer: Its processes share all later retraining, and only the first of them needs to reach the store.
                 Its other settings are ignored.
+            include_uncovered: Serve a private model with its training nodes, although ε does not cover that.
         """
         files, callback = Store(Path(store)), cls(store, logits_fn=logits_fn)
         if trainer is not None and spawns(trainer):
             callback._spawner = trainer
             trainer = trainer if trainer.num_nodes > 1 else None
-        blueprint = on_ranks(trainer, partial(Blueprint.receive, files)) if trainer else Blueprint.read(files)
-        callback._plan = ShardPlan(**blueprint.plan)
-        callback._opened = ServedStore(files, restore_learner(blueprint, module, logits_fn), progress, drop_failed)
-        callback._opened.run(methodcaller("recover"), trainer)
+        blueprint = on_ranks(trainer, partial(Blueprint.read, files)) if trainer else Blueprint.read(files)
+        model = StoredModel(files, restore_learner(blueprint, module, logits_fn), progress, drop_failed)
+        callback._opened = ServedStore(model, load_ensemble, include_uncovered)
+        callback._run(StoredModel.recover, trainer)
         mark_template(module)
-        callback._update_reports()
+        callback._announce()
         return callback
 
     def with_assignment(self, assignment: Mapping[Id, int]) -> ShardedUnlearning:
@@ -142,17 +147,17 @@ class ShardedUnlearning(Guarantee):
     @property
     def graph(self) -> Data:
         """The stored graph, without what has been forgotten. Its edges are sorted."""
-        return to_data(self._read(methodcaller("graph")))
+        return to_data(self._read(StoredModel.graph))
 
     @property
     def graph_counts(self) -> dict[str, int]:
         """The stored graph's numbers of nodes, edges and nodes in each split, without reading it."""
-        return layout.counts(self._served.refresh()["layout"])
+        return counts(self._served.catch_up()["layout"])
 
     @property
     def assignment(self) -> dict[str, int]:
         """The shard of each training id."""
-        return dict(self._read(methodcaller("assignment")))
+        return self._read(StoredModel.assignment)
 
     @property
     def result(self) -> UnlearningResult | None:
@@ -162,7 +167,7 @@ class ShardedUnlearning(Guarantee):
     @property
     def privacy_result(self) -> PrivacyResult | None:
         """The privacy spent by the shard that has spent most, or None without privacy."""
-        return self._served.privacy_result()
+        return self._served.model.learner.privacy_result(self._served.catch_up()["shards"])
 
     def forget(
         self,
@@ -193,15 +198,16 @@ class ShardedUnlearning(Guarantee):
     ) -> Receipt:
         """Partition the remaining data afresh and retrain every shard, so that no earlier request leaves a trace."""
         changes = {"partition": partition, "num_shards": num_shards}
-        return self._change(methodcaller("repartition", {n: v for n, v in changes.items() if v is not None}), trainer)
+        operation = Repartition({name: value for name, value in changes.items() if value is not None})
+        return self._change(methodcaller("carry_out", operation), trainer)
 
     def verify(self, *, trainer: Trainer | None = None) -> Verification:
         """Check the receipts, the files and, without privacy, every tensor against a fresh fit. Raises if one fails."""
-        return self._served.run(verify, trainer or self._spawner)
+        return self._run(verify, trainer or self._spawner)
 
     def membership_score(self, num_nodes: int = 100, seed: int = 0) -> MembershipScore:
         """GUIDE's attack on a trial deletion of random training nodes, which changes nothing in the store."""
-        return self._served.run(partial(membership_score, predict_with, num_nodes, seed), self._spawner)
+        return self._run(partial(membership_score, load_ensemble, num_nodes, seed), self._spawner)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -211,19 +217,20 @@ class ShardedUnlearning(Guarantee):
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        ranks, reset = ranks_of(trainer), not self._independent_weights
+        super().on_fit_start(trainer, pl_module)
+        ranks, reset, logs = self.job.ranks, not self._independent_weights, trainer.log_dir or trainer.default_root_dir
         with ranks.together():
-            graph, plan, learner = prepare_fit(trainer, pl_module, self._plan, self._logits_fn, self._threads, reset)
-            path = self.store or (self._temporary_store() if ranks.leads else None)
-        served = ServedStore(Store(ranks.broadcast(path) or Path()), learner, trainer.progress_bar_callback is not None)
-        initial_weights = None if reset else learner.template.state_dict()
-        served.run_on(methodcaller("fit", graph, plan, initial_weights, self._assignment), ranks)
-        self._serve(served, pl_module, filter(None, [find(trainer, "privacy"), *certificates(trainer)]))
+            graph, plan, learner = prepare_fit(trainer, pl_module, self._plan, self.logits_fn, self._threads, reset)
+            path = (self.store or _new_store(str(logs))) if ranks.leads else Path()
+        model = StoredModel(Store(ranks.broadcast(path)), learner, trainer.progress_bar_callback is not None)
+        served = ServedStore(model, load_ensemble, _includes_uncovered(self.job.guarantees))
+        served.run(methodcaller("fit", graph, plan, self._assignment), ranks)
+        self._serve(served, pl_module, self.job.guarantees)
         if spawns(trainer):
-            self._blueprint = Blueprint.receive(served.model.store, ranks)
+            self._blueprint = Blueprint.read(model.store, ranks)
 
         for name in ("limit_train_batches", "num_sanity_val_steps"):  # The outer loop has nothing left to do.
-            self._undo.callback(setattr, trainer, name, getattr(trainer, name))
+            self.undo.callback(setattr, trainer, name, getattr(trainer, name))
             setattr(trainer, name, 0)
 
     @override
@@ -236,27 +243,24 @@ class ShardedUnlearning(Guarantee):
 
     @override
     def __getstate__(self) -> dict[str, Any]:
-        """A copy does not own the temporary store."""
-        return vars(self) | {"_cleanup": None, "_spawner": None}
+        return super().__getstate__() | {"_spawner": None}
 
     @override
-    def _outcome(self) -> Any:
+    def outcome(self) -> Any:
         if self._blueprint is None:
             return None
-        served, temporary = self._served, bool(self._cleanup and self._cleanup.detach())
-        tokens = [follower._token for follower in served.followers]
-        return self.store, temporary, self._blueprint, served.mirror, served.model.progress, tokens
+        tokens = [listener.token for listener in self._listeners]
+        return self.store, self._blueprint, self._served.copy, self._served.model.progress, tokens
 
     @override
-    def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        path, temporary, blueprint, mirror, progress, tokens = outcome
-        if temporary:
-            self._own(path.parent)
-        followers = [ORIGINALS[token] for token in tokens if token in ORIGINALS]
-        self._logits_fn = shared_logits_fn([self, *followers])
-        served = ServedStore(Store(path), restore_learner(blueprint, pl_module, self._logits_fn), progress)
-        served.adopt(mirror)
-        self._serve(served, pl_module, followers)
+    def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
+        path, blueprint, copy, progress, tokens = outcome
+        others = [ORIGINALS[token] for token in tokens if token in ORIGINALS]
+        self.logits_fn = shared_logits_fn([self, *others])
+        model = StoredModel(Store(path), restore_learner(blueprint, pl_module, self.logits_fn), progress)
+        served = ServedStore(model, load_ensemble, _includes_uncovered(others))
+        served.adopt(copy)
+        self._serve(served, pl_module, others)
 
     @property
     def _served(self) -> ServedStore:
@@ -266,28 +270,42 @@ class ShardedUnlearning(Guarantee):
             )
         return self._opened
 
-    def _serve(self, served: ServedStore, module: LightningModule, followers: Iterable[Guarantee]) -> None:
+    def _serve(self, served: ServedStore, module: LightningModule, guarantees: list[Any]) -> None:
         self.store, self._opened, self._assignment = served.model.store.path, served, None
-        served.followers, served.temporary = list(followers), self._cleanup is not None
-        served.refresh()
+        self._listeners = [each for each in guarantees if each is not self]
         mark_template(module)
+        self._announce()
 
-    def _read(self, work: Work[Any]) -> Any:
-        alone = self._spawner is None or self._spawner.num_nodes == 1
-        return self._served.run(work, None if alone else self._spawner)
+    def _run(self, work: Work[T], trainer: Trainer | None) -> T:
+        if trainer is None:
+            return self._served.run(work)
+        value, copy = on_ranks(trainer, partial(self._served.run_and_copy, work))
+        if spawns(trainer):
+            self._served.adopt(copy)
+        return value
 
-    def _change(self, work: Work[Receipt], trainer: Trainer | None) -> Receipt:
-        receipt = self._served.change(work, trainer or self._spawner)
-        self._update_reports()
-        return receipt
+    def _read(self, work: Work[T]) -> T:
+        return self._run(work, self._spawner if self._spawner and self._spawner.num_nodes > 1 else None)
 
-    def _update_reports(self) -> None:
-        if not self._served.mirror:  # Only rank 0 reaches the store.
+    def _change(self, work: Work[T], trainer: Trainer | None) -> T:
+        with self._served.changing():
+            value = self._run(work, trainer or self._spawner)
+        self._announce()
+        return value
+
+    def _announce(self) -> None:
+        """Tell the fit's other guarantees, and the reports on disk, that the store may have changed."""
+        for listener in self._listeners:
+            if hasattr(listener, "on_store_change"):
+                listener.on_store_change(self)
+        if not self._served.copy:  # Only rank 0 reaches the store.
             update_reports(self)
 
-    def _temporary_store(self) -> Path:
-        self._own(folder := Path(tempfile.mkdtemp(prefix="graphtrust-")))
-        return folder / "store"
 
-    def _own(self, folder: Path) -> None:
-        self._cleanup = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+def _new_store(logs: str) -> Path:
+    require("://" not in logs, f"A store must be on a local disk, and the Trainer logs to {logs}. Set store=.")
+    return numbered_folder(Path(logs, "stores")) / "store"
+
+
+def _includes_uncovered(guarantees: list[Any]) -> bool:
+    return any(each.role == "privacy" and each.include_uncovered for each in guarantees)

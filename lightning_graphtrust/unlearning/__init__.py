@@ -1,6 +1,17 @@
-"""Exact unlearning by retraining shards: partition, repair, aggregation, the store and its receipts."""
+"""Exact unlearning: partitions and shards, the operations on a stored model, the store and its receipts."""
 
-from lightning_graphtrust.unlearning.receipts import Receipt
-from lightning_graphtrust.unlearning.spectral import gpfb
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lightning_graphtrust.unlearning.store.receipts import Receipt
+
+if TYPE_CHECKING:
+    from lightning_graphtrust.unlearning.spectral import gpfb
 
 __all__ = ["Receipt", "gpfb"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "gpfb":  # Resolved on first use, so that receipts can be checked without torch.
+        return import_module(f"{__name__}.spectral").gpfb
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -14,32 +13,8 @@ from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning.codec import encode_tensors
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.similarity import shard_histograms
-from lightning_graphtrust.unlearning.store import Document
 
 T = TypeVar("T")
-
-
-class Learner(Protocol):
-    """Trains one shard. ``recipe`` is all that a later process needs, besides the module, to do the same."""
-
-    recipe: Document
-    num_classes: int
-
-    @property
-    def private(self) -> bool: ...
-
-    def environment(self) -> Document: ...
-
-    def cached_copies(self) -> dict[str, Path]:
-        """The files outside the store, by name, in which we may have cached something of every node."""
-
-    def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]: ...
-
-    def embed(self, graph: Graph, seed: int) -> Tensor:
-        """The output, for a graph, of a model that is trained on it."""
-
-    def charge(self, ledger: list[Any]) -> list[Any] | None:
-        """A private shard's ledger after one more training, or None if that would pass the cap."""
 
 
 class Job(NamedTuple):
@@ -60,7 +35,7 @@ class _End(NamedTuple):
 class Crew:
     """Shards go out in rounds of one per rank, so a failure shows within one shard's training. No gradient moves."""
 
-    learner: Learner
+    train_shard: Callable[[Graph, int], Mapping[str, Tensor]]
     ranks: Ranks
 
     def lead(self, work: Callable[[], T]) -> T:
@@ -99,7 +74,7 @@ class Crew:
 
     def _attempt(self, job: Job) -> Outcome:
         try:
-            objects = {"weights": encode_tensors(self.learner.train(job.shard, job.plan.training_seed(job.number)))}
+            objects = {"weights": encode_tensors(self.train_shard(job.shard, job.plan.training_seed(job.number)))}
             if job.plan.aggregate == "similarity":
                 objects["histograms"] = encode_tensors({"histograms": shard_histograms(job.shard)})
             return objects

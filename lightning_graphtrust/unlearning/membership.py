@@ -10,15 +10,10 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.unlearning.crew import Learner
-from lightning_graphtrust.unlearning.layout import without_rows
-from lightning_graphtrust.unlearning.protocol import ShardedModel
-from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.model import StoredModel
+from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
+from lightning_graphtrust.unlearning.store.objects import Scratch
 from lightning_graphtrust.unlearning.subjects import Request
-from lightning_graphtrust.unlearning.training import Training
-
-# An ensemble's log-probabilities, from a learner, a graph, the plan, the shards' entries and a reader of objects.
-Predict = Callable[[Learner, Graph, Document, list[Document], Callable[[str], bytes]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -43,20 +38,14 @@ class MembershipScore:
         return {**asdict(self), "statement": self.statement}
 
 
-def membership_score(predict: Predict, num_nodes: int, seed: int, model: ShardedModel) -> MembershipScore:
+def membership_score(load: Callable[..., Any], num_nodes: int, seed: int, model: StoredModel) -> MembershipScore:
     """The deletion happens in memory. The store, its receipts and its privacy ledger stay as they are."""
     from sklearn.metrics import roc_auc_score
 
     require_count("num_nodes", num_nodes)
-    scratch: dict[str, bytes] = {}
-
-    def put(content: bytes) -> str:
-        scratch[name := model.store.name(content)] = content
-        return name
-
+    scratch = Scratch(model.store)
     with model.opened() as manifest:
-        layout = model.layout(manifest)
-        graph = without_rows(layout.whole())
+        graph = without_rows(StoredGraph.of(manifest, model.store.get).whole())
         ids, training = np.array(graph.ids, dtype=object), graph.mask("train_mask")
         members = sorted(set(ids[training.numpy()]))
         held_out = graph.mask("test_mask") & ~_among(graph, set(members))
@@ -65,17 +54,18 @@ def membership_score(predict: Predict, num_nodes: int, seed: int, model: Sharded
         order = np.random.default_rng(seed).permutation(len(members))
         chosen = [members[number] for number in order[: min(num_nodes, len(members) // 2)]]
 
-        _, erasure = Request.of(chosen).resolve(layout, model.store.tag, ())
+        _, operation = Request.of(chosen).resolve(model.store, manifest)
         unspent = [entry | {"ledger": []} for entry in manifest["shards"]]  # These weights are never released.
-        entries = Training(model.crew, layout, model.progress).update(unspent, erasure.apply(layout), put)
-        before, after = (
-            predict(model.crew.learner, graph, manifest["plan"], each, lambda n: scratch.get(n) or model.store.get(n))
-            for each in (manifest["shards"], entries)
-        )
+        entries = model.learner.learn(model.applied(operation, manifest | {"shards": unspent}, scratch))
+        with torch.no_grad():
+            before, after = (
+                load(model.learner, manifest["plan"], each, scratch.get).graph_logits(graph)
+                for each in (manifest["shards"], entries)
+            )
     forgotten = training & _among(graph, set(chosen))
     change, scored = (before.exp() - after.exp()).norm(dim=1), forgotten | held_out
     auc = float(roc_auc_score(forgotten[scored].numpy(), change[scored].float().numpy()))
-    return MembershipScore(auc, len(chosen), int(held_out.sum()), model.crew.learner.private)
+    return MembershipScore(auc, len(chosen), int(held_out.sum()), model.learner.private)
 
 
 def _among(graph: Graph, ids: set[str]) -> Tensor:

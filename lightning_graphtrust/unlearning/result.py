@@ -1,9 +1,15 @@
 """What a sharded model can claim."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lightning_graphtrust.unlearning.receipts import OUTSIDE_OUR_CONTROL, Receipt
+from lightning_graphtrust.unlearning import scores
+from lightning_graphtrust.unlearning.learner import Learner
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.store.graph import PART, edges_kept
+from lightning_graphtrust.unlearning.store.receipts import OUTSIDE_OUR_CONTROL, Receipt
 
 
 @dataclass(frozen=True)
@@ -38,23 +44,27 @@ class UnlearningResult:
     receipts: tuple[Receipt, ...]
     store_id: str
     state: str
+    statement: str
 
-    @property
-    def statement(self) -> str:
-        if self.private:
-            outcome = "each affected shard is trained again from scratch with fresh noise, or dropped at max_epsilon"
-        elif self.dropped_shards:
-            outcome = "each shard that has not been given up equals, bit for bit, a fresh fit on its remaining data"
-        else:
-            outcome = (
-                "the ensemble equals, bit for bit, a fresh sharded fit on the remaining data with the same "
-                "configuration, software and kind of device"
-            )
-        if self.partition != "hash":
-            outcome += f", given the stored assignment of the {self.partition} partition"
-        return (
-            f"After a request, {outcome}, provided that each node's features come from that node alone and that no "
-            "setting of the module comes from the data; feature widths, column types and class names count as public."
+    @classmethod
+    def of(cls, manifest: Document, learner: Learner, receipts: tuple[Receipt, ...], store_id: str) -> UnlearningResult:
+        shards, dropped = manifest["shards"], sum(shard["dropped"] for shard in manifest["shards"])
+        sizes = tuple(part["nodes"] for part in manifest["layout"][PART][: len(shards)])
+        classes = [shard["class_counts"] for shard in shards]
+        return cls(
+            **manifest["plan"],
+            private=learner.private,
+            active_shards=sum(bool(shard["objects"]) for shard in shards),
+            dropped_shards=dropped,
+            shard_sizes=sizes,
+            balance=scores.balance(sizes),
+            fairness=None if None in classes else scores.fairness(classes),
+            edges_kept=edges_kept(manifest["layout"], len(shards)),
+            requests=manifest["requests"],
+            receipts=receipts,
+            store_id=store_id,
+            state=manifest["signature"],
+            statement=learner.statement() or _statement(learner.private, dropped, manifest["plan"]["partition"]),
         )
 
     @property
@@ -64,4 +74,22 @@ class UnlearningResult:
 
     def to_dict(self) -> dict[str, Any]:
         lists = {"shard_sizes": list(self.shard_sizes), "receipts": [receipt.to_dict() for receipt in self.receipts]}
-        return {**asdict(self), **lists, "not_covered": list(self.not_covered), "statement": self.statement}
+        return {**asdict(self), **lists, "not_covered": list(self.not_covered)}
+
+
+def _statement(private: bool, dropped: int, partition: str) -> str:
+    if private:
+        outcome = "each affected shard is trained again from scratch with fresh noise, or dropped at max_epsilon"
+    elif dropped:
+        outcome = "each shard that has not been given up equals, bit for bit, a fresh fit on its remaining data"
+    else:
+        outcome = (
+            "the ensemble equals, bit for bit, a fresh sharded fit on the remaining data with the same "
+            "configuration, software and kind of device"
+        )
+    if partition != "hash":
+        outcome += f", given the stored assignment of the {partition} partition"
+    return (
+        f"After a request, {outcome}, provided that each node's features come from that node alone and that no "
+        "setting of the module comes from the data; feature widths, column types and class names count as public."
+    )

@@ -6,7 +6,7 @@ A subject is ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is t
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, product
 from numbers import Integral
@@ -14,9 +14,10 @@ from typing import Any
 from unicodedata import normalize
 
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.unlearning.erasure import Erasure, existing
-from lightning_graphtrust.unlearning.layout import Layout
-from lightning_graphtrust.unlearning.tombstones import Tag
+from lightning_graphtrust.unlearning.operations import Forget
+from lightning_graphtrust.unlearning.store import Document, Store
+from lightning_graphtrust.unlearning.store.erasure import Erasure, existing
+from lightning_graphtrust.unlearning.store.graph import StoredGraph
 
 
 class BadRequest(GraphTrustError):
@@ -44,41 +45,42 @@ class Request:
         )
         return request
 
-    def resolve(self, layout: Layout, tag: Tag, done: Collection[str]) -> tuple[list[str], Erasure]:
-        """The subjects, and what to erase for those that are not in ``done``. An id counts in every snapshot.
+    def resolve(self, store: Store, manifest: Document) -> tuple[list[str], Forget]:
+        """The subjects, and the operation for those that are not forgotten yet. An id counts in every snapshot.
 
         One unknown id fails the whole request, since it may be a typing error for someone who must be forgotten.
         """
+        graph, tag, done = StoredGraph.of(manifest, store.get), store.tag, manifest["tombstones"]
         named = list(chain(self.nodes, self.features, *self.edges))
-        places = layout.locate(named)
+        places = graph.locate(named)
         for node in named:
             if node not in places and f"node:{tag(node)}" not in done:
-                raise BadRequest(f"There is no node with id {node!r}.{_hint(layout, node)} Nothing was forgotten.")
+                raise BadRequest(f"There is no node with id {node!r}.{_hint(graph, node)} Nothing was forgotten.")
         # What belonged to a forgotten node went with it.
         subjects = {f"node:{tag(node)}" for node in chain(self.nodes, set(named) - places.keys())}
         nodes = [node for node in dict.fromkeys(self.nodes) if node in places]
         erasure = Erasure([place for node in nodes for place in places[node]])
-        erasure.index.extend(layout.plan.assign(nodes).unique().tolist())
+        erasure.index.extend(graph.plan.assign(nodes).unique().tolist())
         for node in (node for node in self.features if node in places):
             subjects.add(subject := f"feature:{tag(node)}")
             erasure.features.extend(places[node] if subject not in done else ())
 
         links = {(u, v): list(product(places[u], places[v])) for u, v in self.edges if u in places and v in places}
-        present = existing(layout, chain(*links.values()))
+        present = existing(graph, chain(*links.values()))
         for (u, v), candidates in links.items():
             subjects.add(subject := ":".join(["edge", *sorted([tag(u), tag(v)])]))
             found = [link for link in candidates if link in present]
             if not found and subject not in done:
                 raise BadRequest(f"There is no edge between {u!r} and {v!r}. Nothing was forgotten.")
             erasure.edges.extend(found)
-        return sorted(subjects), erasure
+        return sorted(subjects), Forget(vars(erasure), subjects=sorted(subjects - done.keys()))
 
 
-def _hint(layout: Layout, node: str) -> str:
+def _hint(graph: StoredGraph, node: str) -> str:
     """Spreadsheets and pandas respell ids. A deletion cannot be undone, so the likely one is only named."""
     bare = re.sub(r"^0+(?=\d)|\.0+$", "", node.strip())
     spellings = {normalize(form, each) for form in ("NFC", "NFD", "NFKC") for each in (bare, node, node.lower())}
-    near = layout.locate(spellings)
+    near = graph.locate(spellings)
     return f" Ids must match exactly, and there is a node {min(near)!r}." if near else ""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
+from typing import Any
 from zlib import crc32
 
 import torch
@@ -28,6 +29,11 @@ class Tombstones:
     remaining_nodes: int
     remaining_checksum: int
     tag: Tag = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, manifest: dict[str, Any], tag: Tag) -> "Tombstones":
+        size, total = (sum(part[name] for part in manifest["layout"]["parts"]) for name in ("nodes", "checksum"))
+        return cls(frozenset(manifest["tombstones"]), size, total, tag)
 
     def covers(self, node: str) -> bool:
         return f"node:{self.tag(node)}" in self.subjects

@@ -1,87 +1,91 @@
 """Bringing the shards' entries in a manifest up to date with their inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.core.progress import progress_bar
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning.crew import Crew, Job, Outcome
-from lightning_graphtrust.unlearning.layout import Layout
-from lightning_graphtrust.unlearning.shards import class_counts
+from lightning_graphtrust.unlearning.learner import Change, Learner, T, TrainingFailure
+from lightning_graphtrust.unlearning.partition import Assignment, partition
+from lightning_graphtrust.unlearning.shards import ShardPlan, class_counts
 from lightning_graphtrust.unlearning.store import Document
-
-UNTRAINED: Document = {"fingerprint": None, "objects": {}, "class_counts": None, "ledger": [], "dropped": False}
-
-
-class ShardFailure(GraphTrustError):
-    """The module's own training failed."""
+from lightning_graphtrust.unlearning.store.graph import StoredGraph
 
 
-@dataclass(frozen=True)
-class Training:
-    """With ``drop_failed``, a shard that cannot be trained is given up."""
+class ShardTraining(Learner):
+    """Retrains exactly the shards whose input has changed. A subclass says how one shard is trained."""
 
-    crew: Crew
-    layout: Layout
-    progress: bool = False
-    drop_failed: bool = False
+    @abstractmethod
+    def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]: ...
 
-    def update(
-        self,
-        entries: list[Document],
-        numbers: Sequence[int],
-        put: Callable[[bytes], str],
-        note: Callable[[dict[int, Document]], None] = lambda _: None,
-    ) -> list[Document]:
-        """Train those of ``numbers`` whose input differs from its fingerprint. ``note`` is told of each new entry."""
-        entries = list(entries)
+    @abstractmethod
+    def embed(self, graph: Graph, seed: int) -> Tensor:
+        """The output, for a graph, of a model that is trained on it."""
+
+    @abstractmethod
+    def charge(self, ledger: list[Any]) -> list[Any] | None:
+        """A private shard's ledger after one more training, or None if that would pass the cap."""
+
+    def assign(self, graph: Graph, plan: ShardPlan) -> Assignment | None:
+        return partition(graph, plan, self.num_classes, self.embed) if plan.data_driven else None
+
+    def lead(self, ranks: Ranks, work: Callable[[], T]) -> T:
+        return Crew(self.train, ranks).lead(work)
+
+    def learn(self, change: Change) -> list[Document]:
+        entries = list(change.entries)
 
         def record(changes: dict[int, Document]) -> None:
             for number, entry in changes.items():
                 entries[number] = entry
             if changes:
-                note(changes)
+                change.note(changes)
 
-        for jobs in self._rounds(numbers, "Training shards"):
+        for jobs in self._rounds(change, change.graph.touched, "Training shards"):
             prints = {job.number: graph_digest(job.shard) for job in jobs}
             jobs = [job for job in jobs if prints[job.number] != entries[job.number]["fingerprint"]]
-            if self.crew.learner.private:  # Beforehand, since an attempt that crashes has spent its budget too.
+            if self.private:  # Beforehand, since an attempt that crashes has spent its budget too.
                 record({job.number: self._charged(entries[job.number]) for job in jobs})
-            outcomes = self.crew.train([job for job in jobs if self.trains(job.shard, entries[job.number])])
+            trained = [job for job in jobs if self.trains(job.shard, entries[job.number])]
+            outcomes = Crew(self.train, change.ranks).train(trained)
             failed = {number: error for number, error in outcomes.items() if isinstance(error, GraphTrustError)}
             record(
                 {
-                    job.number: self._entry(entries[job.number], job.shard, outcomes.get(job.number, {}), put)
+                    job.number: self._entry(entries[job.number], job.shard, outcomes.get(job.number, {}), change.put)
                     | {"fingerprint": prints[job.number]}
                     for job in jobs
-                    if self.drop_failed or job.number not in failed
+                    if change.drop_failed or job.number not in failed
                 }
             )
-            if failed and not self.drop_failed:
-                raise ShardFailure(str(failed[min(failed)])) from failed[min(failed)]
+            if failed and not change.drop_failed:
+                raise TrainingFailure(str(failed[min(failed)])) from failed[min(failed)]
         return entries
 
-    def affected(self, entries: list[Document], numbers: Sequence[int]) -> list[int]:
-        """The shards that :meth:`update` would train, or take out of the ensemble."""
-        shards = ((number, entries[number], self.layout.shard(number, self._classes)) for number in numbers)
+    def affected(self, change: Change) -> list[int]:
+        shards = ((n, change.entries[n], self._shard(change.graph, n)) for n in change.graph.touched)
         return [
             number
             for number, entry, shard in shards
             if graph_digest(shard) != entry["fingerprint"] and (entry["objects"] or self.trains(shard, entry))
         ]
 
-    def replay(self, entries: list[Document], name: Callable[[bytes], str]) -> Iterator[tuple[int, Document]]:
-        """The entry that a fresh fit gives each shard. Private weights cannot be replayed, and stay as they are."""
-        for jobs in self._rounds(range(len(entries)), "Verifying"):
+    def replay(self, change: Change) -> Iterator[tuple[int, Document]]:
+        entries = change.entries
+        for jobs in self._rounds(change, change.graph.touched, "Verifying"):
             trained = [job for job in jobs if self.trains(job.shard, entries[job.number])]
-            outcomes = {} if self.crew.learner.private else self.crew.train(trained)
+            outcomes = {} if self.private else Crew(self.train, change.ranks).train(trained)
             for _, number, shard in jobs:
                 if isinstance(outcome := outcomes.get(number, {}), GraphTrustError):
                     raise outcome
-                entry = self._entry(entries[number], shard, outcome, name) | {"fingerprint": graph_digest(shard)}
-                if self.crew.learner.private and not entry["dropped"]:
+                entry = self._entry(entries[number], shard, outcome, change.put) | {"fingerprint": graph_digest(shard)}
+                if self.private and not entry["dropped"]:
                     entry["objects"] = entries[number]["objects"]
                 yield number, entry
 
@@ -91,24 +95,24 @@ class Training:
         Under privacy it stays, since its absence would reveal its size.
         """
         usable = shard.num_nodes > 1 and bool(shard.mask("train_mask").any())
-        return not entry["dropped"] and (usable or self.crew.learner.private)
+        return not entry["dropped"] and (usable or self.private)
 
-    @property
-    def _classes(self) -> int:
-        return self.crew.learner.num_classes
+    def _shard(self, graph: StoredGraph, number: int) -> Graph:
+        lost = graph.lost_neighbours(number) if graph.plan.counts_lost_edges else None
+        return graph.plan.shard(graph.part(number), self.num_classes, lost)
 
-    def _rounds(self, numbers: Sequence[int], description: str) -> Iterator[list[Job]]:
-        with progress_bar(description, "shard", self.progress and len(numbers) > 0, total=len(numbers)) as bar:
-            for batch in self.crew.rounds(numbers, self.layout.cost):
-                yield [Job(self.layout.plan, number, self.layout.shard(number, self._classes)) for number in batch]
+    def _rounds(self, change: Change, numbers: Sequence[int], description: str) -> Iterator[list[Job]]:
+        with progress_bar(description, "shard", change.progress and len(numbers) > 0, total=len(numbers)) as bar:
+            for batch in Crew(self.train, change.ranks).rounds(numbers, change.graph.cost):
+                yield [Job(change.graph.plan, number, self._shard(change.graph, number)) for number in batch]
                 bar.update(len(batch))
 
     def _charged(self, entry: Document) -> Document:
-        ledger = None if entry["dropped"] else self.crew.learner.charge(entry["ledger"])
+        ledger = None if entry["dropped"] else self.charge(entry["ledger"])
         return entry | ({"dropped": True} if ledger is None else {"ledger": ledger})
 
     def _entry(self, entry: Document, shard: Graph, outcome: Outcome, put: Callable[[bytes], str]) -> Document:
-        entry = entry | {"class_counts": None if self.crew.learner.private else class_counts(shard, self._classes)}
+        entry = entry | {"class_counts": None if self.private else class_counts(shard, self.num_classes)}
         if isinstance(outcome, GraphTrustError):
             return entry | {"objects": {}, "dropped": True}
         return entry | {"objects": {purpose: put(content) for purpose, content in outcome.items()}}

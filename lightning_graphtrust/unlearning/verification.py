@@ -7,11 +7,10 @@ from typing import Any
 from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
-from lightning_graphtrust.unlearning.layout import Layout
-from lightning_graphtrust.unlearning.protocol import ShardedModel
-from lightning_graphtrust.unlearning.store import Document, objects_of
+from lightning_graphtrust.unlearning.model import StoredModel
+from lightning_graphtrust.unlearning.store.graph import StoredGraph
+from lightning_graphtrust.unlearning.store.objects import Document, Scratch, objects_of
 from lightning_graphtrust.unlearning.tombstones import erase
-from lightning_graphtrust.unlearning.training import Training
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,16 @@ class Verification:
         return {**asdict(self), "statement": self.statement}
 
 
-def verify(model: ShardedModel) -> Verification:
+def verify(model: StoredModel) -> Verification:
     """Raise an error that lists every problem, if there is one."""
-    store, learner = model.store, model.crew.learner
+    store, learner = model.store, model.learner
     with model.opened() as manifest:
         store.check(objects_of(manifest))
-        layout, entries = model.layout(manifest), manifest["shards"]
+        layout, entries = StoredGraph.of(manifest, store.get), manifest["shards"]
         problems = [*_chain_problems(model, manifest), *(f"{path} should not exist" for path in store.strays(manifest))]
+        layout.edits.parts.update(range(2 * layout.plan.num_shards))
         problems += _graph_problems(model, layout, manifest)
-        for number, fresh in sorted(Training(model.crew, layout, model.progress).replay(entries, store.name)):
+        for number, fresh in learner.replay(model.change("verify", layout, entries, Scratch(store))):
             problems += _shard_problems(number, entries[number], fresh)
         sizes = [len(codec.decode_tensors(store.get(e["objects"]["weights"]))) for e in entries if e["objects"]]
     if problems:
@@ -66,13 +66,16 @@ def verify(model: ShardedModel) -> Verification:
     return Verification(len(sizes), sum(sizes), manifest["requests"], not learner.private, layout.plan.data_driven)
 
 
-def _graph_problems(model: ShardedModel, layout: Layout, manifest: Document) -> Iterator[str]:
+def _graph_problems(model: StoredModel, layout: StoredGraph, manifest: Document) -> Iterator[str]:
     """The pieces must be those that a fresh fit cuts from the remaining graph."""
     graph = layout.whole()
     if graph_digest(erase(graph, model.store.tag, manifest["tombstones"])) != graph_digest(graph):
         yield "the stored graph still holds forgotten data"
     assignment = layout.assignment() if layout.plan.data_driven else None
-    if Layout.write(graph, layout.plan, assignment, model.store.name) != manifest["layout"]:
+    if (
+        StoredGraph.cut(graph, layout.plan, assignment, layout.read, model.store.name).save(model.store.name)
+        != manifest["layout"]
+    ):
         yield "the stored pieces are not those of the remaining graph"
 
 
@@ -86,7 +89,7 @@ def _shard_problems(number: int, stored: Document, fresh: Document) -> Iterator[
             yield f"shard {number}'s {purpose} differ from a fresh fit's"
 
 
-def _chain_problems(model: ShardedModel, manifest: Document) -> Iterator[str]:
+def _chain_problems(model: StoredModel, manifest: Document) -> Iterator[str]:
     previous = None
     forgotten: dict[str, int] = {}
     for number in range(1, manifest["requests"] + 1):

@@ -4,10 +4,12 @@ import errno
 import gc
 import pickle
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import DDP, fit, make_trainer, on_two_ranks, same_bits
+from helpers import fit, make_trainer, same_bits
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from plain import Plain, loader, make_graph
 from torch_geometric.nn import GCN
@@ -15,7 +17,6 @@ from torch_geometric.nn import GCN
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, ShardedUnlearning
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.unlearning.store import Store
 
 FIT = "fit --data.num_nodes 80 --unlearning.num_shards 2 --trainer.max_epochs 1 --run_dir run"
@@ -67,14 +68,13 @@ def test_an_ensemble_follows_the_store_without_its_callback_and_a_copy_is_refuse
         make_trainer().predict(copy, loader(make_graph()))
 
 
-def test_an_ensemble_outlives_a_temporary_store():
-    callback = fitted(Plain(), store=None)
-    ensemble, store = callback.ensemble, callback.store
-    del callback
+def test_the_default_store_lies_in_the_log_folder_and_stays():
+    first, second = (fitted(Plain(), store=None).store for _ in range(2))
     gc.collect()
-    assert not store.exists() and len(make_trainer().predict(ensemble, loader(make_graph()))[0].ids) == 60
-    data = GraphDataModule(make_graph())
-    assert on_two_ranks(lambda: len(make_trainer(**DDP).predict(ensemble, data)[0].ids)) == [60, 60]
+    assert (first, second) == (Path.cwd() / "stores/1/store", Path.cwd() / "stores/2/store")
+    assert ShardedUnlearning.open(first, Plain()).forget([101]).number == 1
+    fit(Plain(), make_graph(), callback := ShardedUnlearning(num_shards=2), logger=CSVLogger("logs"))
+    assert callback.store == Path.cwd() / "logs/lightning_logs/version_0/stores/1/store"
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -127,7 +127,7 @@ def test_bags_of_words_stay_sparse_on_disk():
 
 
 def test_verify_notices_a_request_that_left_data_behind(fitted, monkeypatch):
-    monkeypatch.setattr("lightning_graphtrust.unlearning.erasure.Erasure.apply", lambda *_: [])
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.erasure.Erasure.apply", lambda *_: None)
     fitted.forget([101])
     with pytest.raises(GraphTrustError, match="still holds forgotten data"):
         fitted.verify()
@@ -176,14 +176,14 @@ def test_another_holder_of_the_store_catches_up(fitted):
 
 
 def test_one_writer_at_a_time(fitted, monkeypatch):
-    monkeypatch.setattr("lightning_graphtrust.unlearning.store.LOCK_TIMEOUT", 0)
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.objects.LOCK_TIMEOUT", 0)
     with FileLock("run/store/lock"), pytest.raises(GraphTrustError, match="Another process"):
         fitted.forget([101])
 
 
 def test_a_long_wait_is_announced(fitted, monkeypatch):
-    monkeypatch.setattr("lightning_graphtrust.unlearning.store.LOCK_TIMEOUT", 0.01)
-    monkeypatch.setattr("lightning_graphtrust.unlearning.store._SILENT_WAIT", 0)
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.objects.LOCK_TIMEOUT", 0.01)
+    monkeypatch.setattr("lightning_graphtrust.unlearning.store.objects._SILENT_WAIT", 0)
     with FileLock("run/store/lock"), pytest.warns(GraphTrustWarning, match="Waiting"), pytest.raises(GraphTrustError):
         fitted.forget([101])
 
@@ -211,7 +211,7 @@ def some_object():
     [
         (lambda: edit("run/store/receipts/000001.json", completed_at="1999"), "has been altered"),
         (lambda: edit("run/store/manifest.json", tombstones={}), "has been altered"),
-        (lambda: edit("run/store/manifest.json", format=2), "Upgrade"),
+        (lambda: edit("run/store/manifest.json", format=3), "Upgrade"),
         (lambda: Path("run/store/receipts/000001.json").unlink(), "is missing"),
         (lambda: shutil.copy("run/store/receipts/000002.json", "run/store/receipts/000001.json"), "does not follow"),
         (lambda: some_object().write_bytes(b"x"), "does not match its digest"),

@@ -1,4 +1,4 @@
-"""Format 1, read as docs/store.md describes it and with none of our code. A change here needs a new format number."""
+"""Format 2, read as docs/store.md describes it and with none of our code. A change here needs a new format number."""
 
 import hmac
 import json
@@ -18,16 +18,15 @@ FIELDS = {
     "manifest": "format signature salt plan recipe environment schema initial_weights layout shards requests "
     "tombstones",
     "plan": "num_shards partition repair aggregate seed",
-    "recipe": "module num_classes reset threads device matmul_precision trainer privacy augmenter feature_cache",
     "shard": "fingerprint objects class_counts ledger dropped",
     "parts": "object nodes edges train_nodes val_nodes test_nodes checksum",
     "borders": "object edges edges_to_shards",
     "index": "object",
-    "journal": "format signature number request_id requested_at subjects erasure shards",
+    "journal": "format signature number request_id requested_at kind subjects erasure shards",
     "erasure": "nodes features edges index",
     "receipt": "format signature number request_id requested_at completed_at kind subjects guarantee statement "
     "partition shards_retrained shards_dropped manifest_before manifest_after configuration_digest environment_digest "
-    "files_purged outside_our_control previous",
+    "files_purged outside_our_control previous details",
 }
 
 
@@ -41,7 +40,7 @@ def signature(body):
 
 def document(name):
     found = json.loads(Path("store", name).read_bytes())
-    assert found["format"] == 1
+    assert found["format"] == 2
     assert found["signature"] == signature({key: value for key, value in found.items() if key != "signature"})
     return found
 
@@ -66,7 +65,7 @@ def fitted():
 def test_the_manifest_and_its_objects(fitted):
     fitted.forget([101])
     manifest, data = document("manifest.json"), make_graph()
-    assert has_fields(manifest, "manifest") and all(has_fields(manifest[name], name) for name in ("plan", "recipe"))
+    assert has_fields(manifest, "manifest") and has_fields(manifest["plan"], "plan")
     assert all(has_fields(entry, kind) for kind, entries in manifest["layout"].items() for entry in entries)
     assert [len(manifest["layout"][kind]) for kind in ("parts", "borders", "index")] == [4, 4, 2]
     assert manifest["tombstones"] == {"node:" + hmac.digest(sign(b"node key", b"").encode(), b"101", "sha256").hex(): 1}

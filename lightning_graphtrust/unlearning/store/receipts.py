@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 UNCONDITIONAL = "unconditional"
 CONDITIONAL = "conditional"
@@ -52,6 +52,7 @@ class Receipt:
         statement: The guarantee and its conditions in words, as they were given at the time.
         files_purged: The deleted files by their role, such as ``weights/3``. Their names would test a guess of them.
         previous: The signature of the receipt before this one, which chains them.
+        details: What a method without shards adds, such as the forgotten node's own ε.
         signature: An HMAC of everything else, under the store's key.
     """
 
@@ -74,27 +75,40 @@ class Receipt:
     outside_our_control: tuple[str, ...]
     previous: str | None
     signature: str
+    details: dict[str, Any] | None = None
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Receipt:
-        values: dict[str, Any] = {field.name: document[field.name] for field in fields(cls)}
+        values: dict[str, Any] = {field.name: document.get(field.name) for field in fields(cls)}
         values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
         return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        found = {name: value for name, value in asdict(self).items() if value is not None or name == "previous"}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in found.items()}
 
 
-def wording(subjects: list[str], guarantee: str, partition: str) -> dict[str, Any]:
-    """The fields of a receipt that say what was asked and what is promised."""
-    kinds, statement = {subject.partition(":")[0] for subject in subjects}, _STATEMENTS[guarantee]
+class Promise(NamedTuple):
+    """A receipt's ``guarantee``, its ``statement`` and its ``details``."""
+
+    guarantee: str
+    statement: str
+    details: dict[str, Any] | None = None
+
+
+def promise_of_shards(guarantee: str, partition: str) -> Promise:
+    statement = _STATEMENTS[guarantee]
     if guarantee == SHARD_DROPPED and partition != "hash":
         statement += " The partition that assigned nodes to shards may have read the forgotten data."
-    return {
-        "kind": "mixed" if len(kinds) > 1 else next(iter(kinds), "repartition"),
+    return Promise(guarantee, statement)
+
+
+def wording(operation: str, subjects: list[str], promise: Promise) -> dict[str, Any]:
+    """The fields of a receipt that say what was asked and what is promised."""
+    kinds = {subject.partition(":")[0] for subject in subjects}
+    return promise._asdict() | {
+        "kind": "mixed" if len(kinds) > 1 else next(iter(kinds), operation),
         "subjects": subjects,
-        "guarantee": guarantee,
-        "statement": f"{statement} {_CONDITION}" + " A feature request clears `x` only." * ("feature" in kinds),
-        "partition": partition,
+        "statement": f"{promise.statement} {_CONDITION}" + " A feature request clears `x` only." * ("feature" in kinds),
         "outside_our_control": OUTSIDE_OUR_CONTROL,
     }

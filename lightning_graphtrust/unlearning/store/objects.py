@@ -1,8 +1,7 @@
-"""The files of a shard store: immutable objects, a manifest, a journal and receipts, all under one secret key."""
+"""A store's folder: immutable objects, the manifest that names them and the receipts, all under one secret key."""
 
 from __future__ import annotations
 
-import errno
 import hmac
 import os
 import secrets
@@ -24,9 +23,9 @@ from lightning_graphtrust.core.files import (
     write_json,
 )
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.unlearning.receipts import Receipt
+from lightning_graphtrust.unlearning.store.receipts import Receipt
 
-FORMAT = 1
+FORMAT = 2
 LOCK_TIMEOUT = 600  # Seconds.
 _SILENT_WAIT = 5  # Seconds.
 _RESERVE = 2**16  # Bytes that are kept free for a journal of some hundred subjects.
@@ -65,7 +64,7 @@ class Store:
                 self.objects.mkdir()
                 self.receipts.mkdir()
                 write_atomically(self.key_path, secrets.token_hex(32).encode(), mode=0o600)
-                write_atomically(self.reserve_path, bytes(_RESERVE))
+                self.keep_reserve()
                 yield
             finally:
                 if not self.manifest_path.exists():
@@ -95,9 +94,14 @@ class Store:
         """Enough to recognise forgotten nodes, but not to sign. Other ranks get it in place of the key."""
         return self.sign("node key", b"").encode()
 
+    @property
+    def id(self) -> str:
+        """Tells this store from any other."""
+        return hmac.digest(self.node_key, b"\xffstore", "sha256").hex()  # No node's id has these bytes.
+
     def signed(self, document: Document) -> Document:
-        body = {"format": FORMAT} | {name: value for name, value in document.items() if name != "signature"}
-        return body | {"signature": self.sign("document", canonical_json(body))}
+        body = document | {"format": FORMAT}
+        return body | {"signature": self._signature(body)}
 
     def sealed(self, manifest: Document) -> Document:
         """Receipts keep a manifest's signature. Its salt goes with it, so not even the key can test a guess of it."""
@@ -109,7 +113,7 @@ class Store:
     def read(self, path: Path) -> Document:
         document = read_json(path, FORMAT)
         require(
-            document.get("signature") == self.signed(document)["signature"],
+            document.get("signature") == self._signature(document),
             f"{path} has been altered, or {self.key_path} is another store's key. Restore them from a copy.",
         )
         return document
@@ -129,32 +133,13 @@ class Store:
             return True
         return not self.journal_path.exists() and read_json(self.manifest_path, FORMAT).get("signature") == signature
 
-    def journal(self) -> Document | None:
-        """The open request, if there is one. A first write that broke off has recorded nothing, and is deleted."""
-        if self.journal_path.exists():
-            return self.read(self.journal_path)
-        with suppress(OSError):
-            self.journal_path.with_name(self.journal_path.name + TEMPORARY_SUFFIX).unlink(missing_ok=True)
-        return None
-
-    def begin_journal(self, journal: Document) -> None:
-        """On a full disk, the reserve makes room, so that the request is on record."""
-        try:
-            self.write(self.journal_path, journal)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            self.reserve_path.unlink(missing_ok=True)
-            self.write(self.journal_path, journal)
-
-    def end_journal(self, manifest: Document) -> None:
-        self.purge(manifest)
+    def keep_reserve(self) -> None:
         if not self.reserve_path.exists():
-            with suppress(OSError):
-                write_atomically(self.reserve_path, bytes(_RESERVE))
-            self.remove_unfinished()
-        self.journal_path.unlink()
-        sync_directory(self.path)
+            write_atomically(self.reserve_path, bytes(_RESERVE))
+
+    def add_receipt(self, receipt: Document) -> None:
+        if not (path := self.receipt_path(receipt["number"])).exists():
+            self.write(path, receipt)
 
     def receipt(self, number: int) -> Receipt:
         return Receipt.from_dict(self.read(self.receipt_path(number)))
@@ -204,6 +189,10 @@ class Store:
         )
         return self.key_path.read_bytes().strip()
 
+    def _signature(self, document: Document) -> str:
+        body = {name: value for name, value in document.items() if name != "signature"}
+        return self.sign("document", canonical_json(body))
+
     def _acquire(self) -> AbstractContextManager[Any]:
         lock = FileLock(self.path / "lock")
         if LOCK_TIMEOUT > _SILENT_WAIT:
@@ -241,6 +230,21 @@ class Store:
         for folder in (self.objects, self.receipts):
             if folder.exists():
                 shutil.rmtree(folder)
+
+
+class Scratch:
+    """Objects in memory on top of a store's, for a trial that must leave the store as it is."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._objects: dict[str, bytes] = {}
+
+    def put(self, content: bytes) -> str:
+        self._objects[name := self._store.name(content)] = content
+        return name
+
+    def get(self, name: str) -> bytes:
+        return self._objects.get(name) or self._store.get(name)
 
 
 def objects_of(manifest: Document) -> set[str]:

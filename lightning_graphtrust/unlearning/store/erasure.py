@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.unlearning.layout import (
+from lightning_graphtrust.unlearning.store.graph import (
     BORDER,
     INDEX,
     PART,
     ROW,
-    Layout,
     Place,
+    StoredGraph,
     outer_parts,
     pair_keys,
-    to_shards,
 )
 
 Link = tuple[Place, Place]
@@ -33,45 +32,47 @@ class Erasure:
     edges: list[Link] = field(default_factory=list)
     index: list[int] = field(default_factory=list)
 
-    def apply(self, layout: Layout) -> list[int]:
-        """Change the layout in memory. Returns the shards whose input may have changed."""
+    def apply(self, graph: StoredGraph) -> None:
+        """Change the graph in memory, and say so in its ``edits``."""
         gone, blanked = _rows(self.nodes), _rows(self.features)
         cut = _keys([*self.edges, *((second, first) for first, second in self.edges)])
         crossed = {place[0] for first, second in self.edges if first[0] != second[0] for place in (first, second)}
         parts = {part for part, _ in (*self.nodes, *self.features)}
         parts |= {first[0] for first, second in self.edges if first[0] == second[0]}
 
+        graph.edits.parts.update(parts)
         for number in parts:
-            part = layout.get(PART, number)
+            part = graph.get(PART, number)
             rows = part.tensor(ROW)
+            for ids, chosen in ((graph.edits.removed, gone), (graph.edits.blanked, blanked)):
+                ids.update(part.ids[position] for position in torch.isin(rows, chosen).nonzero().view(-1).tolist())
             part = part.with_nodes(x=part.x.index_fill(0, torch.isin(rows, blanked).nonzero().view(-1), 0))
             part = part.keep_edges(~torch.isin(pair_keys(rows[part.edge_index]), cut))
-            layout.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
+            graph.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
         for number in self.index:
-            index = layout.get(INDEX, number)
-            layout.set(INDEX, number, index.subgraph(~torch.isin(index.tensor(ROW), gone)))
+            index = graph.get(INDEX, number)
+            graph.set(INDEX, number, index.subgraph(~torch.isin(index.tensor(ROW), gone)))
 
         # An edge lies in the borders of both its ends, so each border leads to the others that must change.
         pending, seen = crossed | {part for part, _ in self.nodes}, set[int]()
         while pending:
             seen.add(number := pending.pop())
-            border = layout.get(BORDER, number)
+            border = graph.get(BORDER, number)
             lost = torch.isin(border.edge_index, gone).any(0) | torch.isin(pair_keys(border.edge_index), cut)
-            layout.set(BORDER, number, border.keep_edges(~lost))
-            pending |= set(outer_parts(border)[lost].tolist()) - seen
-            if layout.plan.counts_lost_edges and to_shards(border, layout.plan)[lost].any():
-                parts.add(number)
-        return sorted(number for number in parts if number < layout.plan.num_shards)
+            graph.set(BORDER, number, border.keep_edges(~lost))
+            others = set(outer_parts(border)[lost].tolist())
+            graph.edits.borders.update((number, other) for other in others)
+            pending |= others - seen
 
 
-def existing(layout: Layout, links: Iterable[Link]) -> set[Link]:
+def existing(graph: StoredGraph, links: Iterable[Link]) -> set[Link]:
     """The pairs of places that an edge joins, in either direction."""
     groups = defaultdict[tuple[str, int], list[Link]](list)
     for first, second in links:
         groups[PART if first[0] == second[0] else BORDER, first[0]].append((first, second))
     found: set[Link] = set()
     for (kind, number), group in groups.items():
-        present = torch.isin(_keys(group), _stored_keys(kind, layout.get(kind, number)))
+        present = torch.isin(_keys(group), _stored_keys(kind, graph.get(kind, number)))
         found.update(link for link, there in zip(group, present.tolist(), strict=True) if there)
     return found
 

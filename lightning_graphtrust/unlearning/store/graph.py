@@ -8,8 +8,8 @@ docs/store.md specifies the files.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.partition import Assignment
 from lightning_graphtrust.unlearning.shards import ShardPlan, by_id
-from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.store.objects import Document
 from lightning_graphtrust.unlearning.tombstones import checksum
 
 ROW = "graphtrust_row"
@@ -33,27 +33,67 @@ COUNTS = ("nodes", "edges", "train_nodes", "val_nodes", "test_nodes")
 Place = tuple[int, int]  # A part and a row.
 
 
-class Layout:
+@dataclass
+class Edits:
+    """What an operation has changed.
+
+    Attributes:
+        parts: Those whose nodes or inner edges changed.
+        borders: The pairs of parts, in both orders, between which an edge changed.
+        removed: The ids of the nodes that went.
+        blanked: The ids of the nodes whose features were cleared.
+    """
+
+    parts: set[int] = field(default_factory=set)
+    borders: set[tuple[int, int]] = field(default_factory=set)
+    removed: set[str] = field(default_factory=set)
+    blanked: set[str] = field(default_factory=set)
+
+
+class StoredGraph:
     """Pieces are read when they are needed. Changed ones stay in memory until :meth:`save`."""
 
     def __init__(self, plan: ShardPlan, document: Document, read: Callable[[str], bytes]) -> None:
         self.plan = plan
+        self.read = read
+        self.edits = Edits()
         self._document = document
-        self._read = read
         self._changed: dict[tuple[str, int], Graph] = {}
 
-    @staticmethod
-    def write(graph: Graph, plan: ShardPlan, assignment: Assignment | None, put: Callable[[bytes], str]) -> Document:
-        """Cut a graph that has ids into pieces, and store them. Without an assignment, shards are hashed."""
-        document: Document = {kind: [] for kind in KINDS}
+    @classmethod
+    def of(cls, manifest: Document, read: Callable[[str], bytes]) -> StoredGraph:
+        return cls(ShardPlan(**manifest["plan"]), manifest["layout"], read)
+
+    @classmethod
+    def cut(
+        cls,
+        graph: Graph,
+        plan: ShardPlan,
+        assignment: Assignment | None,
+        read: Callable[[str], bytes],
+        put: Callable[[bytes], str],
+    ) -> StoredGraph:
+        """Store a graph that has ids. Without an assignment, shards are hashed.
+
+        Pieces are read back when they are needed, so that their fingerprints are those that a later process computes.
+        """
+        stored = cls(plan, {kind: [] for kind in KINDS}, read)
         for kind, piece in _pieces(graph, plan, assignment):
-            document[kind].append(_stored(kind, piece, plan, put))
-        return document
+            stored._document[kind].append(_stored(kind, piece, plan, put))
+        stored.edits.parts.update(range(2 * plan.num_shards))
+        return stored
+
+    @property
+    def touched(self) -> list[int]:
+        """The shards whose training nodes, inner edges or, under a degree repair, lost edges have changed."""
+        k = self.plan.num_shards
+        across = {part for part, other in self.edits.borders if other < k and self.plan.counts_lost_edges}
+        return sorted(part for part in self.edits.parts | across if part < k)
 
     def get(self, kind: str, number: int) -> Graph:
         if (kind, number) in self._changed:
             return self._changed[kind, number]
-        return codec.decode_graph(self._read(self._document[kind][number]["object"]))
+        return codec.decode_graph(self.read(self._document[kind][number]["object"]))
 
     def set(self, kind: str, number: int, piece: Graph) -> None:
         self._changed[kind, number] = piece
@@ -64,10 +104,14 @@ class Layout:
             document[kind][number] = _stored(kind, piece, self.plan, put)
         return document
 
-    def shard(self, number: int, num_classes: int) -> Graph:
-        part = self.get(PART, number)
-        lost = self._lost(part.tensor(ROW), self.get(BORDER, number)) if self.plan.counts_lost_edges else None
-        return self.plan.shard(without_rows(part), num_classes, lost)
+    def part(self, number: int) -> Graph:
+        return without_rows(self.get(PART, number))
+
+    def lost_neighbours(self, number: int) -> Tensor:
+        """For each node of a part, the number of its neighbours that are training nodes of other shards."""
+        rows, border = self.get(PART, number).tensor(ROW), self.get(BORDER, number)
+        inside = pair_keys(border.edge_index[:, to_shards(border, self.plan)]).unique() >> 32
+        return torch.bincount(_positions(rows, inside), minlength=len(rows))
 
     def cost(self, number: int) -> int:
         """Roughly how long a shard trains."""
@@ -89,23 +133,21 @@ class Layout:
 
     def whole(self) -> Graph:
         """The graph, with its column of rows. Nodes are in their first order, and edges in that of their ends."""
-        numbers = range(2 * self.plan.num_shards)
-        inner = stack([self.get(PART, number) for number in numbers])
-        inner = inner.subgraph(inner.tensor(ROW).argsort())
-        rows = inner.tensor(ROW)
-        position = rows.new_zeros(int(rows.max()) + 1 if len(rows) else 0).index_copy_(0, rows, torch.arange(len(rows)))
-        outward = [_edges_only(border.keep_edges(~_column(border, INWARD))) for border in self._borders()]
-        edges = stack([_edges_only(inner), *(replace(each, edge_index=position[each.edge_index]) for each in outward)])
-        return replace(inner, edge_index=edges.edge_index, edges=edges.edges).sort_edges()
+        graph = self._joined(range(2 * self.plan.num_shards))
+        return graph.subgraph(graph.tensor(ROW).argsort()).sort_edges()
 
-    def _borders(self) -> Iterator[Graph]:
-        return (self.get(BORDER, number) for number in range(2 * self.plan.num_shards))
+    def joined(self, parts: Sequence[int]) -> Graph:
+        """The subgraph that these parts induce, ordered by part, snapshot and id."""
+        return without_rows(self._joined(parts)).sort_edges()
 
-    def _lost(self, rows: Tensor, border: Graph) -> Tensor:
-        """For each row, the number of its neighbours that are training nodes of other shards."""
-        inside = pair_keys(border.edge_index[:, to_shards(border, self.plan)]).unique() >> 32
-        ordered, order = rows.sort()
-        return torch.bincount(order[torch.searchsorted(ordered, inside)], minlength=len(rows))
+    def _joined(self, parts: Sequence[int]) -> Graph:
+        inner = stack([self.get(PART, number) for number in parts])
+        edges = [_edges_only(inner)]
+        for border in (self.get(BORDER, number) for number in parts):
+            border = border.keep_edges(~_column(border, INWARD) & torch.isin(outer_parts(border), torch.tensor(parts)))
+            edges.append(replace(_edges_only(border), edge_index=_positions(inner.tensor(ROW), border.edge_index)))
+        joined = stack(edges)
+        return replace(inner, edge_index=joined.edge_index, edges=joined.edges)
 
 
 def counts(document: Document) -> dict[str, int]:
@@ -185,6 +227,12 @@ def _stored(kind: str, piece: Graph, plan: ShardPlan, put: Callable[[bytes], str
         entry |= {name: int(mask.count_nonzero()) for name, mask in masks.items() if isinstance(mask, Tensor)}
         entry |= {"nodes": piece.num_nodes, "edges": piece.num_edges, "checksum": checksum(piece.x, piece.ids)}
     return entry
+
+
+def _positions(rows: Tensor, wanted: Tensor) -> Tensor:
+    """Where in ``rows`` each wanted one lies."""
+    size = int(rows.max()) + 1 if len(rows) else 0
+    return rows.new_zeros(size).index_copy_(0, rows, torch.arange(len(rows)))[wanted]
 
 
 def _groups(numbers: Tensor, count: int) -> tuple[Tensor, ...]:

@@ -1,0 +1,187 @@
+"""Fitting a store and carrying out operations, so that a crash at any point is completed by the next opening."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.drafting import draft_receipt
+from lightning_graphtrust.unlearning.learner import UNTRAINED, Change, Learner, TrainingFailure
+from lightning_graphtrust.unlearning.operations import Operation
+from lightning_graphtrust.unlearning.partition import Assignment
+from lightning_graphtrust.unlearning.shards import ShardPlan
+from lightning_graphtrust.unlearning.store import Document, Store
+from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
+from lightning_graphtrust.unlearning.store.journal import Journal, now
+from lightning_graphtrust.unlearning.store.objects import Scratch
+from lightning_graphtrust.unlearning.store.receipts import Receipt
+from lightning_graphtrust.unlearning.subjects import Request
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A store and the learner that fills it, on rank 0. With ``drop_failed``, a failing shard is given up."""
+
+    store: Store
+    learner: Learner
+    progress: bool = False
+    drop_failed: bool = False
+    ranks: Ranks = field(default_factory=Ranks)
+
+    def fit(self, graph: Graph, plan: ShardPlan, assignment: Assignment | None = None) -> None:
+        """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
+        graph, store, learner = graph.with_ids(), self.store, self.learner
+        with self._writing(lambda: "Nothing has been stored."), store.creating():
+            stored = StoredGraph.cut(graph, plan, assignment or learner.assign(graph, plan), store.get, store.put)
+            manifest: Document = {
+                "recipe": learner.recipe,
+                "schema": store.put(codec.encode_graph(learner.schema(graph))),
+                "initial_weights": store.put(codec.encode_tensors(weights))
+                if (weights := learner.initial_weights)
+                else None,
+                "environment": learner.environment(),
+                "requests": 0,
+                "tombstones": {},
+                **self._learnt(self.change("fit", stored, [UNTRAINED] * plan.num_shards, store)),
+            }
+            store.write(store.manifest_path, store.sealed(manifest))
+
+    @contextmanager
+    def opened(self) -> Iterator[Document]:
+        """Hold the lock and yield the manifest. An interrupted request is completed first, so it is never served."""
+        with self.store.locked():
+            if journal := Journal.left_in(self.store):
+                self._recover(self.store.manifest(), journal)
+            yield self.store.manifest()
+
+    def recover(self) -> None:
+        with self.opened():
+            pass
+
+    def graph(self) -> Graph:
+        with self.opened() as manifest:
+            self.store.check(entry["object"] for entry in manifest["layout"]["index"])
+            return without_rows(StoredGraph.of(manifest, self.store.get).whole())
+
+    def assignment(self) -> dict[str, int]:
+        with self.opened() as manifest:
+            return StoredGraph.of(manifest, self.store.get).assignment()
+
+    def affected(self, request: Request) -> tuple[int, ...]:
+        with self.opened() as manifest:
+            _, operation = request.resolve(self.store, manifest)
+            return tuple(self.learner.affected(self.applied(operation, manifest, Scratch(self.store))))
+
+    def forget(self, request: Request) -> Receipt:
+        """If all of it is forgotten already, nothing changes, and the receipt that completed it is returned."""
+        with self.opened() as manifest:
+            asked, operation = request.resolve(self.store, manifest)
+            if not operation.subjects:
+                return self.store.receipt(max(manifest["tombstones"][subject] for subject in asked))
+            return self._carry_out(operation, manifest)
+
+    def carry_out(self, operation: Operation) -> Receipt:
+        with self.opened() as manifest:
+            return self._carry_out(operation, manifest)
+
+    def change(self, kind: str, graph: StoredGraph, entries: list[Document], objects: Store | Scratch) -> Change:
+        return Change(kind, graph, entries, objects.get, objects.put, ranks=self.ranks, progress=self.progress)
+
+    def applied(self, operation: Operation, manifest: Document, objects: Store | Scratch) -> Change:
+        """What the learner is given for an operation. With a ``Scratch``, the store stays as it is."""
+        graph = operation.apply(StoredGraph.of(manifest, objects.get), self.learner, objects.put)
+        entries = [UNTRAINED] * graph.plan.num_shards if operation.afresh else manifest["shards"]
+        change = self.change(operation.kind, graph, entries, objects)
+        return replace(change, before=StoredGraph.of(manifest, objects.get), number=manifest["requests"] + 1)
+
+    def _carry_out(self, operation: Operation, manifest: Document) -> Receipt:
+        with self._explaining():
+            return self._commit(
+                operation, manifest, Journal.begin(self.store, manifest["requests"] + 1, operation.entry())
+            )
+
+    def _recover(self, manifest: Document, journal: Journal) -> None:
+        require(
+            journal.number - manifest["requests"] in (0, 1),
+            f"{self.store.journal_path} belongs to another state of the store. Restore both from one copy.",
+        )
+        note = f" That is the earlier request {journal.number}. A new one has NOT been recorded: send it again."
+        with self._explaining(note):
+            if journal.number == manifest["requests"]:
+                self._finish(manifest, journal)
+            elif operation := Operation.resume(journal.content):
+                self._commit(operation, manifest, journal)
+            else:
+                journal.end(manifest)
+
+    def _commit(self, operation: Operation, manifest: Document, journal: Journal) -> Receipt:
+        try:
+            change = self.applied(operation, manifest, self.store)
+            if operation.binding:
+                change = replace(change, drop_failed=self.drop_failed)
+            else:
+                self.learner.check(change)
+            if not operation.afresh:
+                change = replace(change, entries=journal.noted(change.entries), note=journal.note)
+            changes = self._learnt(change) | ({"environment": self.learner.environment()} if operation.afresh else {})
+        except Exception:
+            if not operation.binding:
+                journal.end(manifest)
+            raise
+        tombstones = manifest["tombstones"] | dict.fromkeys(operation.subjects, journal.number)
+        after = self.store.sealed(manifest | changes | {"requests": journal.number, "tombstones": tombstones})
+        journal.add(
+            receipt=draft_receipt(journal, operation, self.learner, change, manifest, after, self._cached(journal))
+        )
+        self.store.write(self.store.manifest_path, after)  # From here on, the operation has happened.
+        return self._finish(after, journal)
+
+    def _learnt(self, change: Change) -> Document:
+        """The fields of the manifest that follow the graph."""
+        shards = self.learner.learn(change)
+        return {"plan": vars(change.graph.plan), "layout": change.graph.save(change.put), "shards": shards}
+
+    def _finish(self, manifest: Document, journal: Journal) -> Receipt:
+        self.store.purge(manifest)  # Before the receipt, which says that it has been done.
+        for cached in self._cached(journal).values():
+            cached.unlink(missing_ok=True)
+        self.store.add_receipt(journal.content["receipt"] | {"completed_at": now()})
+        journal.end(manifest)
+        return self.store.receipt(journal.number)
+
+    def _cached(self, journal: Journal) -> dict[str, Path]:
+        copies = self.learner.cached_copies() if journal.content["kind"] != "repartition" else {}
+        return {name: path for name, path in copies.items() if path.exists()}
+
+    @contextmanager
+    def _explaining(self, note: str = "") -> Iterator[None]:
+        def state() -> str:
+            if self.store.journal_path.exists():
+                return (
+                    f"The request is recorded, and the next opening completes it. Nothing is served until then.{note}"
+                )
+            return "The store is whole. Send the request again."
+
+        try:
+            with self._writing(state):
+                yield
+        except TrainingFailure as error:
+            require(self.store.journal_path.exists(), f"{error} The store is as it was.")
+            raise GraphTrustError(
+                f"{error} The request stays open, and nothing is served until its shards are retrained. Mend the cause "
+                "and try again, or give the shard up with --drop_failed (drop_failed=True in ShardedUnlearning.open)."
+                + note
+            ) from error
+
+    @contextmanager
+    def _writing(self, state: Callable[[], str]) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError):
+                self.store.remove_unfinished()
+            raise GraphTrustError(f"{self.store.path} could not be written ({error}). {state()}") from error
