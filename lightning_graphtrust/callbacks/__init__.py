@@ -1,5 +1,6 @@
 """The guarantees and their report, each as a Lightning callback. Their order in the list never matters."""
 
+from lightning_graphtrust.callbacks.certificate import Certificate
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.pagerank import PageRankCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
@@ -8,6 +9,7 @@ from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
 from lightning_graphtrust.callbacks.unlearning import ShardedUnlearning
 
 __all__ = [
+    "Certificate",
     "DifferentialPrivacy",
     "HashCertificate",
     "PageRankCertificate",

@@ -15,9 +15,8 @@ from torchmetrics import Metric
 
 from lightning_graphtrust import __version__
 from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps
-from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
-from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import TEMPORARY_SUFFIX
 from lightning_graphtrust.core.graph import Graph, to_batch
 from lightning_graphtrust.core.graph.generate import lookalike
@@ -38,8 +37,6 @@ from lightning_graphtrust.unlearning.shards import class_counts
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.template import describe
 from lightning_graphtrust.unlearning.training import ShardTraining
-
-_AUGMENTERS: dict[str, Any] = {"smoothing": SmoothingCertificate, "edge_hash": HashCertificate}
 
 
 def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, threads: int, reset: bool) -> Document:
@@ -66,7 +63,7 @@ def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, 
         "feature_cache": isinstance(source, SocialDataModule) and source.name == "Pokec",
     }
     if certificate := augmenter(trainer):
-        recipe["augmenter"] = {"role": certificate.role, "settings": certificate._training_settings()}
+        recipe["augmenter"] = {"role": certificate.role, "settings": certificate.certifier.training_settings()}
     if privacy := find(trainer, "privacy"):
         mechanism = privacy._mechanism
         z = mechanism.noise_for(steps)
@@ -198,7 +195,7 @@ class ShardLearner(ShardTraining):
     def _guarantees(self) -> list[Callback]:
         callbacks: list[Callback] = []
         if nested := self.recipe["augmenter"]:
-            callbacks.append(_AUGMENTERS[nested["role"]](**nested["settings"], logits_fn=self.logits_fn))
+            callbacks.append(registry.entry(nested["role"]).load()(**nested["settings"]).training_only())
         if privacy := self.recipe["privacy"]:
             # The shard's ledger has been charged already.
             settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}

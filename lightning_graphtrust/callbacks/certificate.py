@@ -15,7 +15,8 @@ from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
 from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.attack.bound import attack_section
 from lightning_graphtrust.certify.baseline import edge_free_baseline
-from lightning_graphtrust.certify.certifier import Certifier, Context, Result, require_agreement, tested
+from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.votes import UNREACHED
 from lightning_graphtrust.core.graph import Graph, to_batch
@@ -122,12 +123,6 @@ class Certificate(Guarantee, Generic[Result]):
         section = attack_section(self.certifier, result, predictor, graph, budgets, Context(ranks or Ranks(), progress))
         self._result = replace(result, attack=section)
         return self._result
-
-    def _expire(self) -> None:
-        self.on_store_change(None)
-
-    def _training_settings(self) -> dict[str, Any] | None:
-        return self.certifier.training_settings()
 
     def training_only(self) -> Self:
         """For a shard's Trainer: it changes the batches, and leaves the checks to the callback of the whole fit."""

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import CertificateResult, Rows
 from lightning_graphtrust.certify.votes import UNREACHED
 from lightning_graphtrust.core import registry
@@ -23,21 +24,6 @@ from lightning_graphtrust.errors import GraphTrustError, require
 Result = TypeVar("Result", bound=CertificateResult)
 Attack = Callable[[Any], tuple[Tensor, str]]
 """For a budget: the certified classifier's classes for the test rows under attack, and in words how it was attacked."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """The circumstances of one call.
-
-    Attributes:
-        ranks: The processes that share the work. Each makes the same call, and gets the same answer.
-        progress: Whether to show progress bars.
-        among: The number of predictions that are served together, if this graph holds only some of them.
-    """
-
-    ranks: Ranks = field(default_factory=Ranks)
-    progress: bool = False
-    among: int = 0
 
 
 class Certifier:

@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.core.graph import Graph, stack
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.modules import evaluating, refuse_hidden_graph
 from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.progress import progress_bar
-from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.seeding import generator_states
 from lightning_graphtrust.errors import GraphTrustError, require
 
@@ -35,13 +35,14 @@ def serving(predictor: Predictor, graph: Graph) -> Iterator[Graph]:
 
 
 def count_votes(
-    voter: Callable[[int], Tensor], numbers: Sequence[int], device: torch.device, ranks: Ranks, progress: bool
+    voter: Callable[[int], Tensor], numbers: Sequence[int], device: torch.device, context: Context
 ) -> Tensor:
     """``[rows, classes]`` counts of the scores ``voter(number)``. The ranks share the voters, and all get the sum."""
     counts: list[Tensor] = []
+    ranks = context.ranks
     with ranks.together():
         states = generator_states(device)
-        for number in progress_bar("Voting", "vote", progress, ranks.share(numbers)):
+        for number in progress_bar("Voting", "vote", context.progress, ranks.share(numbers)):
             scores = voter(number)
             require(not scores.isnan().any(), "The model returned NaN on a subgraph. Check its isolated nodes.")
             counts = [sum(counts, torch.nn.functional.one_hot(scores.argmax(1), scores.size(1)).cpu())]

@@ -112,7 +112,7 @@ def test_steps_draw_their_own_graphs_from_the_samplers_subset():
 @pytest.mark.parametrize("certificate", [SmoothingCertificate(edge_noise=(0.4, 0.5)), HashCertificate()])
 def test_training_noise_stays_within_each_graph(certificate):
     module, graphs = Pooled(), featured()
-    module.forward = lambda data: None
+    module.forward = lambda data: module.head(global_mean_pool(module.conv(data.x, data.edge_index), data.batch))
     make_trainer(DifferentialPrivacy(8.0), certificate, epochs=1).fit(module, DataLoader(graphs))
     batch = module.batches[0]
     assert not torch.equal(batch.edge_index, Batch.from_data_list(graphs).edge_index)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.certify.baseline import training_aside
-from lightning_graphtrust.certify.certifier import Certifier, Context
+from lightning_graphtrust.certify.certifier import Certifier
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import CertificateResult
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import graph_digest

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.certifier import Context, tested, weighs_by_graph
+from lightning_graphtrust.certify.certifier import tested, weighs_by_graph
 from lightning_graphtrust.certify.collective.counts import KINDS, collective_counts, naive_counts
 from lightning_graphtrust.certify.collective.fields import FieldsTooLarge
 from lightning_graphtrust.certify.collective.locality import Reach, checked_reach
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.pagerank.layer import pagerank_layers
 from lightning_graphtrust.certify.smoothing.bounds import VoteBounds
 from lightning_graphtrust.certify.smoothing.noise import Noise

@@ -8,7 +8,8 @@ from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.certify.attack.gradient import edge_candidates, is_symmetric, vote_attack
-from lightning_graphtrust.certify.certifier import Attack, Certifier, Context, name_of
+from lightning_graphtrust.certify.certifier import Attack, Certifier, name_of
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.edge_hash.subgraphs import random_subgraph_of_edges, subgraph_of_edges, view
 from lightning_graphtrust.certify.parts import refuse_second_adjacency
 from lightning_graphtrust.certify.randomness import RandomStream
@@ -74,7 +75,7 @@ class HashCertifier(Certifier):
             def voter(number: int) -> Tensor:
                 return predictor(view(graph, subgraph, number).copy())  # What one pass does must not reach the next.
 
-            votes = count_votes(voter, range(self.num_subgraphs), graph.x.device, context.ranks, context.progress)
+            votes = count_votes(voter, range(self.num_subgraphs), graph.x.device, context)
             if graph.is_collection and len(votes) > 1:
                 require_independent_graphs(mixing(predictor, view(graph, subgraph, 0)))
         return majority(predictor.task.ids(graph), votes, _UNIT)

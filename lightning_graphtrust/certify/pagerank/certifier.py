@@ -11,7 +11,8 @@ from typing_extensions import override
 
 from lightning_graphtrust.certify.attack.gradient import absent_edges, gradient_attack
 from lightning_graphtrust.certify.attack.search import Flips
-from lightning_graphtrust.certify.certifier import Attack, Certifier, Context, name_of, tested
+from lightning_graphtrust.certify.certifier import Attack, Certifier, name_of, tested
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.pagerank.attacker import ThreatModel
 from lightning_graphtrust.certify.pagerank.decision import decide
 from lightning_graphtrust.certify.pagerank.model import logits_before_propagation, pagerank_layer

@@ -11,8 +11,9 @@ from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.certify.attack.gradient import edge_candidates, feature_candidates, vote_attack
-from lightning_graphtrust.certify.certifier import Attack, Certifier, Context, name_of, tested, weighs_by_graph
+from lightning_graphtrust.certify.certifier import Attack, Certifier, name_of, tested, weighs_by_graph
 from lightning_graphtrust.certify.collective.section import CollectiveOptions, certify_collectively
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.randomness import RandomStream
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.smoothing.noise import Noise
