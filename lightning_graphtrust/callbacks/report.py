@@ -9,13 +9,14 @@ from torch import nn
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks import _tracking
-from lightning_graphtrust.callbacks._base import Guarantee, find, guarantees
+from lightning_graphtrust.callbacks._base import Guarantee, guarantees
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data.description import graph_counts, public_facts
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.integration import tracking
 from lightning_graphtrust.integration.observation import logged_scores, record_scores, stage_digest, trainer_config
 from lightning_graphtrust.integration.processes import ORIGINALS
 from lightning_graphtrust.integration.trainers import ranks_of
@@ -86,10 +87,10 @@ class TrustReport(Guarantee):
             self._start_afresh()
         self._guarantees |= {each.role: each for each in guarantees(trainer) if each is not self}
         self._validation = None
-        if (self._of_kind("privacy", ran=False) or self._report.private) and not self.include_uncovered:
+        is_guarded = any(each.role in registry.keys("privacy") for each in guarantees(trainer))
+        if self._report.private and not (is_guarded or self.include_uncovered):
             _tracking.keep_to_epsilon(trainer.loggers)
-            if not find(trainer, "privacy"):  # Nothing takes the training nodes out of this Trainer's validation.
-                limit_validation(trainer, ())
+            limit_validation(trainer, ())
 
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -126,7 +127,7 @@ class TrustReport(Guarantee):
             self.dirpath = self.dirpath or numbered_folder(Path(trainer.default_root_dir, "reports"))
         self.write()
         if stage != "validate":
-            _tracking.publish(trainer.loggers, report, self.include_uncovered)
+            tracking.publish(trainer.loggers, report, self.include_uncovered)
 
     def _of_kind(self, kind: registry.Kind, ran: bool = True) -> list[Any]:
         found = [self._guarantees[key] for key in registry.keys(kind) if key in self._guarantees]

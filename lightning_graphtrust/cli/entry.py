@@ -48,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: list[str]) -> None:
+    if str(Path.cwd()) not in sys.path:  # As under `python -m`, a class_path may name a file in this folder.
+        sys.path.append(str(Path.cwd()))
     parser = _parser()
     if not argv:
         return parser.print_help()
@@ -56,8 +58,6 @@ def _run(argv: list[str]) -> None:
     settings = argv[1:] if argv[0] == "fit" else settings
     for flag in (word for word in settings if word.startswith("--") or word == settings[0]):
         require(flag.startswith(options.takes), f"Unknown option {flag}. See `graphtrust {options.command} --help`.")
-    if str(Path.cwd()) not in sys.path:  # As under `python -m`, a class_path may name a file in this folder.
-        sys.path.append(str(Path.cwd()))
     if options.command in _WITHOUT_LIGHTNING or getattr(options, "receipts_only", False):
         with plain_warnings():
             return _command(options, settings)
@@ -71,8 +71,7 @@ def _command(options: argparse.Namespace, settings: list[str]) -> None:
     """Commands on one run take turns. Those that make their folder, or read several, take the lock themselves."""
     from lightning_graphtrust.cli.run_dir import RunDir
 
-    module = "data" if options.command in ("predict", "inspect") else options.command
-    command = pkgutil.resolve_name(f"lightning_graphtrust.cli.commands.{module}:{options.command}")
+    command = pkgutil.resolve_name(f"lightning_graphtrust.cli.commands.{options.command}:{options.command}")
     path = None if options.command == "sweep" else getattr(options, "run_dir", None)
     with RunDir(path).visited() if isinstance(path, Path) else nullcontext():
         command(options, settings)

@@ -9,16 +9,16 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.processes import stay_in_process
-from lightning_graphtrust.models.loaders import read_sizes
-from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
+from lightning_graphtrust.models.architectures import ARCHITECTURES
+from lightning_graphtrust.models.settings import read_sizes
 
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "include_uncovered", "config")  # Left out of the saved config.
 _FROM_DATA = ("in_channels", "num_classes", "degree_features", "label_columns")
@@ -124,9 +124,11 @@ class GraphTrustCLI(LightningCLI):
         self.include_uncovered = self.config.include_uncovered or getattr(self.privacy, "include_uncovered", False)
         if self.privacy:
             self.privacy.include_uncovered = self.include_uncovered
-        self.logits_fn = shared_logits_fn(self._callbacks)
-        for guarantee in self.guarantees.values():  # Later commands use them one at a time.
-            guarantee.logits_fn = self.logits_fn
+        for name in ("logits_fn", "task"):  # One serves all guarantees, but later commands use them one at a time.
+            shared = next(filter(None, (getattr(each, name) for each in self.guarantees.values())), None)
+            for guarantee in self.guarantees.values():
+                setattr(guarantee, name, getattr(guarantee, name) or shared)
+        self.logits_fn = next((each.logits_fn for each in self.guarantees.values()), None)
 
     def of_kind(self, kind: registry.Kind) -> dict[str, Any]:
         return {key: callback for key, callback in self.guarantees.items() if registry.entry(key).kind == kind}
@@ -143,8 +145,13 @@ class GraphTrustCLI(LightningCLI):
 
     def scoring_trainer(self, guarantees: list[Callback], logger: list[Logger] | bool) -> Trainer:
         """For a finished run, with ``guarantees`` in place of the configured ones."""
-        others = [callback for callback in self._callbacks if not isinstance(callback, Guarantee)]
+        roles = (*self.guarantees, "report")
+        others = [callback for callback in self._callbacks if getattr(callback, "role", None) not in roles]
         return self._trainer([*others, *guarantees], logger=logger)
+
+    def build_data(self, config: Namespace) -> Any:
+        """The DataModule of a parsed config."""
+        return self._instantiate(Namespace(data=config.data)).data
 
     def saved_config(self) -> str:
         config = self.config.clone()
@@ -172,15 +179,16 @@ class GraphTrustCLI(LightningCLI):
         unset = [name for name in _FROM_DATA if name in arguments and arguments[name] is None]
         if not {"in_channels", "num_classes"} & set(unset):
             return None
-        datamodule = self._instantiate(Namespace(data=self.config.data)).data
+        datamodule = self.build_data(self.config)
         vars(self).pop("config_dump", None)  # LightningCLI has just cached the config, which is about to change.
         self.hide_training_classes(datamodule)
         if not isinstance(datamodule, GraphDataModule):
             datamodule.prepare_data()
             datamodule.setup("fit")
-        sizes = read_sizes(datamodule, lambda: [datamodule.train_dataloader()])
+        sizes = read_sizes(datamodule, lambda: read_source(datamodule.train_dataloader()))
         sizes["label_columns"] = getattr(datamodule, "label_columns", None)
-        if arguments.get("arch") in PAGERANK_ARCHITECTURES or arguments.get("net"):
+        architecture = ARCHITECTURES.get(arguments.get("arch"))
+        if (architecture and not architecture.degree_features) or arguments.get("net"):
             sizes.pop("degree_features", None)
         arguments.update(Namespace(**{name: sizes[name] for name in unset if name in sizes}))
         return datamodule

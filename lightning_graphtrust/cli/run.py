@@ -11,7 +11,7 @@ import yaml
 from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.loggers import Logger
 
-from lightning_graphtrust.callbacks import ShardedUnlearning, _tracking
+from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.cli.checkpoints import read_checkpoint
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
@@ -25,6 +25,7 @@ from lightning_graphtrust.core.state import decode_state, state_files
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.data.description import graph_counts, is_transparent, source_digest
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration import tracking
 from lightning_graphtrust.integration.observation import record_scores, stage_digest
 from lightning_graphtrust.report import summary
 from lightning_graphtrust.report.edges import edges_csv
@@ -84,10 +85,13 @@ class Run:
     @cached_property
     def datamodule(self) -> LightningDataModule:
         """The data of the fit. A sharded run reads its stored graph, so it cannot get a node back from the source."""
-        source: Any = self.cli.datamodule
+        source, stored = self.cli.datamodule, self.report["data"]
         if self.unlearning and isinstance(source, GraphDataModule) and source.serves_own_graph:
-            return GraphDataModule(self.unlearning.graph, inductive=source.inductive)
-        stored = self.report["data"]
+            remaining = GraphDataModule(
+                self.unlearning.graph, inductive=source.inductive, class_names=stored["class_names"]
+            )
+            remaining.name = stored["name"]
+            return remaining
         is_hidden = self.cli.hide_training_classes(source) and source.class_names == stored["class_names"]
         if isinstance(source, TableDataModule) and not is_hidden:
             source.follow(stored["schema"])
@@ -104,7 +108,7 @@ class Run:
 
     @property
     def voter(self) -> Any:
-        """The certificate whose vote ``predict`` serves, or None."""
+        """The certificate whose classifier ``predict`` serves, or None."""
         return next((each for each in self.certificates.values() if each.serves), None)
 
     @property
@@ -150,7 +154,7 @@ class Run:
     def close(self) -> None:
         """End a command: write the report, tell the loggers, and print the summary."""
         self.save(page=True)
-        _tracking.publish(self._loggers, self.report, self.cli.include_uncovered)
+        tracking.publish(self._loggers, self.report, self.cli.include_uncovered)
         print(summary.summarise(self.report))
         print(summary.table([("Report", str(self.dir.page))]))
 

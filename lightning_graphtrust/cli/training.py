@@ -3,12 +3,9 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger, Logger
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from lightning_graphtrust.callbacks import _tracking
 from lightning_graphtrust.cli.checkpoints import read_checkpoint
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
@@ -18,6 +15,8 @@ from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.state import state_files
 from lightning_graphtrust.data.description import graph_counts, public_facts, source_digest
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.integration import tracking
+from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.report.builder import Report
 from lightning_graphtrust.report.settings import read_config
 
@@ -48,9 +47,8 @@ def train(cli: GraphTrustCLI, cleanup: ExitStack) -> tuple[RunDir, list[Logger]]
         )
         if unlearning:
             unlearning.store = staged.store
-        cleanup.push(lambda failure, *_: _tracking.finish(trainer.loggers, failed=failure is not None))
-        withheld = bool(cli.privacy) and not cli.include_uncovered
-        _tracking.start(trainer.loggers, yaml.safe_load(cli.saved_config()), private=withheld)
+        cleanup.push(lambda failure, *_: tracking.finish(trainer.loggers, failed=failure is not None))
+        tracking.start(trainer.loggers, read_config(cli.saved_config(), "The config"))
         trainer.fit(cli.model, cli.datamodule, ckpt_path=config.ckpt_path, weights_only=True)
         _save(cli, trainer, staged)
     return run_dir, trainer.loggers

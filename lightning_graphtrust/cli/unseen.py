@@ -4,7 +4,6 @@ import json
 from argparse import Namespace as Options
 from typing import Any
 
-from jsonargparse import Namespace
 from lightning.pytorch import LightningDataModule
 
 from lightning_graphtrust.cli.run import Run
@@ -57,7 +56,7 @@ def choose_data(run: Run, options: Options, flags: list[str]) -> LightningDataMo
     if not flags:
         return run.datamodule
     config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
-    datamodule: LightningDataModule = run.cli._instantiate(Namespace(data=config.data)).data
+    datamodule: LightningDataModule = run.cli.build_data(config)
     if own_tables and isinstance(datamodule, TableDataModule):
         datamodule.follow(stored["schema"])
     _require_same_features(datamodule, stored)

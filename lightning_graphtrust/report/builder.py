@@ -174,7 +174,7 @@ class Report:
 def outdated(claim: Claim) -> Claim:
     """Stale, and without the digests and statistics with which a guess of the old data could be tested."""
     details = _without_digests(claim.details) | {"stale": True}
-    details.pop("aggregation_weights", None)
+    details = {name: value for name, value in details.items() if name not in ("aggregation_weights", "threat")}
     public = claim.public and outdated(claim.public)
     return replace(claim, stale=True, weights_digest="", data_digest="", details=details, public=public)
 

@@ -62,7 +62,7 @@ class GapFromLogs(Plain):
 @pytest.fixture(autouse=True)
 def without_media(monkeypatch):
     monkeypatch.setattr("wandb.Artifact", mock.MagicMock())
-    monkeypatch.setattr("lightning_graphtrust.callbacks._tracking._media", lambda report: ())
+    monkeypatch.setattr("lightning_graphtrust.report.upload._media", lambda report: ())
     monkeypatch.setattr("lightning_graphtrust.report.charts.charts_of", lambda report: ())
 
 

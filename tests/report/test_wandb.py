@@ -171,4 +171,7 @@ def test_a_users_own_private_module_keeps_its_test_scores_and_console_at_home(mo
     assert "test_accuracy" not in run.history
     console = "".join(line.line for line in run.records_of("output_raw"))
     assert "captured" in console and "score" not in console
-    assert json.loads(run.files["report.json"])["test"] is None
+    assert json.loads(run.files["report.json"])["test"].keys() == {
+        "accuracy_without_edges",
+        "accuracy_without_training_nodes",
+    }

@@ -3,12 +3,11 @@
 from argparse import Namespace
 from contextlib import ExitStack
 
-from lightning.pytorch.utilities.model_helpers import is_overridden
-
 from lightning_graphtrust.cli.launch import device_flags
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.training import train
+from lightning_graphtrust.integration.packages import is_overridden
 
 
 def fit(_: Namespace, settings: list[str]) -> None:

@@ -17,8 +17,4 @@ def claim_of(key: str, result: Any) -> Claim:
     if hasattr(result, "claim"):
         return result.claim()
     details = result.to_dict()
-    if key in ("smoothing", "edge_hash", "pagerank") and "notes" not in details:
-        from lightning_graphtrust.report.migration import _described
-
-        details = _described(key, details) | details
     return _BY_KIND[entry.kind](key, details.get("method") or entry.title, details)

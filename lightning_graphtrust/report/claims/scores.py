@@ -7,7 +7,7 @@ from typing import Any, Literal
 from lightning_graphtrust.core.claim import Chart, Claim, Figure, Series
 from lightning_graphtrust.report.wording import percent, words
 
-_MAIN_SCORES = ("accuracy", "acc", "r2", "micro_auroc", "auroc")  # For classes, values, several labels and links.
+_MAIN_SCORES = ("accuracy", "acc", "accuracy_without_training_nodes", "r2", "micro_auroc", "auroc")
 
 
 def scores_claim(
@@ -36,8 +36,9 @@ def scores_claim(
 
 
 def main_score(figures: Collection[Figure]) -> Figure | None:
-    """The score that a reader wants first. Higher is better."""
-    return next((each for name in _MAIN_SCORES for each in figures if each.name == name), None)
+    """The score that a reader wants first, and one that ε covers if there is any. Higher is better."""
+    ranked = [each for name in _MAIN_SCORES for each in figures if each.name == name]
+    return max(ranked, key=lambda each: each.covered, default=None)
 
 
 def shown_score(figure: Figure) -> str:

@@ -1,22 +1,20 @@
-"""Looking at data, and predicting on it."""
+"""Predicting on a run's data, or on new data."""
 
-import json
 from argparse import Namespace
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from lightning_graphtrust.certify.result import Rows
-from lightning_graphtrust.cli.inspection import describe, render
 from lightning_graphtrust.cli.output import check_output, write_csv
-from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.cli.unseen import choose_data, source_flags, split_settings
+from lightning_graphtrust.cli.unseen import choose_data, split_settings
+from lightning_graphtrust.core.predictor import served_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.models.scoring import Predictions, predict_plain, served_graph
+from lightning_graphtrust.integration.packages import is_overridden
+from lightning_graphtrust.models.scoring import Predictions, predict_plain
 
 
 def predict(options: Namespace, settings: list[str]) -> None:
@@ -33,20 +31,6 @@ def predict(options: Namespace, settings: list[str]) -> None:
     write_csv(run, options.out, _predict_graphs(run, voter) if graph_level else _predict_nodes(run, voter))
 
 
-def inspect(options: Namespace, settings: list[str]) -> None:
-    if options.run_dir:
-        flags, others = split_settings(settings)
-        run = Run(options.run_dir, others)
-        datamodule = choose_data(run, options, flags)
-        if run.unlearning and datamodule is run.datamodule and isinstance(datamodule, GraphDataModule):
-            # The store keeps what remains of the graph, and the report its names.
-            datamodule.name, datamodule._class_names = (run.report["data"][key] for key in ("name", "class_names"))
-    else:
-        datamodule = GraphTrustCLI(source_flags(options) + settings).datamodule
-    facts = describe(datamodule)
-    print(json.dumps(facts, indent=2) if options.json else render(facts))
-
-
 def _predict_nodes(run: Run, voter: Any) -> Rows:
     # The module's own predict_step may return anything. The certificate's callback replaces this one in turn.
     vars(run.module)["predict_step"] = lambda batch, *_, **__: predict_plain(run.module, batch, run.cli.logits_fn)
@@ -56,7 +40,7 @@ def _predict_nodes(run: Run, voter: Any) -> Rows:
     if not isinstance(run.datamodule, GraphDataModule):
         return rows
     graph = run.datamodule.graph
-    remaining = run.module.served_graph(graph).num_nodes if run.unlearning else graph.num_nodes
+    remaining = run.unlearning.ensemble.served_graph(graph).num_nodes if run.unlearning else graph.num_nodes
     if gone := graph.num_nodes - remaining:
         warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
     if hidden := remaining - len(rows.ids):
