@@ -1,16 +1,19 @@
 """Trainer, module and DataModule settings under which ε would not hold."""
 
+from contextlib import suppress
+from typing import Any
+
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder, GradientAccumulationScheduler, LearningRateFinder, Timer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
-from lightning_graphtrust.callbacks._base import callbacks_of, find, optimizes_only, training_graph
-from lightning_graphtrust.callbacks._privacy_data import NAME, check_preprocessing
-from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
-from lightning_graphtrust.errors import require, warn
-from lightning_graphtrust.models.loaders import stage_loaders
+from lightning_graphtrust.callbacks._base import callbacks_of, optimizes_only
+from lightning_graphtrust.core.predictor import Predictor
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.loaders import source_of
 
 
 def check_trainer(trainer: Trainer, module: LightningModule) -> None:
@@ -58,9 +61,6 @@ def check_trainer(trainer: Trainer, module: LightningModule) -> None:
         "max_time",
         "the number of steps would depend on the size of the data. Use max_epochs.",
     )
-    _warn_of_lone_classes(getattr(trainer, "datamodule", None))
-    if find(trainer, "unlearning"):  # No shard alone shows the traces of a statistic over the whole graph.
-        check_preprocessing(training_graph(trainer, NAME), stage_loaders(trainer, "fit")[0])
 
 
 def refuse_tuners(trainer: Trainer) -> None:
@@ -72,19 +72,12 @@ def refuse_tuners(trainer: Trainer) -> None:
     )
 
 
-def _warn_of_lone_classes(datamodule: object) -> None:
-    """Class names count as public. One that a single record has, such as a typing error, gives that record away."""
-    if isinstance(datamodule, GraphDataModule):
-        graph = datamodule.graph
-        labels, trained = graph.y, graph.y[graph.train_mask]
-    elif isinstance(datamodule, GraphCollectionDataModule):
-        groups = (datamodule.graphs, datamodule.splits["train"])
-        labels, trained = (torch.tensor([int(graph.y) for graph in graphs]) for graphs in groups)
-    else:
-        return
-    lone = (labels[labels >= 0].bincount() == 1).nonzero().view(-1)
-    for number in lone[torch.isin(lone, trained)].tolist()[:1]:
-        warn(
-            f"Only one record has the class {datamodule.class_names[number]!r}. If the classes were read from the "
-            "data, the model's shape and its exported class names reveal that record. Declare class_names."
-        )
+def hide_training_classes(job: Job) -> None:
+    """Class names count as public, so undeclared ones must not come from training rows."""
+    datamodule: Any = getattr(job.trainer, "datamodule", None)
+    if getattr(datamodule, "training_only_classes", None):
+        width = None
+        with suppress(GraphTrustError):  # The module may be built only now, with the classes that remain.
+            width = Predictor.of(job.module, source_of(job.trainer, job.stage).graph, job.logits_fn).task.num_outputs
+        if job.stage == "fit" or width != datamodule.num_classes:
+            datamodule.hide_training_classes(width)

@@ -11,22 +11,21 @@ from torch_geometric.data import Batch
 
 from lightning_graphtrust.callbacks._base import ranks_of, training_graph
 from lightning_graphtrust.callbacks._steps import StepRunner
-from lightning_graphtrust.core.graph import Graph, from_data, to_batch
+from lightning_graphtrust.core.graph import from_data, to_batch
 from lightning_graphtrust.core.graph.copies import repeats_items
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest, fingerprint, graph_digest
 from lightning_graphtrust.core.modules import refuse_hidden_graph
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.data import GraphCollectionDataModule
-from lightning_graphtrust.data.loaders import origin_of
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.models.adapter import LogitsFn, count_classes
 from lightning_graphtrust.models.loaders import collection_of, stacked_graph, stage_loaders
 from lightning_graphtrust.privacy.graphs import REPEATED, Graphs, has_one_label
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.nodes import Nodes
 from lightning_graphtrust.privacy.population import Population, Unit
-from lightning_graphtrust.privacy.preprocessing import check_record_local, refuse_standardised_graphs
+from lightning_graphtrust.privacy.preprocessing import refuse_standardised_graphs
 
 NAME = "DifferentialPrivacy"
 _FIRST_GRAPHS = 32
@@ -45,7 +44,8 @@ class TrainingData:
     _first: Batch | None
     _stand_in: Batch
 
-    def __init__(self, trainer: Trainer, module: LightningModule, mechanism: Mechanism) -> None:
+    def __init__(self, trainer: Trainer, module: LightningModule, mechanism: Mechanism, task: Task | None) -> None:
+        self._task = task
         self._trainer, self._module, self._singletons = trainer, module, mechanism.num_splits == "singleton"
         self.training_nodes = TrainingNodes()
         loaders = stage_loaders(trainer, "fit")
@@ -73,7 +73,7 @@ class TrainingData:
         finally:
             loop._data_source.instance = own
 
-    def population(self, first_batch: Any, logits_fn: LogitsFn | None) -> Population:
+    def population(self, first_batch: Any) -> Population:
         """The units, once the module's own hooks have run. The data is handed over, so this works once."""
         seen = fingerprint(first_batch) if self.unit == "graph" else graph_digest(from_data(first_batch))
         require(
@@ -84,20 +84,13 @@ class TrainingData:
         module, data = self._module, vars(self).pop("_data")
         rows = data.num_nodes if self.unit == "node" else None
         refuse_hidden_graph(module, rows, f"{self.unit}s would influence each other's gradients")
-        population = data
-        if self.unit == "node":
-            try:
-                num_classes = count_classes(module, data, logits_fn)
-            except GraphTrustError:  # Privacy can do without logits. This number only shapes the made-up graphs.
-                num_classes = max(2, int(data.labels.max()) + 1 if data.num_nodes else 0)
-            population = Nodes(data, num_classes, self._singletons)
+        population = Nodes(data, self._task, self._singletons) if self.unit == "node" else data
         if any(map(is_lazy, module.parameters())):  # A first step gives lazy layers their shapes.
             StepRunner(self._trainer).training_loss(module, population.made_up([6]).batch())
         return population
 
     def _read_nodes(self, loaders: list[Any]) -> str:
         graph = training_graph(self._trainer, NAME)
-        check_preprocessing(graph, loaders[0])
         self.training_nodes = TrainingNodes.of(graph)
         self._expected = graph_digest(graph)
         self._data: Any = graph.to(self._module.device)
@@ -129,20 +122,13 @@ class TrainingData:
         if isinstance(source := getattr(trainer, "datamodule", None), GraphCollectionDataModule):
             refuse_standardised_graphs(source.graphs)
         collate = loaders[0].collate_fn
-        self._data = Graphs(graphs, collate, self._module.device)
+        self._data = Graphs(graphs, collate, self._module.device, self._task)
         self._expected = fingerprint(collate(graphs[:_FIRST_GRAPHS]))
         self._first = collate(collection_of(loaders, _FIRST_GRAPHS) or [])
         self._stand_in = self._data.made_up([2]).batch()
         if len(loaders[0]) > 1:
             rank_zero_info("Under privacy an epoch is one step, and sample_rate takes the place of the batch size.")
         return digest({"graphs": [fingerprint(graph) for graph in graphs]}) if trainer.world_size > 1 else ""
-
-
-def check_preprocessing(graph: Graph, loader: Any) -> None:
-    """A statistic over the whole graph leaves its exact traces only there, and not in the part that is trained on."""
-    check_record_local(graph)
-    if (origin := origin_of(loader)) and origin.graph.num_nodes > graph.num_nodes:
-        check_record_local(origin.graph)
 
 
 def is_collection(module: LightningModule, loaders: list[Any]) -> bool:

@@ -15,8 +15,8 @@ from lightning_graphtrust.callbacks._base import augmenter, ranks_of
 from lightning_graphtrust.callbacks._privacy_data import TrainingData
 from lightning_graphtrust.callbacks._privacy_vetting import Vetting
 from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.privacy.clipping import Gradients
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.optimizer import PrivateOptimizer
@@ -34,20 +34,23 @@ class PrivateFit:
         module: LightningModule,
         mechanism: Mechanism,
         single_pass: bool,
-        logits_fn: LogitsFn | None,
+        declared: bool,
     ) -> None:
-        self._trainer, self._module, self._mechanism, self._logits_fn = trainer, module, mechanism, logits_fn
-        self.vetting = Vetting(trainer, module, mechanism.loss_reduction, single_pass)
+        self._trainer, self._module, self._mechanism = trainer, module, mechanism
+        self.vetting = Vetting(trainer, module, mechanism.loss_reduction, single_pass, declared)
+        self._configuring = ExitStack()
+        self._configuring.enter_context(self.vetting.schedule.installed())
         self._population: Population | None = None
         self._step: PrivateStep | None = None
         # The number of batches would tell the size of the data. Set now, so that schedulers plan for the right length.
         self._limit = trainer.limit_train_batches
         trainer.limit_train_batches = 1 if self._limit else 0
 
-    def start(self, z: float, account: Callable[[], None]) -> None:
+    def start(self, z: float, account: Callable[[], None], task: Task | None) -> None:
         """Take over the loader and the optimizer. ``account`` is called before each update of the weights."""
         trainer, mechanism = self._trainer, self._mechanism
-        self.data = TrainingData(trainer, self._module, mechanism)
+        self._configuring.close()
+        self.data = TrainingData(trainer, self._module, mechanism, task)
         self.data.install()
         self._augment = certificate.certifier.augment if (certificate := augmenter(trainer)) else None
         self._optimizer = PrivateOptimizer(
@@ -63,7 +66,7 @@ class PrivateFit:
         trainer.strategy.optimizers = [self._optimizer]
 
     @contextmanager
-    def step(self, batch: Any) -> Iterator[None]:
+    def step(self, batch: Any, continues: Callable[[], bool]) -> Iterator[None]:
         """Inside, ``batch`` holds this process's subgraphs of a secret draw, and the optimizer may step once."""
         trainer, module = self._trainer, self._module
         require(
@@ -71,8 +74,8 @@ class PrivateFit:
             "The optimizer or gradient accumulation changed during private training, which ε would not cover.",
         )
         if self._population is None:
-            self._population = self.data.population(batch, self._logits_fn)
-            self.vetting.start(self._population, self.data.training_nodes)
+            self._population = self.data.population(batch)
+            self.vetting.start(self._population, self.data.training_nodes, continues())
         with ExitStack() as undo:
             if isinstance(trainer.strategy.model, DistributedDataParallel):  # The optimizer adds up the clipped sums.
                 undo.enter_context(trainer.strategy.model.no_sync())
@@ -101,6 +104,7 @@ class PrivateFit:
                 parameter.grad = torch.zeros_like(parameter)
 
     def close(self) -> None:
+        self._configuring.close()
         self._trainer.limit_train_batches = self._limit
 
     def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:

@@ -1,51 +1,62 @@
 """Deciding, as training goes on, how a module's per-subgraph gradients may be computed."""
 
+from contextlib import suppress
+
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from lightning_graphtrust.callbacks._base import ranks_of
 from lightning_graphtrust.callbacks._privacy_loggers import filtered_loggers
-from lightning_graphtrust.callbacks._privacy_monitors import check_monitors, is_held_out, shareable_metrics
-from lightning_graphtrust.callbacks._steps import StepRunner
+from lightning_graphtrust.callbacks._privacy_monitors import Monitors
+from lightning_graphtrust.callbacks._privacy_schedule import USE_STEPS, Schedule
+from lightning_graphtrust.core.modules import perturbed
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.withheld import TrainingNodes
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.errors import Problems, require, warn
+from lightning_graphtrust.integration.steps import StepRunner
+from lightning_graphtrust.integration.trainers import planned_steps
 from lightning_graphtrust.privacy.population import Population
 from lightning_graphtrust.privacy.probe import probe
-from lightning_graphtrust.privacy.watch import StateWatch
+from lightning_graphtrust.privacy.watch import DECLARE, StateWatch
 
 _CLOCKS = {"current_epoch", "global_step", "fit_loop"}
-_DATA = {"datamodule", "train_dataloader", "val_dataloaders"}
 
 
 class Vetting:
-    """Made before the module's own hooks have run, and asked after them, so that it sees what they did.
+    """Made before the module's own hooks have run, and asked after them, so that it sees what they did."""
 
-    Attributes:
-        shareable: The validation metrics that were shown to be free of training data, if any are to be shared.
-    """
-
-    def __init__(self, trainer: Trainer, module: LightningModule, loss_reduction: str, single_pass: bool) -> None:
+    def __init__(
+        self, trainer: Trainer, module: LightningModule, loss_reduction: str, single_pass: bool, declared: bool
+    ) -> None:
         self._trainer = trainer
         self._module = module
         self._loss_reduction = loss_reduction
         self._single_pass = single_pass
+        self._declared = declared
         self._watch = StateWatch(module)
+        self.schedule = Schedule(trainer, module)
         self._warned: set[str] = set()
-        self._started = False
-        self.shareable: set[str] | None = None
+        self.monitors: Monitors | None = None
 
-    def start(self, population: Population, training_nodes: TrainingNodes) -> None:
-        """Refuse what ε would not cover."""
-        self._population, self._started = population, True
-        self._watch.follow(ranks_of(self._trainer))
-        self._watch.check_start(resumed=bool(self._trainer.ckpt_path))
+    def start(self, population: Population, training_nodes: TrainingNodes, continues: bool) -> None:
+        """Refuse what ε would not cover. ``continues`` says that the ledger accounts for the present weights."""
+        trainer, self._population, problems = self._trainer, population, Problems()
+        self._watch.follow(ranks_of(trainer))
+        self._watch.check_start(resumed=bool(trainer.ckpt_path))
         self._watch.behaviour_changed()
         self._probe()
-        check_monitors(self._trainer, self._module, population, training_nodes)
-        if any(ranks_of(self._trainer).gather(bool(filtered_loggers(self._trainer)))):
-            self.shareable = shareable_metrics(self._trainer, self._module, population, training_nodes)
-        elif population.unit == "graph" and not is_held_out(self._trainer, population, training_nodes):
-            self.shareable = set()  # The report marks such a validation.
+        if not self._declared:
+            problems.extend(() if continues else self._watch.doubts())
+            steps = planned_steps(trainer, "DifferentialPrivacy")
+            for name in sorted(self.schedule.data_read(steps)):
+                problems.extend([f"The optimizer or its schedule reads trainer.{name}. {USE_STEPS} {DECLARE}"])
+            for name in filter(self._needs, self._watch.new_numbers(public=steps) + population.constants):
+                problems.extend(
+                    [f"Training reads `{name}`, which may be a count or a statistic of the data. {DECLARE}"]
+                )
+        problems.refuse()
+        shares = any(ranks_of(trainer).gather(bool(filtered_loggers(trainer))))
+        self.monitors = Monitors(trainer, self._module, population, training_nodes, shares)
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._module.parameters()):
             warn("Gradient hooks on parameters, as wandb.watch sets, would see raw gradients. They will not be called.")
 
@@ -58,14 +69,35 @@ class Vetting:
 
     def check_state(self) -> None:
         """Also after the last hook of the fit, since what that stores would be saved with the weights."""
-        if self._started:
+        if self.monitors:
             self._watch.check_step()
 
     def warn_of_logs(self) -> None:
         logged = {result.meta.name for result in self._trainer.fit_loop.epoch_loop._results.values()}
         if new := sorted(logged - self._warned):
             self._warned |= logged
-            warn(f"Training logs {', '.join(new)}, which may be outside ε. Keep those logs private.")
+            warn(f"Training logs {', '.join(new)}, which may be outside ε. Keep local logs as private as the data.")
+            if self.monitors:
+                self.monitors.distrust(new)
+
+    def _needs(self, name: str) -> bool:
+        """Whether training goes otherwise without this attribute of the module or of the batch."""
+
+        def loss(without: str) -> str | None:
+            with seeded(0, self._population.device), suppress(Exception):
+                module, batch, runner = (
+                    perturbed(self._module),
+                    self._population.made_up([9]).batch(),
+                    StepRunner(self._trainer),
+                )
+                vars(module).pop(without, None)
+                batch.pop(without, None)
+                with runner.diverted(module):
+                    module.configure_optimizers()
+                return f"{runner.training_loss(module, batch):.6g}"
+            return None
+
+        return loss(name) != loss("")
 
     def _probe(self) -> None:
         optimized: set[nn.Parameter] = set(self._trainer.optimizers[0].params)  # type: ignore[attr-defined]
@@ -73,8 +105,8 @@ class Vetting:
         require(trained, "The optimizer has no trainable parameter.")
         runner = StepRunner(self._trainer)
         obstacle = probe(self._module, runner.training_loss, trained, self._population, self._loss_reduction)
-        for name in sorted(runner.asked & _DATA):
-            warn(f"The training step reads trainer.{name}. ε holds only if it takes no data or statistic from there.")
+        for name in sorted(runner.data_read):
+            require(self._declared, f"The training step reads trainer.{name}, and not only its batch. {DECLARE}")
         if runner.asked & _CLOCKS:
             obstacle = "the step reads the epoch, so it may later behave unlike it does now"
         if obstacle and self._single_pass:

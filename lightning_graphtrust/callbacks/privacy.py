@@ -1,5 +1,6 @@
 """The callback for differential privacy."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -12,27 +13,32 @@ from typing_extensions import override
 from lightning_graphtrust.callbacks import _tracking
 from lightning_graphtrust.callbacks._base import Guarantee, callbacks_of, find, log_metrics, planned_steps, ranks_of
 from lightning_graphtrust.callbacks._privacy_audit import audit_mechanism
-from lightning_graphtrust.callbacks._privacy_checks import check_trainer, refuse_tuners
+from lightning_graphtrust.callbacks._privacy_checks import check_trainer, hide_training_classes, refuse_tuners
 from lightning_graphtrust.callbacks._privacy_data import NAME
 from lightning_graphtrust.callbacks._privacy_fit import PrivateFit
 from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
+from lightning_graphtrust.callbacks._privacy_monitors import is_stock
 from lightning_graphtrust.callbacks._privacy_scoring import FurtherAccuracies, shows_training_nodes
 from lightning_graphtrust.core.graph import from_data, overwrite
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
 from lightning_graphtrust.data import GraphCollectionDataModule
-from lightning_graphtrust.errors import GraphTrustError, require, require_choice, warn
+from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, warn
+from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.loaders import validates_by_hook
 from lightning_graphtrust.models.scoring import Scorer, served_graph
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.audit import AuditResult
 from lightning_graphtrust.privacy.budget import Budget
+from lightning_graphtrust.privacy.journal import StepJournal
 from lightning_graphtrust.privacy.mechanism import Mechanism
 from lightning_graphtrust.privacy.population import Unit
 from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.privacy.watch import constant_doubts
 from lightning_graphtrust.report import sharing
 
-_STATE_FORMAT = 1
+_STATE_FORMAT = 2
 
 
 class DifferentialPrivacy(Guarantee):
@@ -64,6 +70,7 @@ class DifferentialPrivacy(Guarantee):
 
     Attributes:
         test_scores: After a test, accuracy_without_training_nodes and accuracy_without_edges.
+        weights_digest: Of the module's state after the last fit, or in the checkpoint that was loaded.
         covers_results: Whether the last test or prediction is known to have read no training data.
     """
 
@@ -104,6 +111,8 @@ class DifferentialPrivacy(Guarantee):
         self.covers_results = False
         self._stock_test = False
         self._budget = Budget(self._mechanism)
+        self._journal = StepJournal()
+        self.weights_digest: str | None = None
         self._unit: Unit = "node"
         self._unlearning: Any = None
         self._training_nodes = TrainingNodes()
@@ -122,12 +131,37 @@ class DifferentialPrivacy(Guarantee):
     def on_store_change(self, unlearning: Any) -> None:
         self._unlearning = unlearning
 
+    @property
+    def training_nodes(self) -> TrainingNodes:
+        """Those that are withheld. After a fit in this process it holds their ids, which are private."""
+        return self._training_nodes
+
     def covers(self, metric: str) -> bool:
         """Whether ε covers a score of the last validation or test, given by the name under which it was logged."""
         if metric.startswith("val"):
-            return self._shareable is None or not sharing.other_validation([metric], self._shareable)
+            return (
+                self._stock_test if self._shareable is None else not sharing.other_validation([metric], self._shareable)
+            )
         # A step of the user's own may read anything that training left on the module.
         return metric.removeprefix("test_") in self.test_scores or (self.covers_results and self._stock_test)
+
+    def served_state(self) -> dict[str, Any] | None:
+        """What a reopened run must know to withhold and to share. It is private. A store keeps its own ids."""
+        nodes, safe = self._training_nodes, self._shareable
+        ids = None if nodes.ids is None or self._unlearning else sorted(nodes.ids)
+        return {
+            "snapshots": nodes.snapshots,
+            "ids": ids,
+            "features": ids and nodes.features,
+            "safe": None if safe is None else sorted(safe),
+        }
+
+    def load_served_state(self, state: dict[str, Any]) -> None:
+        ids, safe = state["ids"], state["safe"]
+        self._training_nodes = TrainingNodes(
+            state["snapshots"], None if ids is None else frozenset(ids), state["features"] or None
+        )
+        self._shareable = None if safe is None else set(safe)
 
     def audit(self, canaries: int = 1000, confidence: float = 0.95) -> AuditResult:
         """Try to refute ε, by taking the ledger's steps again on synthetic canaries. It touches no data."""
@@ -144,20 +178,29 @@ class DifferentialPrivacy(Guarantee):
             "reserved": self._budget.planned.to_list(),  # Anything may yet stop the fit, or pick this checkpoint.
             "unit": self._unit,
             "snapshots": self._training_nodes.snapshots,
+            "journal": self._journal.name,
         }
 
     @override
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        require(state_dict.get("format") == _STATE_FORMAT, "This privacy ledger needs a newer lightning_graphtrust.")
+        require(
+            state_dict.get("format") in (1, _STATE_FORMAT), "This privacy ledger needs a newer lightning_graphtrust."
+        )
         self._budget.record(Ledger.from_list(state_dict["ledger"]), Ledger.from_list(state_dict.get("reserved", ())))
-        self._unit = state_dict["unit"]
+        self._unit, self._journal = state_dict["unit"], StepJournal(state_dict.get("journal", self._journal.name))
         self._training_nodes = replace(self._training_nodes, snapshots=state_dict["snapshots"])
 
     @override
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        own = Ledger.from_list(checkpoint["callbacks"].get(self.state_key, {}).get("ledger", ()))
         if self._budget.taken.steps:  # Its own earlier steps must not vouch for these weights.
-            own = checkpoint["callbacks"].get(self.state_key, {}).get("ledger", ())
-            _require_covered(checkpoint["global_step"], Ledger.from_list(own))
+            _require_covered(checkpoint["global_step"], own)
+        self.weights_digest = digest(checkpoint["state_dict"]) if own.steps else None
+
+    @override
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.is_global_zero and self._budget.planned.steps > self._budget.taken.steps:
+            self._journal.start(self._budget.taken)
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -169,26 +212,37 @@ class DifferentialPrivacy(Guarantee):
             pl_module.private = True
         if not (self.include_uncovered or getattr(find(trainer, "report"), "include_uncovered", False)):
             _tracking.keep_to_epsilon(trainer.loggers)
+        hide_training_classes(self.job)
+        self._stock_test = is_stock(pl_module)
         if stage != "fit":
             self._mark(pl_module)
         else:
             withhold(pl_module, None)
             refuse_tuners(trainer)
             if not find(trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
-                self._fit = PrivateFit(trainer, pl_module, self._mechanism, self._gradients == "auto", self._logits_fn)
+                self._fit = PrivateFit(
+                    trainer, pl_module, self._mechanism, self._gradients == "auto", self.independent_weights
+                )
         # Run after the other callbacks, so that none of them can change a batch once it is cut.
         order = sorted(callbacks_of(trainer), key=lambda each: (isinstance(each, Checkpoint), each is self))
         trainer.callbacks = order  # type: ignore[attr-defined]
 
     @override
+    def check(self, job: Job, problems: Problems) -> None:
+        with problems.collect():
+            check_trainer(job.trainer, job.module)
+        if self._fit is None and not self.independent_weights:
+            problems.extend(constant_doubts(job.module))
+
+    @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_fit_start(trainer, pl_module)
         if self._fit is None:  # The shards have been checked and trained already.
             return
-        check_trainer(trainer, pl_module)
-        ledger = self._budget.taken
-        if not ledger.steps and any(parameter.grad is not None for parameter in pl_module.parameters()):
-            warn("This module has been trained before. ε covers only the steps from here on.")
-        self._fit.start(self._budget.choose_noise(planned_steps(trainer, NAME)), self._budget.spend)
+        ledger, task = self._budget.taken, None
+        with suppress(Exception):  # Privacy can do without the module's scores.
+            task = self.job.predictor.task
+        self._fit.start(self._budget.choose_noise(planned_steps(trainer, NAME)), self._spend, task)
         unit = self._fit.data.unit
         require(
             not ledger.steps or unit == self._unit,
@@ -200,16 +254,19 @@ class DifferentialPrivacy(Guarantee):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _require_covered(trainer.global_step, self._budget.taken)
         if trainer.ckpt_path:
-            warn("ε counts the steps in this checkpoint. If the earlier run went on after it, those steps spent more.")
+            self._budget.resume(self.job.ranks.broadcast(self._journal.read()))
         self._budget.begin(max(1, planned_steps(trainer, NAME) - trainer.global_step), bool(trainer.ckpt_path))
+        if trainer.ckpt_path and trainer.is_global_zero:
+            self._journal.start(self._budget.taken)
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._undo.close()
         self._budget.require_step()
         assert self._fit is not None
-        self._undo.enter_context(self._fit.step(batch))
-        self._share(trainer, self._fit.vetting.shareable)
+        self._undo.enter_context(self._fit.step(batch, lambda: self._knows(pl_module)))
+        assert self._fit.vetting.monitors is not None
+        self._share(trainer, self._fit.vetting.monitors.safe)
 
     @override
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -241,6 +298,16 @@ class DifferentialPrivacy(Guarantee):
             self._log_epsilon(trainer, budget.charged)
 
     @override
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._fit and self._fit.vetting.monitors:
+            self._fit.vetting.monitors.start_validation()
+
+    @override
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._fit and self._fit.vetting.monitors:
+            self._fit.vetting.monitors.end_validation()
+
+    @override
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
     ) -> None:
@@ -263,8 +330,6 @@ class DifferentialPrivacy(Guarantee):
         self.test_scores = {}
         self._share(trainer, self._shareable)  # A report sends the last validation scores again after a test.
         self._start_serving(trainer.test_loop._data_source.instance, pl_module)
-        hooks = (getattr(pl_module, name) for name in ("test_step", "on_test_epoch_end"))
-        self._stock_test = all(getattr(hook, "__module__", "").startswith("lightning_graphtrust.") for hook in hooks)
         if not self._labels_graphs(pl_module):
             self._accuracies = FurtherAccuracies(self._training_nodes, self._logits_fn, ranks_of(trainer))
 
@@ -312,6 +377,7 @@ class DifferentialPrivacy(Guarantee):
         self._mark(pl_module)
         if fit is not None:
             fit.vetting.check_state()
+            self.weights_digest = digest(pl_module.state_dict())
 
     @override
     def _outcome(self) -> Any:
@@ -322,11 +388,20 @@ class DifferentialPrivacy(Guarantee):
             self.test_scores,
             self.covers_results,
             self._stock_test,
+            self.weights_digest,
         )
 
     @override
     def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        state, self._training_nodes, self._shareable, self.test_scores, self.covers_results, self._stock_test = outcome
+        (
+            state,
+            self._training_nodes,
+            self._shareable,
+            self.test_scores,
+            self.covers_results,
+            self._stock_test,
+            self.weights_digest,
+        ) = outcome
         self.load_state_dict(state)
         self._mark(pl_module)
         if isinstance(pl_module, Scorer):
@@ -335,6 +410,16 @@ class DifferentialPrivacy(Guarantee):
     def _record(self, ledger: Ledger, unit: Unit = "node") -> None:
         self._budget.record(ledger, Ledger())
         self._unit = unit
+
+    def _spend(self) -> None:
+        self._budget.spend()
+        if self.job.ranks.leads:
+            self._journal.update(self._budget.taken)
+
+    def _knows(self, module: LightningModule) -> bool:
+        """Whether the ledger accounts for the module's weights."""
+        resumed = self.job.trainer.ckpt_path and self.weights_digest is not None
+        return bool(resumed) or self.weights_digest == digest(module.state_dict())
 
     def _mark(self, module: LightningModule) -> None:
         known = withheld(module)

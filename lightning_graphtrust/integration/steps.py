@@ -11,6 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torchmetrics import Metric
 
+_PUBLIC = ("batch_size", "class_names", "num_classes", "num_features", "num_node_features", "hparams")
+
 
 class StepRunner:
     """Calls the steps of a module, or of a copy of it, with logging diverted.
@@ -28,14 +30,20 @@ class StepRunner:
         self.asked: set[str] = set()
         self._trainer = _Observed(trainer, self.asked, earlier or {})
 
+    @property
+    def data_read(self) -> set[str]:
+        """Those of ``asked`` that may hold data from outside the batch."""
+        of_datamodule = {name for name in self.asked if name.startswith("datamodule.")}
+        return (of_datamodule - {f"datamodule.{name}" for name in _PUBLIC}) | (self.asked & {"val_dataloaders"})
+
     def training_loss(self, module: LightningModule, batch: Batch) -> Tensor | None:
-        with self._diverted(module):
+        with self.diverted(module):
             module.on_train_batch_start(batch, 0)
             output = _call(module.training_step, batch)
         return output.get("loss") if isinstance(output, Mapping) else output
 
     def validation_metrics(self, module: LightningModule, batch: Batch) -> dict[str, float]:
-        with self._diverted(module):
+        with self.diverted(module):
             module.on_validation_start()
             module.on_validation_epoch_start()
             _call(module.validation_step, batch)
@@ -48,7 +56,9 @@ class StepRunner:
         return {name: float(v.detach() if isinstance(v, Tensor) else v) for name, v in values.items()}
 
     @contextmanager
-    def _diverted(self, module: LightningModule) -> Iterator[None]:
+    def diverted(self, module: LightningModule) -> Iterator[None]:
+        """Inside, what the module logs, and what it reads from its Trainer, is noted here."""
+
         def log(name: str, value: Any, *_: Any, **__: Any) -> None:
             self.logged[name] = value
 
@@ -68,16 +78,18 @@ class StepRunner:
 
 
 class _Observed:
-    """The Trainer, noting what is read from it."""
+    """The Trainer or its DataModule, noting what is read from it."""
 
-    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, float]) -> None:
-        self._trainer = trainer
+    def __init__(self, trainer: Trainer, asked: set[str], metrics: Mapping[str, float], prefix: str = "") -> None:
+        self._trainer, self._prefix = trainer, prefix
         self._asked = asked
         self._metrics = {name + end: Tensor([v]) for name, v in metrics.items() for end in ("", "_step", "_epoch")}
 
     def __getattr__(self, name: str) -> Any:
-        self._asked.add(name)
-        value = getattr(self._trainer, name)
+        value = getattr(vars(self).get("_trainer"), name)
+        self._asked.add(self._prefix + name)
+        if name == "datamodule" and value is not None:
+            return _Observed(value, self._asked, {}, "datamodule.")
         if name in ("callback_metrics", "logged_metrics"):  # A hook may read back a metric that we have diverted.
             return defaultdict(lambda: Tensor([0]), {**value, **self._metrics})
         return value

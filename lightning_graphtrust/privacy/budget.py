@@ -43,6 +43,13 @@ class Budget:
         """Loading an earlier checkpoint gives no privacy back, and another run's checkpoint brings its own cost."""
         self.taken, self.reserved = self.taken.covering(taken), self.reserved.covering(reserved)
 
+    def resume(self, journalled: Ledger | None) -> None:
+        """Charge the steps that followed a checkpoint. Without their journal, that may be all of its plan."""
+        known, self.taken = self.taken.steps, self.charged if journalled is None else self.taken.covering(journalled)
+        if self.taken.steps > known:
+            verb = "may have taken" if journalled is None else "took"
+            warn(f"The earlier run {verb} {self.taken.steps - known} more step(s) after this checkpoint. They count.")
+
     def choose_noise(self, planned: int) -> float:
         """A fit that follows another keeps its calibrated noise."""
         keeps = self.taken.steps and self.mechanism.noise_multiplier is None

@@ -6,6 +6,7 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import torch
@@ -17,7 +18,9 @@ from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.copies import has_copies, place_of
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import fingerprint
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.privacy.labels import Labels
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
 from lightning_graphtrust.privacy.splitting import Draw
 
@@ -81,14 +84,14 @@ class Graphs(Population):
 
     unit = "graph"
 
-    def __init__(self, graphs: Sequence[Data], collate: Collate, device: torch.device) -> None:
+    def __init__(self, graphs: Sequence[Data], collate: Collate, device: torch.device, task: Task | None) -> None:
         _check(graphs)
         self.device, self.collate = device, collate
         self._like, self._example = _attributes(graphs[:_EXAMPLES]).to(torch.device("cpu")), graphs[0]
         self.edge_names = list(self._like.edges)
-        classes = [int(graph.y) if _is_class(graph.y) else 0 for graph in graphs]
-        self.num_classes = max(2, max(classes) + 1)
-        self.graphs = [copy.copy(graph).to(device) for graph, y in zip(graphs, classes, strict=True) if y >= 0]
+        self._labels = Labels(torch.stack([torch.as_tensor(graph.y).cpu() for graph in graphs]), task)
+        self.num_classes, self.constants = self._labels.num_classes, []
+        self.graphs = [copy.copy(graph).to(device) for graph in compress(graphs, self._labels.known.tolist())]
         self.size = len(self.graphs)
         self._originals = graphs  # Kept, so that no other graph can take their place in memory.
 
@@ -103,16 +106,14 @@ class Graphs(Population):
         if max(sizes) >= 2 * self.num_classes > len(sizes):  # Where nodes would show every class, so do graphs.
             sizes = [*sizes, *[1] * self.num_classes]
         generator = torch.Generator().manual_seed(seed)
-        labelled = self._like.with_nodes(y=torch.zeros(0, dtype=torch.long))
-        classes = lookalike(labelled, [len(sizes)], self.num_classes, seed).labels
+        labels = self._labels.made_up(len(sizes), generator)
         example, graphs = self._example.to_dict(), []
         for number, size in enumerate(sizes):
-            part = lookalike(self._like, [size + 2], self.num_classes, 1000 * seed + number)
+            part = lookalike(self._like, [size + 2], 2, 1000 * seed + number)
             values = part.nodes | part.edges | {"edge_index": part.edge_index, "num_nodes": part.num_nodes}
             values["x"] = with_outliers(part.x, 0 if number else outliers)
             values |= {name: _made_up_value(example[name], generator) for name in self._like.constants}
-            if _is_class(example["y"]):
-                values["y"] = _like_class(example["y"], int(classes[number]))
+            values["y"] = labels[number] if isinstance(example["y"], Tensor) else labels[number].item()
             graphs.append(copy.copy(self._example).update({name: values[name] for name in example}).to(self.device))
         return GraphCut(graphs, self)
 
@@ -152,7 +153,7 @@ def _check(graphs: Sequence[Data]) -> None:
         require(has_one_label(graph), f"Training graph {number} needs one label `y`, and no train_mask.")
         require(graph.num_nodes, f"Training graph {number} has no nodes. Remove it.")
         for name, value in graph.items():
-            if is_real(value) and not value.isfinite().all():
+            if name != "y" and is_real(value) and not value.isfinite().all():
                 raise GraphTrustError(f"`{name}` is NaN or infinite in training graph {number}. Replace such values.")
     for name, count in Counter(filter(None, map(identify, graphs))).most_common(1):
         require(count == 1, f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy.")
@@ -189,11 +190,3 @@ def _made_up_value(real: Any, generator: torch.Generator) -> Any:
     if isinstance(real, float):
         return float(torch.rand((), generator=generator))
     return type(real)() if isinstance(real, str | int) else real
-
-
-def _like_class(real: Any, number: int) -> Any:
-    return torch.full_like(real, number) if isinstance(real, Tensor) else number
-
-
-def _is_class(y: Any) -> bool:
-    return isinstance(y, int) or (isinstance(y, Tensor) and y.numel() == 1 and not y.is_floating_point())

@@ -12,7 +12,9 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph, to_batch
 from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.privacy.clipping import SparseInput
+from lightning_graphtrust.privacy.labels import Labels
 from lightning_graphtrust.privacy.population import Augment, Cut, Population, with_outliers
 from lightning_graphtrust.privacy.splitting import Draw
 
@@ -45,14 +47,19 @@ class Nodes(Population):
     """The labelled training nodes of a graph, and the edges among them.
 
     Args:
+        task: Or the number of classes. None if the module's scores were not found.
         singletons: No draw will put two units together, so the edges between units can go at once.
     """
 
     unit = "node"
 
-    def __init__(self, graph: Graph, num_classes: int, singletons: bool = False) -> None:
-        self.num_classes, self.device = num_classes, graph.x.device
-        rows = graph.labelled("train_mask", num_classes).nonzero().view(-1)
+    def __init__(self, graph: Graph, task: Task | int | None, singletons: bool = False) -> None:
+        rows = graph.mask("train_mask").nonzero().view(-1)
+        task = Task("node", "multiclass", task) if isinstance(task, int) else task
+        self._labels = Labels(graph.tensor("y")[rows], task)
+        self.num_classes, self.device, rows = self._labels.num_classes, graph.x.device, rows[self._labels.known]
+        numbers = (name for name, value in graph.constants.items() if type(value) in (int, float))
+        self.constants = [name for name in numbers if name != "num_classes"]
         self.graph = (graph.within(graph.units) if singletons else graph).subgraph(rows)
         used, self._units = graph.units[rows].unique(return_inverse=True)
         self.size = len(used)
@@ -68,10 +75,11 @@ class Nodes(Population):
 
     @override
     def made_up(self, sizes: Sequence[int], seed: int = 0, outliers: int = 0) -> NodeCut:
-        graph = lookalike(self.graph, sizes, self.num_classes, seed)
-        graph = graph.with_nodes(x=with_outliers(graph.x, outliers))
-        groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+        graph = lookalike(self.graph, sizes, 2, seed)
         generator = torch.Generator().manual_seed(seed)
+        labels = self._labels.made_up(graph.num_nodes, generator).to(self.device)
+        graph = graph.with_nodes(x=with_outliers(graph.x, outliers), y=labels)
+        groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
         if len(self._snapshots) > 1:  # A module may mix nodes only across snapshots, or average over each.
             snapshot = self._snapshots[torch.randint(len(self._snapshots), groups.shape, generator=generator)]
             graph = graph.with_nodes(snapshot=snapshot).within(snapshot)

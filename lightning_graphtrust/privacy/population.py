@@ -61,6 +61,7 @@ class Population(ABC):
     size: int
     num_classes: int
     device: torch.device
+    constants: list[str]  # The names of numbers that every batch carries.
 
     @abstractmethod
     def cut(self, draw: Draw) -> Cut:

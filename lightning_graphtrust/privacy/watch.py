@@ -1,6 +1,7 @@
 """Noticing what hooks do to a module around its private steps."""
 
 import math
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
@@ -10,7 +11,10 @@ from torch.nn.parameter import is_lazy
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import attributes, held_tensors, is_blank, scalar_settings
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.privacy.pretraining import trained_parameter
+
+DECLARE = "If that does not come from the private data, pass independent_weights=True."
 
 
 class StateWatch:
@@ -25,6 +29,7 @@ class StateWatch:
         self._parameters = _digests({name: p for name, p in module.named_parameters() if p not in lazy})
         self._numbers = _numbers(module)
         self._behaviour: Any = None
+        self._trained = trained_parameter(module)
 
     def follow(self, ranks: Ranks) -> None:
         """DDP copies the first rank's parameters and buffers to the others, and is no hook."""
@@ -36,13 +41,23 @@ class StateWatch:
         if resumed:  # The checkpoint's buffers have passed this check in their own run.
             self._held |= set(_digests(dict(self._module.named_buffers())).items())
         self._refuse_new(held)
-        if numbers := [name for name, value in _numbers(self._module).items() if self._numbers.get(name) != value]:
-            warn(f"A hook has set `{numbers[0]}`. ε holds only if it is not a count or a statistic of the data.")
-        if constants := ", ".join(f"`{name}`" for name in held):
-            warn(f"ε holds only if the module's {constants} did not come from the private data.")
+
+    def doubts(self) -> Iterator[str]:
+        """Why the weights that training starts from may depend on the data."""
         now = _digests(dict(self._module.named_parameters()))
-        if not resumed and (changed := [name for name, then in self._parameters.items() if now.get(name) != then]):
-            warn(f"A hook has changed `{changed[0]}`. ε holds only if the new values did not come from the data.")
+        yield from constant_doubts(self._module)
+        if trained := self._trained or trained_parameter(self._module, by_writes=False):
+            yield (
+                f"`{trained}` has been trained or loaded before, and ε would not cover what it has learnt. Start from "
+                f"a new module, or resume a private run with ckpt_path. {DECLARE}"
+            )
+        elif changed := [name for name, then in self._parameters.items() if now.get(name) != then]:
+            yield f"A hook has changed `{changed[0]}`, and hooks can see the data. Set it in __init__. {DECLARE}"
+
+    def new_numbers(self, public: int) -> list[str]:
+        """The attributes that hooks have set to other numbers than this one."""
+        now = _numbers(self._module)
+        return [name for name, value in now.items() if value not in (self._numbers.get(name), [public])]
 
     def check_step(self) -> None:
         self._refuse_new(_digests(dict(self._module.named_buffers())))
@@ -67,6 +82,14 @@ class StateWatch:
                 f"A hook has set `{name}`. Class weights, feature means and other statistics of the graph would reach "
                 "the model without noise. Remove it or, if it is a public constant, set it in __init__.",
             )
+
+
+def constant_doubts(module: nn.Module) -> Iterator[str]:
+    if names := ", ".join(f"`{name}`" for name in _digests(held_tensors(module))):
+        yield (
+            f"The module holds {names}. Class weights, feature means and other statistics of the data would reach the "
+            f"model without noise. {DECLARE}"
+        )
 
 
 def _digests(tensors: dict[str, Tensor]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """ε never falls because a run stopped early, went back, or loaded another run."""
 
 import math
+import shutil
 
 import pytest
 import torch
@@ -77,9 +78,11 @@ def test_resuming_under_one_seed_draws_new_noise_and_keeps_random_buffers():
         module.register_buffer("projection", torch.rand(3))
         return module
 
-    fit(make(), make_graph(), DifferentialPrivacy(noise_multiplier=5), epochs=1).save_checkpoint("one.ckpt")
+    fit(
+        make(), make_graph(), DifferentialPrivacy(noise_multiplier=5, independent_weights=True), epochs=1
+    ).save_checkpoint("one.ckpt")
     state = torch.load("one.ckpt", weights_only=True)["callbacks"]["DifferentialPrivacy"]
-    assert state.keys() == {"format", "ledger", "reserved", "unit", "snapshots"}
+    assert state.keys() == {"format", "ledger", "reserved", "unit", "snapshots", "journal"}
     runs = []
     for _ in range(2):
         seed_everything(7)
@@ -98,6 +101,29 @@ def test_every_checkpoint_and_a_stop_by_exception_are_charged_the_plan():
         fit(Plain(), make_graph(), privacy, Prunes(), saving, epochs=9)
     make_trainer(loaded).validate(Plain(), loader(make_graph()), saving.best_model_path, verbose=False)
     assert "step=2" in saving.best_model_path and privacy.result.steps == loaded.result.steps == 9
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+def test_steps_after_an_older_checkpoint_are_charged_on_resuming(has_journal):
+    class Crashes(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.global_step == 2:
+                trainer.save_checkpoint("two.ckpt")
+            if trainer.global_step == 5:
+                raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        fit(Plain(), make_graph(), DifferentialPrivacy(2.0), Crashes(), epochs=9)
+    if has_journal:  # Five steps were taken, so four are left of the plan.
+        trainer = make_trainer(privacy := DifferentialPrivacy(2.0), epochs=9)
+        trainer.fit(Plain(), loader(make_graph()), ckpt_path="two.ckpt", weights_only=True)
+        assert trainer.global_step == 2 + 4 and privacy.result.steps == 9 and privacy.result.epsilon <= 2
+    else:
+        shutil.rmtree("cache")
+    with pytest.raises(GraphTrustError, match="would pass the privacy budget"):
+        resume(DifferentialPrivacy(2.0), "two.ckpt", epochs=9)
+    resume(privacy := DifferentialPrivacy(2.0, max_epsilon=9), "two.ckpt", epochs=9)
+    assert privacy.result.steps == 9 + 7
 
 
 @pytest.mark.parametrize("delta", [1e-10, 1e-12, 1e-13])

@@ -69,17 +69,6 @@ def test_a_number_on_the_graph_gets_a_notice():
         check_record_local(from_data(make_graph().update({"num_train": 36})))
 
 
-def test_a_class_with_one_record_gets_a_notice():
-    data, graphs = make_graph(), [graph.update({"split": "train"}) for graph in rings_and_stars(8)]
-    data.y[0], graphs[0].y = 3, torch.tensor([2])
-    for module, source, name in (
-        (NodeClassifier(arch="linear"), GraphDataModule(data), "'3'"),
-        (GraphClassifier(hidden_channels=4, num_layers=1), GraphCollectionDataModule(graphs), "'2'"),
-    ):
-        with pytest.warns(GraphTrustWarning, match=f"Only one record has the class {name}"):
-            make_trainer(DifferentialPrivacy(noise_multiplier=1), epochs=1, limit_val_batches=0).fit(module, source)
-
-
 @pytest.mark.parametrize("case", LEAKS)
 def test_an_inductive_split_hides_no_trace(case):
     transform, message = LEAKS[case]

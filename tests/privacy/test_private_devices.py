@@ -80,7 +80,9 @@ def test_two_processes_equal_one(replay):
     def in_each_process():
         results = {case: train(replay, case, **DDP) for case in CASES}
         rank, module = Ranks.current().rank, Watching()
-        make_trainer(DifferentialPrivacy(2.0), epochs=1, **DDP).fit(module, loader(make_graph()))
+        make_trainer(DifferentialPrivacy(2.0, independent_weights=True), epochs=1, **DDP).fit(
+            module, loader(make_graph())
+        )
         return results, module.drawn, refusal(Plain(), make_graph(seed=rank)), refusal(Gathers(), make_graph())
 
     first, second = on_two_ranks(in_each_process)

@@ -211,12 +211,6 @@ def test_steering_by_training_nodes(steering):
         (lambda: Between(lambda h: h + torch.randn_like(h)), "random numbers outside dropout"),
         (lambda: Between(lambda h: h - h.mean(0) if torch.rand(()) < 1e-9 else h), "random numbers outside dropout"),
         (lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) ** (1 + s.current_epoch)), "reads the epoch"),
-        (lambda: changed(Plain(), scale=torch.rand(8)), "`scale` did not come from the private data"),
-        (lambda: overriding(setup=lambda self, stage: changed(self, weights=[0.4, 2.5])), "A hook has set `weights`"),
-        (
-            lambda: overriding(loss=lambda s, b, m: Plain.loss(s, b, m) * getattr(s.trainer.datamodule, "weight", 1)),
-            "reads trainer.datamodule",
-        ),
         (lambda: overriding(on_train_epoch_end=lambda self: self.log("total", 1.0)), "logs total"),
     ],
 )

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import WandbLogger
 from plain import Plain, loader, make_graph
 
-from lightning_graphtrust import GraphClassifier, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
 from lightning_graphtrust.data import GraphCollectionDataModule
 
@@ -71,7 +71,7 @@ def without_media(monkeypatch):
     [
         (NodeClassifier, True, False, {"val_loss", "val_accuracy", "val_macro_f1", "val_auroc"}),
         (Gap, True, False, {"val_loss"}),
-        (GapFromHook, True, False, set()),
+        (GapFromHook, True, False, {"val_loss"}),
         (GapFromLogs, True, False, {"val_loss"}),
         (Plain, False, False, set()),
         (Plain, False, True, {"val_loss"}),
@@ -103,14 +103,45 @@ def test_a_later_validation_that_may_see_training_data_is_withheld_and_marked(le
     assert "validation" in report.result["outside_epsilon"]
 
 
-def test_a_hook_that_may_keep_a_loss_gets_a_warning_and_no_trial():
+class GapFromEpoch(Gap):
+    def training_step(self, batch, batch_idx):
+        loss = Plain.training_step(self, batch, batch_idx)
+        self.kept = loss.item()
+        return loss
+
+    def on_train_epoch_end(self):
+        self.last = self.kept
+
+
+@pytest.mark.parametrize("make", [GapFromHook, GapFromEpoch])
+def test_a_loss_that_a_hook_keeps_cannot_steer(make):
+    def fit(metric):
+        trainer = make_trainer(DifferentialPrivacy(noise_multiplier=1), EarlyStopping(metric))
+        trainer.fit(make(), loader(make_graph()), loader(make_graph()))
+
+    fit("val/loss")
+    with pytest.raises(GraphTrustError, match="monitors `val/gap`"):
+        fit("val/gap")
+
+
+def test_wandb_is_limited_without_a_report():
+    trainer = make_trainer(DifferentialPrivacy(noise_multiplier=1), logger=(logger := Offline()), log_every_n_steps=1)
+    trainer.fit(module := GapFromLogs(), loader(make_graph()), loader(make_graph()))
+    trainer.test(module, loader(make_graph()), verbose=False)
+    assert {"val/loss", "privacy_epsilon"} <= logger.sent and not logger.sent & {
+        "train_loss",
+        "val/gap",
+        "test_accuracy",
+    }
+
+
+def test_the_trials_run_no_hook_that_acts_on_the_real_optimizer():
     class Halving(Plain):
         def on_train_epoch_end(self):
             self.optimizers().param_groups[0]["lr"] /= 2
 
     trainer = make_trainer(DifferentialPrivacy(noise_multiplier=1), EarlyStopping("val_loss"), epochs=2)
-    with pytest.warns(GraphTrustWarning, match="reads nothing that on_train_epoch_end keeps"):
-        trainer.fit(Halving(lr=1.0), loader(make_graph()), loader(make_graph()))
+    trainer.fit(Halving(lr=1.0), loader(make_graph()), loader(make_graph()))
     assert trainer.optimizers[0].param_groups[0]["lr"] == 0.25
 
 

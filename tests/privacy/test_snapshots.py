@@ -134,7 +134,7 @@ def test_snapshots_need_ids():
     data = to_data(stack(graphs))
     with pytest.raises(GraphTrustError, match="give a `node_id`"):
         make_trainer(DifferentialPrivacy(8.0)).fit(Plain(), loader(data))
-    with pytest.warns(GraphTrustWarning, match="covers single rows"):
+    with pytest.warns(GraphTrustWarning, match="each row counts as a node"):
         make_trainer(DifferentialPrivacy(8.0), epochs=1).fit(Plain(), GraphDataModule(data))
 
 

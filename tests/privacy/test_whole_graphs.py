@@ -1,6 +1,7 @@
 """Privacy with one graph as the unit."""
 
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -89,6 +90,28 @@ def test_a_hostile_graph_moves_the_sum_by_at_most_the_clipping_norm(no_noise, si
         torch.manual_seed(0)
         steps.append(one_step(stock("gin"), graphs[start:]))
     assert steps[1].norm() > 0.1 and (steps[0] - steps[1]).norm() <= 0.5 * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("typed", [lambda y: torch.tensor([[float(y)]]), float, lambda y: torch.eye(5)[[y]]])
+@pytest.mark.parametrize("weight", [1.0, 100.0])
+def test_a_weighted_mean_is_found_however_the_labels_are_typed(typed, weight):
+    def criterion(scores, y):
+        classes = y.argmax(1) if y.shape[1:] == (5,) else y.view(-1).long()
+        return functional.cross_entropy(scores, classes, scores.new_tensor([1, 1, 1, weight, 1]))
+
+    graphs = [graph.update({"y": typed(number % 5)}) for number, graph in enumerate(featured())]
+    with nullcontext() if weight == 1 else pytest.raises(GraphTrustError, match="not the total"):
+        make_trainer(DifferentialPrivacy(noise_multiplier=1), epochs=1).fit(
+            Pooled(None, criterion, 5), DataLoader(graphs)
+        )
+
+
+def test_a_mean_over_the_targets_that_are_known_is_refused():
+    graphs = [graph.update({"y": torch.rand(1, 3).round()}) for graph in featured()]
+    graphs[7].y[0, 1] = torch.nan
+    module = Pooled(None, lambda scores, y: functional.mse_loss(scores[y == y], y[y == y]), 3)
+    with pytest.raises(GraphTrustError, match="not the total"):
+        make_trainer(DifferentialPrivacy(noise_multiplier=1)).fit(module, DataLoader(graphs))
 
 
 def test_regression_with_a_layer_that_normalises_each_graph():

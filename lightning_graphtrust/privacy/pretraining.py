@@ -1,0 +1,79 @@
+"""Recognising weights that were trained or loaded, by what no initialisation leaves behind."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import Linear
+
+from lightning_graphtrust.core.modules import clone
+from lightning_graphtrust.core.seeding import seeded
+
+_MOST_INITIAL_WRITES = 32
+_ENOUGH_VALUES = 500
+
+
+def trained_parameter(module: nn.Module, *, by_writes: bool = True) -> str | None:
+    """The name of a parameter that shows signs of training, or None. Finding none proves nothing.
+
+    Args:
+        module: It is not changed.
+        by_writes: Also judge by how often torch has seen each tensor written, which DDP's broadcast adds to.
+
+    Example:
+        >>> layer = nn.Linear(4, 3)
+        >>> trained_parameter(layer), layer.load_state_dict(layer.state_dict()) and trained_parameter(layer)
+        (None, 'bias')
+    """
+    own = {name: p for name, p in module.named_parameters() if not is_lazy(p)}
+    for name, parameter in own.items():
+        if parameter.grad is not None or (by_writes and parameter._version > _MOST_INITIAL_WRITES):
+            return name
+    reset = _reset(module)
+    for name, parameter in own.items():
+        values, (path, _, role) = parameter.detach().cpu().double(), name.rpartition(".")
+        if not _varies(values):
+            continue
+        if name in reset and not _varies(reset[name]):
+            return name
+        if isinstance(layer := module.get_submodule(path), nn.Linear | Linear) and not is_lazy(layer.weight):
+            # Other initialisations leave a bias as it is, or make it constant.
+            outside = role == "bias" and values.abs().max() > 1.01 / math.sqrt(layer.weight.size(1))
+            rewritten = role == "bias" and by_writes and parameter._version > _initial_writes(module, path)
+            if outside or rewritten or (role == "weight" and not _is_uniform_or_normal(values.flatten())):
+                return name
+    return None
+
+
+def _reset(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters of a copy whose layers have been reset, children first."""
+    with seeded(0, torch.device("cpu")), torch.no_grad():
+        copy = clone(module).cpu()
+        for layer in reversed(list(copy.modules())):
+            if hasattr(layer, "reset_parameters") and not any(map(is_lazy, layer.parameters())):
+                layer.reset_parameters()  # type: ignore[operator]
+    return dict(copy.named_parameters())
+
+
+def _varies(values: Tensor) -> bool:
+    return bool(values.numel()) and bool(values.min() < values.max())
+
+
+def _initial_writes(module: nn.Module, path: str) -> int:
+    """PyG's initialisation does not count as a write. torch's does, and an enclosing layer may repeat it."""
+    if isinstance(module.get_submodule(path), Linear):
+        return 0
+    parts = path.split(".") if path else []
+    enclosing = (module.get_submodule(".".join(parts[:depth])) for depth in range(len(parts)))
+    return _MOST_INITIAL_WRITES if any(hasattr(layer, "reset_parameters") for layer in enclosing) else 1
+
+
+def _is_uniform_or_normal(values: Tensor) -> bool:
+    """The margins are at least eight standard errors, and let orthogonal and truncated normal draws pass."""
+    count = len(values)
+    if count < _ENOUGH_VALUES or len(values.unique()) <= 2:
+        return True
+    scores = ((values - values.mean()) / values.std()).sort().values
+    gap = (torch.special.ndtr(scores) - torch.linspace(0, 1, count)).abs().max()
+    return bool(scores.abs().max() < math.sqrt(3) + 12 / math.sqrt(count) or gap < 0.03 + 3 / math.sqrt(count))
