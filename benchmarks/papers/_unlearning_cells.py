@@ -14,11 +14,11 @@ from torch import Tensor
 from benchmarks.common import DOCS, bare_trainer
 from lightning_graphtrust import NodeClassifier, data
 from lightning_graphtrust.callbacks import ShardedUnlearning
-from lightning_graphtrust.callbacks._base import quiet_lightning
 from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.metrics import of_classes
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.models.scoring import compute_scores
-from lightning_graphtrust.unlearning.aggregation import aggregate, log_prior
+from lightning_graphtrust.integration.trainers import quiet_lightning
+from lightning_graphtrust.unlearning.aggregation import log_prior
 from lightning_graphtrust.unlearning.repair import repaired
 
 CACHE = DOCS.parent / "runs" / "unlearning"
@@ -57,7 +57,7 @@ def cell(name: str, arch: str, method: Method, seed: int = 0, epochs: int | None
             outputs = _outputs(sharded, graph) if sharded else {"own": module.eval().graph_logits(graph)}
         test = graph.mask("test_mask") & (graph.labels >= 0)
         figures: dict[str, Any] = {
-            kind: {score: float(value) for score, value in compute_scores(output[test], graph.labels[test]).items()}
+            kind: {score: float(value) for score, value in of_classes(output[test], graph.labels[test]).items()}
             for kind, output in outputs.items()
         }
         if sharded:
@@ -76,4 +76,5 @@ def _outputs(sharded: ShardedUnlearning, graph: Graph) -> dict[str, Tensor]:
     priors = torch.stack([log_prior(shards[int(n)]["class_counts"], logits[0].size(1)) for n in ensemble.members])
     with ensemble.frozen(graph):
         own = ensemble.combine(logits)
-    return {"own": own, "mean": aggregate(logits, 0 * priors), "prior": aggregate(logits, priors)}
+    corrected = (each - prior for each, prior in zip(logits, priors, strict=True))
+    return {"own": own, "mean": ensemble.task.mean(logits), "prior": ensemble.task.mean(corrected)}

@@ -12,7 +12,6 @@ from torch_geometric.data import Data
 from typing_extensions import Self, override
 
 from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
-from lightning_graphtrust.callbacks._template_guard import refuse_template
 from lightning_graphtrust.certify.attack.bound import attack_section
 from lightning_graphtrust.certify.baseline import edge_free_baseline
 from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
@@ -29,6 +28,7 @@ from lightning_graphtrust.core.withheld import withheld
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.batches import augment_batch, require_unchanged_batches, serve_predictions
 from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.template_guard import refuse_template
 from lightning_graphtrust.integration.trainers import log_metrics
 
 

@@ -14,15 +14,16 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
-from lightning_graphtrust.callbacks._shard_members import load_ensemble
-from lightning_graphtrust.callbacks._shard_setup import prepare_fit, restore_learner
-from lightning_graphtrust.callbacks._template_guard import is_template, mark_template
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.graph import to_data
 from lightning_graphtrust.core.predictor import LogitsFn
-from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, require_count
+from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.processes import ORIGINALS, on_ranks, spawns
-from lightning_graphtrust.models.ensemble import ShardEnsemble
+from lightning_graphtrust.integration.shards.checks import check_fit
+from lightning_graphtrust.integration.shards.setup import prepare_fit, restore_learner
+from lightning_graphtrust.integration.template_guard import is_template, mark_template
+from lightning_graphtrust.models.ensemble import ShardEnsemble, load_ensemble
 from lightning_graphtrust.privacy.result import PrivacyResult
 from lightning_graphtrust.report.following import update_reports
 from lightning_graphtrust.unlearning import Receipt
@@ -58,9 +59,9 @@ class ShardedUnlearning(Guarantee):
             only given their assignment. gpfb_fast and gpfb_sr keep many edges; random, blpa and bekm are baselines.
         repair: self_loop gives every node a loop, in training and in serving. zero, mirror and mixup give a node one
             made-up neighbour for each that it lost, so a request retrains the neighbours' shards too.
-        aggregate: prior divides each shard's prediction by its class shares before averaging; use mean if the loss is
-            class-weighted already. similarity weights the shards by their likeness to the served graph. prior becomes
-            mean under privacy, and for a NodeClassifier with class_weights.
+        aggregate: prior divides each shard's prediction by its class shares before averaging; it becomes mean under
+            privacy, and for any loss but a plain cross-entropy over nodes. similarity weights the shards by their
+            likeness to the served graph.
         seed: The public seed of the partition and of each shard's training.
         threads: The CPU threads that train a shard. It is stored, because the bits depend on it.
         independent_weights: Declare that the module's present weights do not depend on this graph, and start every
@@ -216,11 +217,15 @@ class ShardedUnlearning(Guarantee):
             require(self._opened is None, "This ShardedUnlearning has been fitted. Make a new one, with a new store.")
 
     @override
+    def check(self, job: Job, problems: Problems) -> None:
+        check_fit(job, self._plan, problems)
+
+    @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
         ranks, reset, logs = self.job.ranks, not self._independent_weights, trainer.log_dir or trainer.default_root_dir
         with ranks.together():
-            graph, plan, learner = prepare_fit(trainer, pl_module, self._plan, self.logits_fn, self._threads, reset)
+            graph, plan, learner = prepare_fit(self.job, self._plan, self._threads, reset)
             path = (self.store or _new_store(str(logs))) if ranks.leads else Path()
         model = StoredModel(Store(ranks.broadcast(path)), learner, trainer.progress_bar_callback is not None)
         served = ServedStore(model, load_ensemble, _includes_uncovered(self.job.guarantees))

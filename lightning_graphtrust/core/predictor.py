@@ -101,7 +101,7 @@ class Predictor:
 
     def __call__(self, graph: Graph) -> Tensor:
         module = self.module
-        if self.logits_fn and not (hasattr(module, "member_predictors") or hasattr(module, "has_members")):
+        if self.logits_fn and not hasattr(module, "member_predictors"):
             scores = self.logits_fn(module, to_batch(graph))
         elif callable(own := getattr(module, "graph_logits", None)):
             scores = own(graph)

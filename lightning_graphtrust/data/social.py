@@ -84,6 +84,7 @@ class SocialDataModule(NamedDataModule):
         self.profiles_per_class = profiles_per_class
         self.max_missing_fields = max_missing_fields
         self.cache_features = cache_features
+        self.cached_files = [FEATURE_CACHE] * (self.name == "Pokec")  # A deletion request removes them.
         if self.name in _GRAPH_WIDE and not record_local:
             self.graph_wide.append(f"{_GRAPH_WIDE[self.name]} (record_local=True avoids it)")
 

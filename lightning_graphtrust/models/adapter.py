@@ -22,7 +22,7 @@ _EDGE_ARGUMENTS = ("edge_weight", "edge_attr", "edge_type")
 
 def logits_of(module: nn.Module, graph: Graph, logits_fn: LogitsFn | None = None) -> Tensor:
     """``[nodes, classes]`` scores from ``logits_fn(module, data)``, or else from the module's own ``forward``."""
-    if logits_fn is not None and not getattr(module, "has_members", False):
+    if logits_fn is not None and not hasattr(module, "member_predictors"):
         scores = logits_fn(module, to_batch(graph))
     elif callable(own := getattr(module, "graph_logits", None)):
         scores = own(graph)

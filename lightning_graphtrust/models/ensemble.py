@@ -1,25 +1,29 @@
 """The model that a sharded fit serves."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
-from lightning_graphtrust.core.predictor import Predictor
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.models.adapter import LogitsFn, logits_of
 from lightning_graphtrust.models.scoring import NodeScorer
-from lightning_graphtrust.unlearning.aggregation import aggregate
+from lightning_graphtrust.unlearning.aggregation import log_prior
+from lightning_graphtrust.unlearning.codec import decode_tensors
+from lightning_graphtrust.unlearning.learner import Learner
 from lightning_graphtrust.unlearning.repair import repaired
+from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.similarity import similarity_weights
+from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.tombstones import Tombstones
 
 
@@ -36,23 +40,29 @@ class ShardEnsemble(NodeScorer):
 
     When a Trainer validates, tests or predicts with it, forgotten data is removed from each batch first.
 
+    Args:
+        repair: The shards' repair, which is applied to the served graph too.
+        logits_fn: How a member's scores are found, if the user has said so.
+        call: The members' ``Predictor.to_dict()``. By default they classify nodes.
+
     Attributes:
-        tombstones: What has been forgotten. An exported ensemble has none.
+        plan: How the data was cut into shards. An exported ensemble has none.
+        tombstones: What has been forgotten. An exported ensemble has none either.
         histograms: What similarity weights compare the served graph with, or None for equal weights.
         frozen_weights: Inside :meth:`frozen`, each shard's weight.
         unavailable: Why nothing may be served at present, or None.
     """
 
-    has_members = True  # A logits_fn is meant for them, not for the ensemble.
     log_priors: Tensor
     histograms: Tensor | None
 
-    def __init__(self, repair: str, logits_fn: LogitsFn | None = None) -> None:
+    def __init__(self, repair: str, logits_fn: LogitsFn | None = None, call: Document | None = None) -> None:
         super().__init__()
         self.members = nn.ModuleDict()
         self.register_buffer("log_priors", torch.empty(0, 0))
         self.register_buffer("histograms", None)
-        self.repair = repair
+        self.repair, self.call = repair, call
+        self.plan: ShardPlan | None = None
         self.frozen_weights: dict[str, float] | None = None
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
@@ -95,15 +105,25 @@ class ShardEnsemble(NodeScorer):
         finally:
             self.frozen_weights = before if self.members is members else None
 
-    def member_predictors(self) -> list[Predictor]:
-        task = Task("node", "multiclass", self.log_priors.size(1))
-        return [Predictor(member, task, self._logits_fn) for member in self.members.values()]
+    @property
+    def task(self) -> Task:
+        return Task(**self.call["task"]) if self.call else Task("node", "multiclass", self.log_priors.size(1))
 
-    def combine(self, logits: Sequence[Tensor]) -> Tensor:
-        """The log-probabilities from each member's ``[nodes, classes]`` logits, unless :attr:`reads_graph`."""
-        require(not self.reads_graph, "Similarity weights need the graph. Call this inside ensemble.frozen(graph).")
-        weights = self.frozen_weights and torch.tensor([self.frozen_weights[name] for name in self.members])
-        return aggregate(logits, self.log_priors, weights if isinstance(weights, Tensor) else None)
+    def member_predictors(self) -> list[Predictor]:
+        call = self.call or Predictor(self, self.task).to_dict()
+        return [Predictor.from_dict(member, call, self._logits_fn) for member in self.members.values()]
+
+    def member_logits(self, number: int, graph: Graph) -> Tensor:
+        """One shard's scores for a graph, with the repair and its own prior. They read nothing of other shards."""
+        place = list(self.members).index(str(number))
+        return self.member_predictors()[place](repaired(graph, self.repair)) - self.log_priors[place]
+
+    def combine(self, logits: Iterable[Tensor], weights: Iterable[Tensor | float] | None = None) -> Tensor:
+        """The mean of the members' scores, of which one is held at a time. With :attr:`reads_graph`, give weights."""
+        if weights is None and self.frozen_weights:
+            weights = [self.frozen_weights[name] for name in self.members]
+        require(weights is not None or not self.reads_graph, "Call this inside ensemble.frozen(graph).")
+        return self.task.mean((each - prior for each, prior in zip(logits, self.log_priors, strict=True)), weights)
 
     def set_members(
         self, members: Mapping[int, nn.Module], log_priors: Tensor, histograms: Tensor | None = None
@@ -141,8 +161,8 @@ class ShardEnsemble(NodeScorer):
             "No shard is left to predict with: each is empty, or was dropped at max_epsilon. Fit a new model.",
         )
         served = repaired(graph, self.repair)
-        logits = [logits_of(member, served, self._logits_fn) for member in self.members.values()]
-        return aggregate(logits, self.log_priors, self._similarity(graph)) if self.reads_graph else self.combine(logits)
+        logits = (member(served) for member in self.member_predictors())
+        return self.combine(logits, self._similarity(graph) if self.reads_graph else None)
 
     @override
     def served_graph(self, batch: Data) -> Graph:
@@ -172,3 +192,34 @@ class ShardEnsemble(NodeScorer):
             f"Frozen weights must sum to 1, with one for each of the shards {', '.join(self.members)}.",
         )
         return dict(given)
+
+
+def load_ensemble(
+    learner: Learner,
+    plan: Document,
+    entries: list[Document],
+    read: Callable[[str], bytes],
+    ensemble: ShardEnsemble | None = None,
+    unchanged: Collection[int] = (),
+) -> ShardEnsemble:
+    """The ensemble of a manifest's entries: a new one, or the given one with its ``unchanged`` members kept."""
+    if ensemble is None:
+        ensemble = ShardEnsemble(plan["repair"], learner.logits_fn, learner.recipe.get("predictor"))
+    ensemble.plan, ensemble.private = ShardPlan(**plan), learner.private
+    kept = {number: ensemble.members[str(number)] for number in unchanged}
+    active = {number: entry for number, entry in enumerate(entries) if entry["objects"]}
+
+    def tensors(number: int, purpose: str) -> dict[str, Tensor]:
+        return decode_tensors(read(active[number]["objects"][purpose]))
+
+    with torch.inference_mode(False):
+        members = {n: kept[n] if n in kept else learner.member(tensors(n, "weights")) for n in active}
+        counts = [entry["class_counts"] if plan["aggregate"] == "prior" else None for entry in active.values()]
+        priors = [log_prior(each, learner.num_classes) for each in counts]
+        pieces = [tensors(number, "histograms")["histograms"] for number in active if plan["aggregate"] == "similarity"]
+        ensemble.set_members(
+            members,
+            torch.stack(priors) if priors else torch.empty(0, learner.num_classes),
+            pad_sequence(pieces, batch_first=True) if pieces else None,
+        )
+    return ensemble

@@ -29,10 +29,10 @@ def write_exported(
     """The old claims go first and the new ones come last, so none ever stands beside other weights."""
     ensemble = None
     network: Any = served
-    if isinstance(served, ShardEnsemble):
-        require(served.members, "No shard is left, so there is no model to export.")
-        ensemble = {"shards": [int(number) for number in served.members], "repair": served.repair}
-        network = next(iter(served.members.values()))
+    if hasattr(served, "member_predictors"):
+        require(network.members, "No shard is left, so there is no model to export.")
+        ensemble = {"shards": list(map(int, network.members)), "repair": network.repair, "call": network.call}
+        network = next(iter(network.members.values()))
     arguments = None
     if type(network) in _STOCK.values() and network._stock:
         arguments = {name: value for name, value in network.hparams.items() if not name.startswith("_")}
@@ -84,7 +84,7 @@ def load_exported(
     if schema["ensemble"] is None:
         served = clone(module)
     else:
-        served = ensemble = ShardEnsemble(schema["ensemble"]["repair"], logits_fn)
+        served = ensemble = ShardEnsemble(schema["ensemble"]["repair"], logits_fn, schema["ensemble"].get("call"))
         members = {number: clone(module) for number in schema["ensemble"]["shards"]}
         ensemble.set_members(members, torch.empty_like(weights["log_priors"]))
     try:

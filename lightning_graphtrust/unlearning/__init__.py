@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from lightning_graphtrust.unlearning.store.receipts import Receipt
 
 if TYPE_CHECKING:
-    from lightning_graphtrust.unlearning.spectral import gpfb
+    from lightning_graphtrust.unlearning.partition.spectral import gpfb
 
 __all__ = ["Receipt", "gpfb"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "gpfb":  # Resolved on first use, so that receipts can be checked without torch.
-        return import_module(f"{__name__}.spectral").gpfb
+        return import_module(f"{__name__}.partition.spectral").gpfb
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lightning_graphtrust.unlearning import scores
 from lightning_graphtrust.unlearning.learner import Learner
+from lightning_graphtrust.unlearning.partition import scores
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.store.graph import PART, edges_kept
 from lightning_graphtrust.unlearning.store.receipts import OUTSIDE_OUR_CONTROL, Receipt

@@ -6,8 +6,8 @@ from scipy import sparse
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
 from lightning_graphtrust.unlearning.determinism import cpu_threads
+from lightning_graphtrust.unlearning.partition.adjacency import undirected_adjacency
 
 DIMENSIONS, LEVELS = 6, 3
 _BINS = 2**LEVELS

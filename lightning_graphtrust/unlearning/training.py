@@ -11,12 +11,12 @@ from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.unlearning.crew import Crew, Job, Outcome
 from lightning_graphtrust.unlearning.learner import Change, Learner, T, TrainingFailure
 from lightning_graphtrust.unlearning.partition import Assignment, partition
 from lightning_graphtrust.unlearning.shards import ShardPlan, class_counts
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
+from lightning_graphtrust.unlearning.workers import Outcome, ShardJob, ShardWorkers
 
 
 class ShardTraining(Learner):
@@ -37,7 +37,7 @@ class ShardTraining(Learner):
         return partition(graph, plan, self.num_classes, self.embed) if plan.data_driven else None
 
     def lead(self, ranks: Ranks, work: Callable[[], T]) -> T:
-        return Crew(self.train, ranks).lead(work)
+        return ShardWorkers(self.train, ranks).lead(work)
 
     def learn(self, change: Change) -> list[Document]:
         entries = list(change.entries)
@@ -54,7 +54,7 @@ class ShardTraining(Learner):
             if self.private:  # Beforehand, since an attempt that crashes has spent its budget too.
                 record({job.number: self._charged(entries[job.number]) for job in jobs})
             trained = [job for job in jobs if self.trains(job.shard, entries[job.number])]
-            outcomes = Crew(self.train, change.ranks).train(trained)
+            outcomes = ShardWorkers(self.train, change.ranks).train(trained)
             failed = {number: error for number, error in outcomes.items() if isinstance(error, GraphTrustError)}
             record(
                 {
@@ -80,7 +80,7 @@ class ShardTraining(Learner):
         entries = change.entries
         for jobs in self._rounds(change, change.graph.touched, "Verifying"):
             trained = [job for job in jobs if self.trains(job.shard, entries[job.number])]
-            outcomes = {} if self.private else Crew(self.train, change.ranks).train(trained)
+            outcomes = {} if self.private else ShardWorkers(self.train, change.ranks).train(trained)
             for _, number, shard in jobs:
                 if isinstance(outcome := outcomes.get(number, {}), GraphTrustError):
                     raise outcome
@@ -101,10 +101,10 @@ class ShardTraining(Learner):
         lost = graph.lost_neighbours(number) if graph.plan.counts_lost_edges else None
         return graph.plan.shard(graph.part(number), self.num_classes, lost)
 
-    def _rounds(self, change: Change, numbers: Sequence[int], description: str) -> Iterator[list[Job]]:
+    def _rounds(self, change: Change, numbers: Sequence[int], description: str) -> Iterator[list[ShardJob]]:
         with progress_bar(description, "shard", change.progress and len(numbers) > 0, total=len(numbers)) as bar:
-            for batch in Crew(self.train, change.ranks).rounds(numbers, change.graph.cost):
-                yield [Job(change.graph.plan, number, self._shard(change.graph, number)) for number in batch]
+            for batch in ShardWorkers(self.train, change.ranks).rounds(numbers, change.graph.cost):
+                yield [ShardJob(change.graph.plan, number, self._shard(change.graph, number)) for number in batch]
                 bar.update(len(batch))
 
     def _charged(self, entry: Document) -> Document:

@@ -11,11 +11,12 @@ from torch_geometric.utils import stochastic_blockmodel_graph, to_dense_adj
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.data import CitationDataModule
-from lightning_graphtrust.unlearning import gpfb, scores, similarity, spectral
-from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
-from lightning_graphtrust.unlearning.baselines import bekm, blpa, random_shards
+from lightning_graphtrust.unlearning import gpfb, similarity
+from lightning_graphtrust.unlearning.partition import scores, spectral
+from lightning_graphtrust.unlearning.partition.adjacency import undirected_adjacency
+from lightning_graphtrust.unlearning.partition.baselines import bekm, blpa, random_shards
+from lightning_graphtrust.unlearning.partition.rounding import class_quotas, fill
 from lightning_graphtrust.unlearning.repair import with_leaves
-from lightning_graphtrust.unlearning.rounding import class_quotas, fill
 
 
 def counts(shard, y, k):

@@ -4,12 +4,14 @@ import json
 import struct
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from named_files import write_encoder, write_pokec
 
-from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.data import TableDataModule
 from lightning_graphtrust.data.requests import read_requests
 from lightning_graphtrust.data.sources import cache_folder
@@ -128,7 +130,14 @@ def test_audit_reports_the_membership_score_until_the_next_request(graphtrust):
     graphtrust("fit --data.num_nodes 100 --unlearning.num_shards 2 --trainer.max_epochs 2 --run_dir run")
     manifest = Path("run/store/manifest.json").read_bytes()
     assert "AUC" in graphtrust("audit --run_dir run --forgotten 5").out
-    assert audit()["forgotten"] == 5 and 0 <= audit()["auc"] <= 1 and "above chance" in audit()["statement"]
+    assert audit()["forgotten"] == 5 and "above chance" in audit()["statement"]
     assert Path("run/store/manifest.json").read_bytes() == manifest
-    graphtrust("forget --run_dir run --nodes 3")
-    assert audit()["stale"]
+
+    opened = ShardedUnlearning.open("run/store", NodeClassifier())
+    graph, members = opened.graph, sorted(opened.assignment)
+    chosen = [members[number] for number in np.random.default_rng(0).permutation(len(members))[:5]]
+    before = opened.ensemble(graph.x, graph.edge_index).exp()
+    graphtrust(f"forget --run_dir run --nodes {' '.join(chosen)}")
+    change = (before - opened.ensemble(graph.x, graph.edge_index).exp()).norm(dim=1)
+    above = change[list(map(int, chosen)), None] > change[graph.test_mask]
+    assert audit()["stale"] and audit()["auc"] == pytest.approx(float(above.float().mean()))

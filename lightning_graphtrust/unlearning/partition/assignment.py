@@ -8,10 +8,10 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.unlearning.baselines import bekm, blpa, random_shards
 from lightning_graphtrust.unlearning.determinism import cpu_threads
+from lightning_graphtrust.unlearning.partition.baselines import bekm, blpa, random_shards
+from lightning_graphtrust.unlearning.partition.spectral import gpfb
 from lightning_graphtrust.unlearning.shards import ShardPlan, by_id
-from lightning_graphtrust.unlearning.spectral import gpfb
 
 Assignment = Mapping[str, int]
 

@@ -1,93 +1,49 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch import Tensor
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
 from lightning_graphtrust import __version__
-from lightning_graphtrust.callbacks._base import augmenter, find, optimizes_only, planned_steps
-from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import TEMPORARY_SUFFIX
 from lightning_graphtrust.core.graph import Graph, to_batch
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, evaluating
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
-from lightning_graphtrust.data.social import FEATURE_CACHE, SocialDataModule
 from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.inner_trainer import inner_trainer
-from lightning_graphtrust.models.adapter import LogitsFn, logits_of
+from lightning_graphtrust.integration.packages import Callback, is_overridden
+from lightning_graphtrust.integration.trainers import optimizes_only
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.mechanism import Mechanism
-from lightning_graphtrust.unlearning.determinism import numerics, reproducibly
-from lightning_graphtrust.unlearning.initialisation import find_constructed, initialise
+from lightning_graphtrust.unlearning.determinism import reproducibly
+from lightning_graphtrust.unlearning.initialisation import initialise
 from lightning_graphtrust.unlearning.loss_watch import LossWatch
 from lightning_graphtrust.unlearning.shards import class_counts
 from lightning_graphtrust.unlearning.store import Document
-from lightning_graphtrust.unlearning.template import describe
 from lightning_graphtrust.unlearning.training import ShardTraining
-
-
-def write_recipe(trainer: Trainer, template: LightningModule, num_classes: int, threads: int, reset: bool) -> Document:
-    """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
-    steps = planned_steps(trainer, "ShardedUnlearning")
-    clip_by, source = trainer.gradient_clip_algorithm, getattr(trainer, "datamodule", None)
-    recipe: Document = {
-        "module": describe(template),
-        "num_classes": num_classes,
-        "reset": reset,
-        "constructed": find_constructed(template) if reset else [],
-        "threads": threads,
-        "device": trainer.strategy.root_device.type,
-        **numerics(),
-        "trainer": {
-            "max_epochs": trainer.max_epochs,
-            "max_steps": trainer.max_steps,
-            "precision": trainer.precision,
-            "gradient_clip_val": trainer.gradient_clip_val,
-            "gradient_clip_algorithm": clip_by and clip_by.value,
-        },
-        "privacy": None,
-        "augmenter": None,
-        "feature_cache": isinstance(source, SocialDataModule) and source.name == "Pokec",
-    }
-    if certificate := augmenter(trainer):
-        recipe["augmenter"] = {"role": certificate.role, "settings": certificate.certifier.training_settings()}
-    if privacy := find(trainer, "privacy"):
-        mechanism = privacy._mechanism
-        z = mechanism.noise_for(steps)
-        require(
-            mechanism.affordable(Ledger(), z, steps) == steps,
-            f"One fit of {steps} steps would already pass max_epsilon. Raise it or the noise, or train for less.",
-        )
-        recipe["privacy"] = {"mechanism": asdict(mechanism), "z": z, "steps": steps, "gradients": privacy._gradients}
-    return recipe
 
 
 class ShardLearner(ShardTraining):
     """Follows a recipe, the same at the first fit, at a request and in a verification."""
 
-    def __init__(
-        self, template: LightningModule, recipe: Document, logits_fn: LogitsFn | None, device_type: str
-    ) -> None:
-        self.template = template
-        self.recipe = recipe
-        self.num_classes: int = recipe["num_classes"]
-        self.logits_fn = logits_fn
+    def __init__(self, predictor: Predictor, recipe: Document, device_type: str) -> None:
+        self.predictor, self.recipe = predictor, recipe
+        self.task, self.num_classes, self.logits_fn = predictor.task, predictor.task.num_outputs, predictor.logits_fn
         self.mechanism = Mechanism(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
         self.private = self.mechanism is not None
-        self.initial_weights = None if recipe["reset"] else template.state_dict()
+        self.initial_weights = None if recipe["reset"] else predictor.module.state_dict()
         self._device_type = device_type
 
     def privacy_result(self, entries: list[Document]) -> Any:
@@ -105,7 +61,7 @@ class ShardLearner(ShardTraining):
         return found
 
     def cached_copies(self) -> dict[str, Path]:
-        names = (FEATURE_CACHE, FEATURE_CACHE + TEMPORARY_SUFFIX) if self.recipe["feature_cache"] else ()
+        names = (name + end for name in self.recipe["cached_files"] for end in ("", TEMPORARY_SUFFIX))
         return {name: cache_folder() / name for name in names}
 
     def charge(self, ledger: list[Any]) -> list[Any] | None:
@@ -120,14 +76,14 @@ class ShardLearner(ShardTraining):
     def embed(self, graph: Graph, seed: int) -> Tensor:
         module = self.member(self.train(graph, seed))
         with evaluating(module), torch.no_grad(), seeded(seed, torch.device("cpu")):
-            return logits_of(module, graph, self.logits_fn)
+            return self.predictor.on(module)(graph)
 
     def rehearse(self, like: Graph) -> bool:
         """Train on made-up shards, and refuse a module that does not learn from its own shard alone.
 
         Returns whether its loss is a cross-entropy that counts every node alike.
         """
-        first, second = (lookalike(like, [24], self.num_classes, seed) for seed in (1, 2))
+        first, second = (lookalike(like, [24], self.task, seed) for seed in (1, 2))
         before = digest(self._fit(first, 0, [_FewSteps()]))
         with LossWatch(self.num_classes) as loss:
             other = digest(self._fit(second, 0, [_FewSteps()]))
@@ -146,8 +102,8 @@ class ShardLearner(ShardTraining):
         )
         return loss.is_plain(class_counts(second, self.num_classes))
 
-    def member(self, weights: Mapping[str, Tensor]) -> LightningModule:
-        module = clone(self.template)
+    def member(self, weights: Mapping[str, Tensor]) -> nn.Module:
+        module = clone(self.predictor.module)
         module.load_state_dict(weights)
         return module
 
@@ -157,22 +113,17 @@ class ShardLearner(ShardTraining):
         on_cuda = self._device_type == "cuda"
         return torch.device("cuda", torch.cuda.current_device()) if on_cuda else torch.device(self._device_type)
 
-    def _fresh(self) -> LightningModule:
-        module = clone(self.template)
+    def _fresh(self) -> Any:
+        module = clone(self.predictor.module)
         if self.recipe["reset"]:
-            initialise(module, self.recipe.get("constructed", []))
+            initialise(module, self.recipe["constructed"])
         return module
 
     def _fit(self, shard: Graph, seed: int, callbacks: list[Callback]) -> Mapping[str, Tensor]:
-        device = self._device
+        device, recipe = self._device, self.recipe
         items: Any = [shard]
         loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
-        with (
-            reproducibly(
-                self.recipe["threads"], self.recipe["matmul_precision"], self.recipe.get("default_dtype", "float32")
-            ),
-            seeded(seed, device),
-        ):
+        with reproducibly(recipe["threads"], recipe["matmul_precision"], recipe["default_dtype"]), seeded(seed, device):
             module = self._fresh()
             vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
             for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
@@ -180,7 +131,7 @@ class ShardLearner(ShardTraining):
                     vars(module)[name] = lambda: loader
             try:
                 with inner_trainer(
-                    module, device, [_Alone(), *callbacks], limit_val_batches=0, **self.recipe["trainer"]
+                    module, device, [_Alone(), *callbacks], limit_val_batches=0, **recipe["trainer"]
                 ) as trainer:
                     trainer.fit(module, loader)
             except GraphTrustError:
@@ -199,11 +150,8 @@ class ShardLearner(ShardTraining):
         if privacy := self.recipe["privacy"]:
             # The shard's ledger has been charged already.
             settings = privacy["mechanism"] | {"epsilon": None, "max_epsilon": None, "noise_multiplier": privacy["z"]}
-            callbacks.append(
-                DifferentialPrivacy(
-                    **settings, gradients=privacy["gradients"], independent_weights=True, logits_fn=self.logits_fn
-                )
-            )
+            settings |= {"gradients": privacy["gradients"], "independent_weights": True, "logits_fn": self.logits_fn}
+            callbacks.append(registry.entry("privacy").load()(**settings))
         return callbacks
 
 

@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
-from lightning_graphtrust.unlearning.rounding import fill
+from lightning_graphtrust.unlearning.partition.adjacency import undirected_adjacency
+from lightning_graphtrust.unlearning.partition.rounding import fill
 
 _SLACK = 1.1  # A shard may pass its equal share by a tenth. Without slack, no node could ever move.
 _ROUNDS = 30

@@ -17,7 +17,7 @@ from lightning_graphtrust.unlearning.similarity import shard_histograms
 T = TypeVar("T")
 
 
-class Job(NamedTuple):
+class ShardJob(NamedTuple):
     plan: ShardPlan
     number: int
     shard: Graph
@@ -32,7 +32,7 @@ class _End(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Crew:
+class ShardWorkers:
     """Shards go out in rounds of one per rank, so a failure shows within one shard's training. No gradient moves."""
 
     train_shard: Callable[[Graph, int], Mapping[str, Tensor]]
@@ -41,7 +41,7 @@ class Crew:
     def lead(self, work: Callable[[], T]) -> T:
         """Called on every rank. Rank 0 runs ``work`` while the others train for it. All get its result or its error."""
         if not self.ranks.leads:
-            while not isinstance(message := self.ranks.broadcast(list[Job]()), _End):
+            while not isinstance(message := self.ranks.broadcast(list[ShardJob]()), _End):
                 self._round(message)
             if message.failure is not None:
                 raise message.failure
@@ -61,18 +61,18 @@ class Crew:
         ordered = sorted(numbers, key=cost, reverse=True)
         return [ordered[start : start + self.ranks.size] for start in range(0, len(ordered), self.ranks.size)]
 
-    def train(self, jobs: Sequence[Job]) -> dict[int, Outcome]:
+    def train(self, jobs: Sequence[ShardJob]) -> dict[int, Outcome]:
         """One round, from inside ``work``."""
         return self._round(self.ranks.broadcast(list(jobs)))
 
-    def _round(self, jobs: list[Job]) -> dict[int, Outcome]:
+    def _round(self, jobs: list[ShardJob]) -> dict[int, Outcome]:
         own = {job.number: self._attempt(job) for job in self.ranks.share(jobs)}
         try:
             return {number: outcome for each in self.ranks.gather(own) for number, outcome in each.items()}
         except RuntimeError as error:
             raise GraphTrustError(f"Another process was lost while shards were training ({error}).") from error
 
-    def _attempt(self, job: Job) -> Outcome:
+    def _attempt(self, job: ShardJob) -> Outcome:
         try:
             objects = {"weights": encode_tensors(self.train_shard(job.shard, job.plan.training_seed(job.number)))}
             if job.plan.aggregate == "similarity":

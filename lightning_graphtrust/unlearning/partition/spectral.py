@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from lightning_graphtrust.errors import require, require_count
-from lightning_graphtrust.unlearning.adjacency import undirected_adjacency
-from lightning_graphtrust.unlearning.rounding import round_to_quotas
+from lightning_graphtrust.unlearning.partition.adjacency import undirected_adjacency
+from lightning_graphtrust.unlearning.partition.rounding import round_to_quotas
 
 _STEPS = 30
 _ROTATIONS, _STEPS_PER_ROTATION = 3, 5

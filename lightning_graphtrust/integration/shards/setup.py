@@ -1,0 +1,161 @@
+"""From the user's module to a learner: at the first fit, and again whenever a store is opened."""
+
+from dataclasses import asdict, replace
+
+import torch
+from lightning.pytorch import LightningModule
+
+from lightning_graphtrust.core import registry
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.convert import require_cuttable
+from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.modules import clone, evaluating, refuse_hidden_graph
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor
+from lightning_graphtrust.core.seeding import seeded
+from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.errors import GraphTrustError, require, warn
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.shards.checks import privacy_of
+from lightning_graphtrust.integration.shards.learner import ShardLearner
+from lightning_graphtrust.integration.template_guard import unmark_template
+from lightning_graphtrust.integration.trainers import planned_steps
+from lightning_graphtrust.models import NodeClassifier
+from lightning_graphtrust.models.scoring import NodeScorer
+from lightning_graphtrust.privacy.accounting import Ledger
+from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.determinism import numerics
+from lightning_graphtrust.unlearning.initialisation import find_constructed, tensors_of
+from lightning_graphtrust.unlearning.learner import Blueprint
+from lightning_graphtrust.unlearning.shards import ShardPlan
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.template import check_drawn_alike, check_same, check_untrained, describe
+
+_SAME_NODES = "every shard would learn from the same nodes"
+# Precisions under which the Trainer of the first fit converted the module.
+_TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-true": torch.float16}
+
+
+def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ShardLearner]:
+    """The graph to store, the plan as it will be followed, and the learner, once the module has passed its trials."""
+    module, source, private = job.module, job.source(), privacy_of(job) is not None
+    # Our DataModules' loaders may hide nodes, which can be forgotten too.
+    whole = getattr(getattr(job.trainer, "datamodule", None), "serves_own_graph", False) and source.provenance.whole
+    graph = require_cuttable(whole or source.graph).to("cpu")
+    refuse_hidden_graph(module, graph.num_nodes, _SAME_NODES)
+    with seeded(0, torch.device("cpu")):
+        predictor = Predictor.of(_template_of(module), graph, job.logits_fn, job.kind)
+    require(private or predictor.task.labelled(graph, "train").any(), "train_mask holds no labelled node.")
+    recipe = _write_recipe(job, predictor, threads, reset)
+    if reset:
+        trained = any(parameter.grad is not None for parameter in module.parameters())
+        check_untrained(predictor.module, recipe["constructed"], trained)
+        check_drawn_alike(predictor.module, recipe["constructed"])
+    learner = ShardLearner(predictor, recipe, recipe["device"])
+    state = _state_of(module)
+    plain_loss = not private and learner.rehearse(graph)  # Privacy has a probe of its own.
+    require(
+        _state_of(module) == state,
+        "Training a copy of the module has changed the module itself, so the shards would share that state. Let its "
+        "methods and hooks reach it through `self`, not through a global variable or a helper that keeps it.",
+    )
+    if private or (plan.aggregate == "prior" and not plain_loss):
+        plan = replace(plan, aggregate="mean")
+    return graph, plan, learner
+
+
+def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ShardLearner:
+    """The learner of a stored fit, around a new instance of its module."""
+    recipe, like = _upgraded(blueprint.recipe), codec.decode_graph(blueprint.schema)
+    if isinstance(module, NodeClassifier):
+        degrees = recipe["module"]["settings"].get("hparams.degree_features") == repr(True)
+        module.build(like.x.size(-1), recipe["predictor"]["task"]["num_outputs"], degrees)
+    elif module.state_dict().keys() != recipe["module"]["shapes"].keys():
+        _build_in_hooks(module)
+    if dtype := _TRUE_PRECISIONS.get(recipe["trainer"]["precision"]):
+        module.to(dtype)
+    if isinstance(module, NodeScorer):
+        module.private = bool(recipe["privacy"])
+    refuse_hidden_graph(module, None, _SAME_NODES)
+    template = _template_of(module)
+    predictor = Predictor.from_dict(template, recipe["predictor"], logits_fn)
+    with seeded(0, torch.device("cpu")), evaluating(template), torch.no_grad():
+        predictor(lookalike(like, [6], predictor.task))  # It gives lazy layers their shapes.
+    check_same(template, recipe["module"])
+    if blueprint.initial_weights:
+        template.load_state_dict(codec.decode_tensors(blueprint.initial_weights))
+    if recipe["reset"]:
+        check_untrained(template, recipe["constructed"])
+    usable = recipe["device"] == "cpu" or torch.get_device_module(recipe["device"]).is_available()
+    learner = ShardLearner(predictor, recipe, recipe["device"] if usable else "cpu")
+    # Asking CUDA for its device's name would start it, after which a Trainer could no longer fork.
+    if not learner.private and (now := learner.environment(hardware=False)).items() - blueprint.environment.items():
+        warn(
+            f"The store was fitted on {blueprint.environment}, and this is {now}. Requests still retrain from scratch, "
+            "but verify may no longer find equal bits."
+        )
+    return learner
+
+
+def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> Document:
+    """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
+    trainer, steps = job.trainer, planned_steps(job.trainer, "ShardedUnlearning")
+    inherited = ("max_epochs", "max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm")
+    recipe: Document = {
+        "module": describe(predictor.module),
+        "predictor": predictor.to_dict(),
+        "reset": reset,
+        "constructed": find_constructed(predictor.module) if reset else [],
+        "threads": threads,
+        "device": trainer.strategy.root_device.type,
+        **numerics(),
+        "trainer": {name: getattr(value := getattr(trainer, name), "value", value) for name in inherited},
+        "privacy": None,
+        "augmenter": None,
+        "cached_files": list(getattr(getattr(trainer, "datamodule", None), "cached_files", ())),
+    }
+    for each in (each for each in job.guarantees if each.role in registry.keys("certificate")):
+        if (settings := each.certifier.training_settings()) is not None:
+            recipe["augmenter"] = {"role": each.role, "settings": settings}
+    if privacy := privacy_of(job):
+        mechanism = privacy._mechanism
+        z = mechanism.noise_for(steps)
+        require(
+            mechanism.affordable(Ledger(), z, steps) == steps,
+            f"One fit of {steps} steps would already pass max_epsilon. Raise it or the noise, or train for less.",
+        )
+        recipe["privacy"] = {"mechanism": asdict(mechanism), "z": z, "steps": steps, "gradients": privacy._gradients}
+    return recipe
+
+
+def _upgraded(recipe: Document) -> Document:
+    """Format 1 knew only classes of nodes, and one cached file."""
+    if "predictor" in recipe:
+        return recipe
+    return recipe | {
+        "predictor": {"task": asdict(Task("node", "multiclass", recipe["num_classes"]))},
+        "constructed": [],
+        "default_dtype": "float32",
+        "cached_files": ["pokec/features.safetensors"] * bool(recipe.get("feature_cache")),
+    }
+
+
+def _template_of(module: LightningModule) -> LightningModule:
+    template = clone(module).cpu().train()
+    unmark_template(template)
+    return template
+
+
+def _state_of(module: LightningModule) -> str:
+    return digest({name: t for name, t in tensors_of(module).items() if not torch.nn.parameter.is_lazy(t)})
+
+
+def _build_in_hooks(module: LightningModule) -> None:
+    try:
+        module.setup("fit")
+        module.configure_model()
+    except Exception as error:
+        raise GraphTrustError(
+            f"The module lacks layers that the store has, and its setup failed without a Trainer ({error}). "
+            "Build the layers before opening the store."
+        ) from error
