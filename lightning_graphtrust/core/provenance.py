@@ -91,7 +91,8 @@ class Provenance:
 
 def provenance_of(loader: Any, datamodule: object = None) -> Provenance:
     """What a loader or data set states, with its transforms and the ``graph_wide`` steps that its DataModule lists."""
-    stated = getattr(loader, "provenance", None)
+    # Lightning rebuilds a DataLoader to predict with it, and only its data set stays.
+    stated = getattr(loader, "provenance", None) or getattr(getattr(loader, "dataset", None), "provenance", None)
     stated = stated if isinstance(stated, Provenance) else Provenance()
     steps = stated.graph_wide or getattr(datamodule, "graph_wide", None) or ()
     return replace(stated, graph_wide=steps, transforms=transforms_of(loader))

@@ -1,5 +1,6 @@
 """The loaders of our DataModules, which need nothing from Lightning to be right under DDP."""
 
+from collections import UserList
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -59,7 +60,8 @@ def origin_of(loader: Any) -> Origin | None:
 
 def whole_loader(graph: Graph, origin: Origin) -> DataLoader[Any]:
     """Yields the graph as its one batch, in every process."""
-    items: Any = [graph]
+    items: Any = UserList([graph])
+    items.provenance = origin.provenance
     collate: Any = to_batch
     loader = DataLoader(items, batch_size=None, sampler=EvenShare(1, Ranks()), collate_fn=collate)
     vars(loader).update(origin=origin, provenance=origin.provenance)

@@ -27,9 +27,18 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
         require(
             (is_sentence or first == "sep=") and not any(rest),
             f"{table.origin}: {listing([first, *rest])} does not fit the columns below it, and would be skipped. Mend "
-            "the row, or start it with # and a space if it is a comment.",
+            "or delete the row.",
         )
-    if (kind := _kind_column(table)) is None:
+    require(
+        table.notes.get("title and comment rows skipped", 0) == len(table.titles),
+        f"{table.origin} has a row that starts with # or % and does not fit the table, so it would be skipped. Delete "
+        "it if it is a comment. Otherwise give it one cell per column, with quotes around those that hold a delimiter.",
+    )
+    kind = _kind_column(table)
+    for column in table.columns[len(_COLUMNS) if kind and not table.dialect.header else 1 :]:
+        if column.unnamed or (kind and not table.dialect.header):
+            column.refuse(np.array(column.text().to_pylist()) != "", "is in a column without a name. Name or empty it.")
+    if kind is None:
         return {"nodes": _listed_nodes(table), "edges": [], "features": []}
 
     names, codes = kind.distinct()

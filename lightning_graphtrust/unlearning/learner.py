@@ -14,6 +14,7 @@ from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.unlearning.environment import software
 from lightning_graphtrust.unlearning.partition import Assignment
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.store import Document, Store
@@ -113,9 +114,9 @@ class Learner(ABC):
         """A made-up graph with the real one's attributes, on which a new module can be built."""
         return lookalike(graph, [2], self.num_classes)
 
-    @abstractmethod
     def environment(self) -> Document:
         """The software and the device."""
+        return software() | {"device": "cpu"}
 
     def privacy_result(self, entries: list[Document]) -> Any:
         """The ``PrivacyResult`` of these entries, or None without privacy."""

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.drafting import draft_receipt
+from lightning_graphtrust.unlearning.environment import processor
 from lightning_graphtrust.unlearning.learner import UNTRAINED, Change, Learner, TrainingFailure
 from lightning_graphtrust.unlearning.operations import Operation
 from lightning_graphtrust.unlearning.partition import Assignment
@@ -35,6 +37,11 @@ class StoredModel:
     def fit(self, graph: Graph, plan: ShardPlan, assignment: Assignment | None = None) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
         graph, store, learner = graph.with_ids(), self.store, self.learner
+        require(
+            len(set(graph.ids)) == len(set(map(id_key, graph.ids))),
+            "Two ids differ only in how Unicode spells the same letters, so a request could not tell them apart. "
+            "Merge those nodes, or rename one.",
+        )
         with self._writing(lambda: "Nothing has been stored."), store.creating():
             stored = StoredGraph.cut(graph, plan, assignment or learner.assign(graph, plan), store.get, store.put)
             manifest: Document = {
@@ -79,9 +86,9 @@ class StoredModel:
     def forget(self, request: Request) -> Receipt:
         """If all of it is forgotten already, nothing changes, and the receipt that completed it is returned."""
         with self.opened() as manifest:
-            asked, operation = request.resolve(self.store, manifest)
+            earlier, operation = request.resolve(self.store, manifest)
             if not operation.subjects:
-                return self.store.receipt(max(manifest["tombstones"][subject] for subject in asked))
+                return self.store.receipt(earlier)
             return self._carry_out(operation, manifest)
 
     def carry_out(self, operation: Operation) -> Receipt:
@@ -141,8 +148,17 @@ class StoredModel:
         return self._finish(after, journal)
 
     def _learnt(self, change: Change) -> Document:
-        """The fields of the manifest that follow the graph."""
-        shards = self.learner.learn(change)
+        """The fields of the manifest that follow the graph. Each shard records where it was trained."""
+        environment = self.learner.environment() | processor()
+
+        def stamped(number: int, entry: Document) -> Document:
+            is_new = entry["objects"] != change.entries[number]["objects"]
+            return entry | {"environment": environment} if is_new else entry
+
+        def note(entries: dict[int, Document]) -> None:
+            change.note({number: stamped(number, entry) for number, entry in entries.items()})
+
+        shards = [stamped(*each) for each in enumerate(self.learner.learn(replace(change, note=note)))]
         return {"plan": vars(change.graph.plan), "layout": change.graph.save(change.put), "shards": shards}
 
     def _finish(self, manifest: Document, journal: Journal) -> Receipt:

@@ -52,7 +52,7 @@ class Forget(Operation):
     erasure: Document
 
     def apply(self, graph: StoredGraph, learner: Learner, put: Callable[[bytes], str]) -> StoredGraph:
-        Erasure(**self.erasure).apply(graph)
+        Erasure(*(self.erasure[name] for name in ("nodes", "features", "edges"))).apply(graph)
         return graph
 
 

@@ -1,6 +1,6 @@
 """What a request asks to forget, named by keyed hashes so that no raw id is ever written down.
 
-A subject is ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is the HMAC of a node's id.
+A subject is ``node:TAG``, ``graph:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is the HMAC of an id.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from numbers import Integral
 from typing import Any
 from unicodedata import normalize
 
+from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.unlearning.operations import Forget
 from lightning_graphtrust.unlearning.store import Document, Store
 from lightning_graphtrust.unlearning.store.erasure import Erasure, existing
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
+from lightning_graphtrust.unlearning.tombstones import spellings
 
 
 class BadRequest(GraphTrustError):
@@ -45,42 +47,52 @@ class Request:
         )
         return request
 
-    def resolve(self, store: Store, manifest: Document) -> tuple[list[str], Forget]:
-        """The subjects, and the operation for those that are not forgotten yet. An id counts in every snapshot.
+    def resolve(self, store: Store, manifest: Document) -> tuple[int, Forget]:
+        """The last receipt that has done a part of it, or 0, and the operation for the rest.
 
-        One unknown id fails the whole request, since it may be a typing error for someone who must be forgotten.
+        An id counts in every snapshot. One that is unknown fails the whole request, since it may be a typing error for
+        someone who must be forgotten.
         """
-        graph, tag, done = StoredGraph.of(manifest, store.get), store.tag, manifest["tombstones"]
-        named = list(chain(self.nodes, self.features, *self.edges))
-        places = graph.locate(named)
-        for node in named:
-            if node not in places and f"node:{tag(node)}" not in done:
-                raise BadRequest(f"There is no node with id {node!r}.{_hint(graph, node)} Nothing was forgotten.")
-        # What belonged to a forgotten node went with it.
-        subjects = {f"node:{tag(node)}" for node in chain(self.nodes, set(named) - places.keys())}
-        nodes = [node for node in dict.fromkeys(self.nodes) if node in places]
-        erasure = Erasure([place for node in nodes for place in places[node]])
-        erasure.index.extend(graph.plan.assign(nodes).unique().tolist())
-        for node in (node for node in self.features if node in places):
-            subjects.add(subject := f"feature:{tag(node)}")
-            erasure.features.extend(places[node] if subject not in done else ())
+        graph, done = StoredGraph.of(manifest, store.get), manifest["tombstones"]
+        named = dict.fromkeys(chain(self.nodes, self.features, *self.edges))
+        located = graph.locate(named)
+        places = {node: located[id_key(node)] for node in named if id_key(node) in located}
+        erasure, subjects, earlier = Erasure(), set[str](), [0]
 
+        def is_done(kind: str, *ids: str) -> bool:
+            found = [done[s] for forms in product(*map(spellings, ids)) if (s := subject(store, kind, *forms)) in done]
+            earlier.extend(found)
+            return bool(found)
+
+        for node in named:  # What belonged to a forgotten node went with it.
+            if node not in places and not is_done("node", node):
+                raise BadRequest(f"There is no node with id {node!r}.{_hint(graph, node)} Nothing was forgotten.")
+        for node in places.keys() & self.nodes:
+            subjects.add(subject(store, "node", id_key(node)))
+            erasure.nodes.extend(places[node])
+        for node in places.keys() & self.features:
+            if not is_done("feature", node):
+                subjects.add(subject(store, "feature", id_key(node)))
+                erasure.features.extend(places[node])
         links = {(u, v): list(product(places[u], places[v])) for u, v in self.edges if u in places and v in places}
         present = existing(graph, chain(*links.values()))
         for (u, v), candidates in links.items():
-            subjects.add(subject := ":".join(["edge", *sorted([tag(u), tag(v)])]))
-            found = [link for link in candidates if link in present]
-            if not found and subject not in done:
+            if found := [link for link in candidates if link in present]:
+                subjects.add(subject(store, "edge", id_key(u), id_key(v)))
+                erasure.edges.extend(found)
+            elif not is_done("edge", u, v):
                 raise BadRequest(f"There is no edge between {u!r} and {v!r}. Nothing was forgotten.")
-            erasure.edges.extend(found)
-        return sorted(subjects), Forget(vars(erasure), subjects=sorted(subjects - done.keys()))
+        return max(earlier), Forget(vars(erasure), subjects=sorted(subjects))
+
+
+def subject(store: Store, kind: str, *ids: str) -> str:
+    return ":".join([kind, *sorted(map(store.tag, ids))])
 
 
 def _hint(graph: StoredGraph, node: str) -> str:
     """Spreadsheets and pandas respell ids. A deletion cannot be undone, so the likely one is only named."""
     bare = re.sub(r"^0+(?=\d)|\.0+$", "", node.strip())
-    spellings = {normalize(form, each) for form in ("NFC", "NFD", "NFKC") for each in (bare, node, node.lower())}
-    near = graph.locate(spellings)
+    near = graph.locate({bare, node.lower(), normalize("NFKC", bare)})
     return f" Ids must match exactly, and there is a node {min(near)!r}." if near else ""
 
 

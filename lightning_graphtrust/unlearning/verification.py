@@ -8,16 +8,26 @@ from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.model import StoredModel
+from lightning_graphtrust.unlearning.replay import Replay
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
-from lightning_graphtrust.unlearning.store.objects import Document, Scratch, objects_of
+from lightning_graphtrust.unlearning.store.objects import Document, objects_of
 from lightning_graphtrust.unlearning.tombstones import erase
 
 
 @dataclass(frozen=True)
 class Verification:
-    """What a successful check covered. ``replayed`` is false under privacy, whose noise cannot be drawn again.
+    """What a successful check covered.
 
-    If ``conditional``, the fresh fit took the stored assignment of nodes to shards.
+    Attributes:
+        shards: The number that serve.
+        tensors: The number in their weights.
+        receipts: The length of the chain.
+        replayed: Whether a fresh fit gave the same bits. Private noise cannot be drawn again, and another machine
+            may round in another way.
+        conditional: Whether the fresh fit took the stored assignment of nodes to shards.
+        largest_difference: Between a stored weight and a fresh fit's, or None under privacy.
+        unjudged: The shards whose weights differ by more than rounding, but come from other software or another kind
+            of device. Only their inputs were checked.
     """
 
     shards: int
@@ -25,17 +35,28 @@ class Verification:
     receipts: int
     replayed: bool
     conditional: bool
+    largest_difference: float | None = None
+    unjudged: tuple[int, ...] = ()
 
     @property
     def statement(self) -> str:
+        weights = f"the input fingerprints of {self.shards} shard(s) match the remaining data"
         if self.replayed:
             weights = f"all {self.tensors} tensors of {self.shards} shard(s) equal a fresh fit's, bit for bit"
-            weights += ", given the stored assignment" * self.conditional
+        elif self.largest_difference is None:
+            weights += " (private weights cannot be replayed)"
         else:
-            weights = (
-                f"the input fingerprints of {self.shards} shard(s) match the remaining data (private weights cannot "
-                "be replayed)"
+            weights += (
+                ". Their bits cannot be replayed here, as they were trained on another or an unrecorded machine: the "
+                f"largest difference from a fresh fit's weights is {self.largest_difference:.1e}, which "
             )
+            weights += (
+                f"other software or another kind of device can explain, so the weights of {len(self.unjudged)} "
+                "shard(s) are NOT confirmed"
+                if self.unjudged
+                else "rounding explains"
+            )
+        weights += ", given the stored assignment" * self.conditional
         return f"Verified: {weights}; the chain of {self.receipts} receipt(s) is whole; no forgotten data is stored."
 
     def to_dict(self) -> dict[str, Any]:
@@ -44,49 +65,43 @@ class Verification:
 
 def verify(model: StoredModel) -> Verification:
     """Raise an error that lists every problem, if there is one."""
-    store, learner = model.store, model.learner
+    store = model.store
     with model.opened() as manifest:
         store.check(objects_of(manifest))
-        layout, entries = StoredGraph.of(manifest, store.get), manifest["shards"]
+        stored = StoredGraph.of(manifest, store.get)
         problems = [*_chain_problems(model, manifest), *(f"{path} should not exist" for path in store.strays(manifest))]
-        layout.edits.parts.update(range(2 * layout.plan.num_shards))
-        problems += _graph_problems(model, layout, manifest)
-        for number, fresh in learner.replay(model.change("verify", layout, entries, Scratch(store))):
-            problems += _shard_problems(number, entries[number], fresh)
-        sizes = [len(codec.decode_tensors(store.get(e["objects"]["weights"]))) for e in entries if e["objects"]]
+        problems += _graph_problems(model, stored, manifest)
+        problems += (replay := Replay(model, manifest)).problems()
+        served = [entry["objects"]["weights"] for entry in manifest["shards"] if entry["objects"]]
+        sizes = [len(codec.decode_tensors(store.get(name))) for name in served]
     if problems:
-        then, now = manifest["environment"], learner.environment()
-        changes = "".join(
-            f" {name} was {then[name]} and is {now.get(name)}." for name in then if then[name] != now.get(name)
-        )
         raise GraphTrustError(
-            f"Verification failed: {'; '.join(problems)}. Equal bits need the software and kind of device of the "
-            f"first fit, and a module that takes its randomness from the global generators.{changes}"
+            f"Verification failed: {'; '.join(problems)}. A replay needs the module's code as it was, with its "
+            "randomness taken from the global generators."
         )
-    return Verification(len(sizes), sum(sizes), manifest["requests"], not learner.private, layout.plan.data_driven)
+    private = model.learner.private
+    return Verification(
+        shards=len(sizes),
+        tensors=sum(sizes),
+        receipts=manifest["requests"],
+        replayed=not private and not replay.differences,
+        conditional=stored.plan.data_driven,
+        largest_difference=None if private else max(replay.differences, default=0.0),
+        unjudged=tuple(sorted(replay.unjudged)),
+    )
 
 
-def _graph_problems(model: StoredModel, layout: StoredGraph, manifest: Document) -> Iterator[str]:
+def _graph_problems(model: StoredModel, stored: StoredGraph, manifest: Document) -> Iterator[str]:
     """The pieces must be those that a fresh fit cuts from the remaining graph."""
-    graph = layout.whole()
-    if graph_digest(erase(graph, model.store.tag, manifest["tombstones"])) != graph_digest(graph):
+    graph = stored.whole()
+    if graph_digest(erase(graph, model.store.tag, manifest["tombstones"])[0]) != graph_digest(graph):
         yield "the stored graph still holds forgotten data"
-    assignment = layout.assignment() if layout.plan.data_driven else None
+    assignment = stored.assignment() if stored.plan.data_driven else None
     if (
-        StoredGraph.cut(graph, layout.plan, assignment, layout.read, model.store.name).save(model.store.name)
+        StoredGraph.cut(graph, stored.plan, assignment, stored.read, model.store.name).save(model.store.name)
         != manifest["layout"]
     ):
         yield "the stored pieces are not those of the remaining graph"
-
-
-def _shard_problems(number: int, stored: Document, fresh: Document) -> Iterator[str]:
-    if stored["fingerprint"] != fresh["fingerprint"]:
-        yield f"shard {number} was not trained on the remaining data"
-    if stored["class_counts"] != fresh["class_counts"]:
-        yield f"shard {number}'s class counts are not those of the remaining data"
-    for purpose in sorted(stored["objects"] | fresh["objects"]):
-        if stored["objects"].get(purpose) != fresh["objects"].get(purpose):
-            yield f"shard {number}'s {purpose} differ from a fresh fit's"
 
 
 def _chain_problems(model: StoredModel, manifest: Document) -> Iterator[str]:

@@ -11,7 +11,7 @@ from helpers import fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph, make_sequential
 from torch_geometric.utils import add_self_loops, sort_edge_index
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.models.networks import ARCHITECTURES
@@ -187,8 +187,8 @@ def test_row_numbers_are_ids_only_while_the_rows_have_not_moved():
     assert served(loader(source)) == others[:-1]
     assert served(loader(source.subgraph(torch.arange(61) % 60))) == others  # With one more row.
     assert len(served(GraphDataModule(source.subgraph(torch.arange(60) != 5)))) == 59  # Deleted at the source too.
-    with pytest.warns(GraphTrustWarning, match="cannot be found in it"):
-        assert len(served(loader(make_graph(30, ids=False)))) == 30
+    with pytest.raises(GraphTrustError, match="only row numbers"):
+        served(loader(make_graph(30, ids=False)))
 
 
 def test_a_renumbered_source_loses_its_forgotten_edges_and_features():

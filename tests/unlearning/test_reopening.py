@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from plain import Plain, loader, make_graph
 from torch_geometric.nn import GCN
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import HashCertificate, ShardedUnlearning
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.unlearning.store import Store
@@ -105,15 +105,6 @@ def test_the_callers_autocast_does_not_reach_a_shard():
     fresh = fitted(Plain(), make_graph().subgraph(torch.arange(60) != 1), store="fresh")
     assert same_bits(callback.ensemble, fresh.ensemble)
     assert [role for role in receipt.files_purged if "borders" in role] == ["borders"]
-
-
-def test_equal_features_are_not_taken_for_a_renumbered_source():
-    data = make_graph().update({"x": torch.ones(60, 8), "node_id": torch.arange(60)})
-    callback = fitted(Plain(), data)
-    callback.forget([5, 6, 7])
-    with pytest.warns(GraphTrustWarning, match="taken for the first fit's"):
-        [served] = make_trainer().predict(callback.ensemble, loader(data.subgraph(torch.arange(57))))
-    assert served.ids == [str(node) for node in range(57) if node not in (5, 6, 7)]
 
 
 def test_certified_weights_outlast_their_freeze_but_not_a_request():

@@ -175,6 +175,13 @@ def test_another_holder_of_the_store_catches_up(fitted):
     assert fitted.ensemble is ensemble and same_bits(ensemble, other.ensemble)
 
 
+def test_a_copy_without_its_empty_folders_works(fitted):
+    for folder in (path for path in Path("run/store").iterdir() if path.is_dir() and not any(path.iterdir())):
+        folder.rmdir()
+    assert not Path("run/store/receipts").exists()
+    assert ShardedUnlearning.open("run/store", Plain()).forget([101]).number == fitted.verify().receipts == 1
+
+
 def test_one_writer_at_a_time(fitted, monkeypatch):
     monkeypatch.setattr("lightning_graphtrust.unlearning.store.objects.LOCK_TIMEOUT", 0)
     with FileLock("run/store/lock"), pytest.raises(GraphTrustError, match="Another process"):

@@ -18,12 +18,12 @@ FIELDS = {
     "manifest": "format signature salt plan recipe environment schema initial_weights layout shards requests "
     "tombstones",
     "plan": "num_shards partition repair aggregate seed",
-    "shard": "fingerprint objects class_counts ledger dropped",
+    "shard": "fingerprint objects class_counts ledger dropped environment",
     "parts": "object nodes edges train_nodes val_nodes test_nodes checksum",
     "borders": "object edges edges_to_shards",
     "index": "object",
     "journal": "format signature number request_id requested_at kind subjects erasure shards",
-    "erasure": "nodes features edges index",
+    "erasure": "nodes features edges",
     "receipt": "format signature number request_id requested_at completed_at kind subjects guarantee statement "
     "partition shards_retrained shards_dropped manifest_before manifest_after configuration_digest environment_digest "
     "files_purged outside_our_control previous details",

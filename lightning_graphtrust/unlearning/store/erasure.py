@@ -25,12 +25,11 @@ Link = tuple[Place, Place]
 
 @dataclass(frozen=True)
 class Erasure:
-    """A request by places instead of ids, as the journal keeps it. ``index`` has the pieces that list the nodes."""
+    """A request by places instead of ids, as the journal keeps it."""
 
     nodes: list[Place] = field(default_factory=list)
     features: list[Place] = field(default_factory=list)
     edges: list[Link] = field(default_factory=list)
-    index: list[int] = field(default_factory=list)
 
     def apply(self, graph: StoredGraph) -> None:
         """Change the graph in memory, and say so in its ``edits``."""
@@ -49,7 +48,7 @@ class Erasure:
             part = part.with_nodes(x=part.x.index_fill(0, torch.isin(rows, blanked).nonzero().view(-1), 0))
             part = part.keep_edges(~torch.isin(pair_keys(rows[part.edge_index]), cut))
             graph.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
-        for number in self.index:
+        for number in graph.plan.assign(list(graph.edits.removed)).unique().tolist():
             index = graph.get(INDEX, number)
             graph.set(INDEX, number, index.subgraph(~torch.isin(index.tensor(ROW), gone)))
 

@@ -8,7 +8,7 @@ docs/store.md specifies the files.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph, stack
 from lightning_graphtrust.core.graph.container import Column
+from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.partition import Assignment
@@ -119,12 +120,18 @@ class StoredGraph:
         return int(entry["nodes"] + entry["edges"])
 
     def locate(self, ids: Iterable[str]) -> dict[str, list[Place]]:
-        """Where the ids lie, with one place per snapshot. Those that are not stored are left out."""
-        wanted, found = set(ids), dict[str, list[Place]]()
-        for number in self.plan.assign(list(wanted)).unique().tolist():
-            for node, place in _listed(self.get(INDEX, number)):
-                if node in wanted:
-                    found.setdefault(node, []).append(place)
+        """Where the ids lie, by their ``id_key``, with one place per snapshot. Unknown ones are left out."""
+        wanted = set(map(id_key, ids))
+        found = self._find(wanted, self.plan.assign(list(wanted)).unique().tolist())
+        if len(found) == len(wanted) and all(map(str.isascii, wanted)):
+            return found
+        return self._find(wanted, range(self.plan.num_shards))  # Another spelling has another home.
+
+    def _find(self, keys: Collection[str], homes: Iterable[int]) -> dict[str, list[Place]]:
+        found: dict[str, list[Place]] = {}
+        for node, place in (each for home in homes for each in _listed(self.get(INDEX, home))):
+            if (key := id_key(node)) in keys:
+                found.setdefault(key, []).append(place)
         return found
 
     def assignment(self) -> dict[str, int]:

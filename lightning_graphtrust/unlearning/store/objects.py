@@ -61,8 +61,6 @@ class Store:
             self._require_vacant()
             self._clear()  # What a killed fit left behind.
             try:
-                self.objects.mkdir()
-                self.receipts.mkdir()
                 write_atomically(self.key_path, secrets.token_hex(32).encode(), mode=0o600)
                 self.keep_reserve()
                 yield
@@ -139,6 +137,8 @@ class Store:
 
     def add_receipt(self, receipt: Document) -> None:
         if not (path := self.receipt_path(receipt["number"])).exists():
+            self.receipts.mkdir(exist_ok=True)  # Git and object storage drop empty folders.
+            sync_directory(self.path)
             self.write(path, receipt)
 
     def receipt(self, number: int) -> Receipt:
@@ -149,6 +149,7 @@ class Store:
 
     def put(self, content: bytes) -> str:
         name = self.name(content)
+        self.objects.mkdir(exist_ok=True)
         write_atomically(self.objects / name, content)
         return name
 
