@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
-from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.models.scoring import NodeScorer
@@ -21,18 +20,11 @@ from lightning_graphtrust.unlearning.aggregation import log_prior
 from lightning_graphtrust.unlearning.codec import decode_tensors
 from lightning_graphtrust.unlearning.learner import Learner
 from lightning_graphtrust.unlearning.repair import repaired
+from lightning_graphtrust.unlearning.serving import ServedStore
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.similarity import similarity_weights
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.tombstones import Tombstones
-
-
-class _Source(Protocol):
-    def catch_up(self) -> None:
-        """Bring the ensemble up to date with its store."""
-
-    def share(self, ranks: Ranks) -> None:
-        """Give every rank the state of rank 0."""
 
 
 class ShardEnsemble(NodeScorer):
@@ -67,10 +59,10 @@ class ShardEnsemble(NodeScorer):
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
         self._logits_fn = logits_fn
-        self._source: _Source | None = None
+        self._source: ServedStore | None = None
         self._is_current: Callable[[], bool] | None = None
 
-    def follow(self, source: _Source, is_current: Callable[[], bool]) -> None:
+    def follow(self, source: ServedStore, is_current: Callable[[], bool]) -> None:
         """``is_current`` travels with a copy, which has no source, and says whether the store has stayed as it was."""
         self._source, self._is_current = source, is_current
 

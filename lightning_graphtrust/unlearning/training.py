@@ -1,7 +1,8 @@
 """Bringing the shards' entries in a manifest up to date with their inputs."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -48,7 +49,7 @@ class ShardTraining(Learner):
             if changes:
                 change.note(changes)
 
-        for jobs in self._rounds(change, change.graph.touched, "Training shards"):
+        for jobs in self._rounds(change):
             prints = {job.number: graph_digest(job.shard) for job in jobs}
             jobs = [job for job in jobs if prints[job.number] != entries[job.number]["fingerprint"]]
             if self.private:  # Beforehand, since an attempt that crashes has spent its budget too.
@@ -77,17 +78,10 @@ class ShardTraining(Learner):
         ]
 
     def replay(self, change: Change) -> Iterator[tuple[int, Document]]:
-        entries = change.entries
-        for jobs in self._rounds(change, change.graph.touched, "Verifying"):
-            trained = [job for job in jobs if self.trains(job.shard, entries[job.number])]
-            outcomes = {} if self.private else ShardWorkers(self.train, change.ranks).train(trained)
-            for _, number, shard in jobs:
-                if isinstance(outcome := outcomes.get(number, {}), GraphTrustError):
-                    raise outcome
-                entry = self._entry(entries[number], shard, outcome, change.put) | {"fingerprint": graph_digest(shard)}
-                if self.private and not entry["dropped"]:
-                    entry["objects"] = entries[number]["objects"]
-                yield number, entry
+        if not self.private:
+            return enumerate(self.learn(replace(change, entries=[e | {"fingerprint": None} for e in change.entries])))
+        prints = (graph_digest(self._shard(change.graph, number)) for number in range(len(change.entries)))
+        return enumerate(entry | {"fingerprint": each} for entry, each in zip(change.entries, prints, strict=True))
 
     def trains(self, shard: Graph, entry: Document) -> bool:
         """A shard without labels, or of one node (BatchNorm cannot train on it), leaves the ensemble.
@@ -101,7 +95,8 @@ class ShardTraining(Learner):
         lost = graph.lost_neighbours(number) if graph.plan.counts_lost_edges else None
         return graph.plan.shard(graph.part(number), self.num_classes, lost)
 
-    def _rounds(self, change: Change, numbers: Sequence[int], description: str) -> Iterator[list[ShardJob]]:
+    def _rounds(self, change: Change) -> Iterator[list[ShardJob]]:
+        numbers, description = change.graph.touched, "Verifying" if change.kind == "verify" else "Training shards"
         with progress_bar(description, "shard", change.progress and len(numbers) > 0, total=len(numbers)) as bar:
             for batch in ShardWorkers(self.train, change.ranks).rounds(numbers, change.graph.cost):
                 yield [ShardJob(change.graph.plan, number, self._shard(change.graph, number)) for number in batch]
