@@ -125,6 +125,8 @@ class ShardLearner(ShardTraining):
         loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
         with reproducibly(recipe["threads"], recipe["matmul_precision"], recipe["default_dtype"]), seeded(seed, device):
             module = self._fresh()
+            if recipe.get("skips_a_draw"):
+                torch.empty((), dtype=torch.int64).random_()
             vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
             for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
                 if is_overridden(name, module):  # A hook that asks for the data gets the shard, not the source.

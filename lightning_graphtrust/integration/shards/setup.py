@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 import torch
 from lightning.pytorch import LightningModule
+from torch import nn
 
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.graph import Graph
@@ -133,9 +134,10 @@ def _upgraded(recipe: Document) -> Document:
     if "predictor" in recipe:
         return recipe
     return recipe | {
-        "predictor": {"task": asdict(Task("node", "multiclass", recipe["num_classes"]))},
+        "predictor": Predictor(nn.Module(), Task("node", "multiclass", recipe["num_classes"])).to_dict(),
         "constructed": [],
         "default_dtype": "float32",
+        "skips_a_draw": bool(recipe["augmenter"]),  # Its certificate opened the loader once more.
         "cached_files": ["pokec/features.safetensors"] * bool(recipe.get("feature_cache")),
     }
 
@@ -147,7 +149,7 @@ def _template_of(module: LightningModule) -> LightningModule:
 
 
 def _state_of(module: LightningModule) -> str:
-    return digest({name: t for name, t in tensors_of(module).items() if not torch.nn.parameter.is_lazy(t)})
+    return digest({name: t for name, t in tensors_of(module).items() if not nn.parameter.is_lazy(t)})
 
 
 def _build_in_hooks(module: LightningModule) -> None:
