@@ -17,7 +17,13 @@ from lightning_graphtrust.errors import Problems, require, require_choice
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import Stage, source_of, stop_sampling
 from lightning_graphtrust.integration.packages import Callback
-from lightning_graphtrust.integration.processes import ORIGINALS, send_home, send_results_by_file, spawns
+from lightning_graphtrust.integration.processes import (
+    ORIGINALS,
+    close_group_at_exit,
+    send_home,
+    send_results_by_file,
+    spawns,
+)
 from lightning_graphtrust.integration.trainers import (  # noqa: F401
     callbacks_of,
     check_strategy,
@@ -90,6 +96,10 @@ class Guarantee(Callback):
             stop_sampling(trainer)
             label_propagation = ["label_propagation"] * (pl_module.hparams.get("arch") == "label_propagation")
             Problems(refusals([self.role, *label_propagation], pl_module)).refuse()
+        if stage != "fit" and self.role != "report":  # A sampled batch is no graph to certify, or to drop nodes from.
+            self.job.unsample(self.job.stage)
+        if trainer.world_size > 1:
+            close_group_at_exit()
         if spawns(trainer):
             send_home(trainer, self.token, self.outcome)
             send_results_by_file(trainer)
@@ -108,6 +118,8 @@ class Guarantee(Callback):
             with problems.collect():
                 each.check(job, problems)
         problems.refuse()
+        if any(registry.entry(each.role).kind == "privacy" for each in job.guarantees if each.role != "report"):
+            job.unsample("fit_validation")
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:

@@ -31,8 +31,14 @@ def digest(values: Mapping[str, Any]) -> str:
     """SHA-256 over named tensors and JSON values. Equal digests mean equal bits."""
     state = hashlib.sha256()
     for name, value in sorted(values.items()):
-        if isinstance(value, Tensor):
-            dense = value.detach().to_dense().cpu()
+        if isinstance(value, Tensor) and value.layout != torch.strided:
+            matrix = value.detach().to_sparse_coo().coalesce()
+            parts = {"shape": list(matrix.shape), "indices": matrix.indices(), "values": matrix.values()}
+            state.update(canonical_json([name, digest(parts)]))
+        elif isinstance(value, Mapping) and any(isinstance(item, Tensor) for item in value.values()):
+            state.update(canonical_json([name, digest({str(key): item for key, item in value.items()})]))
+        elif isinstance(value, Tensor):
+            dense = value.detach().cpu()
             state.update(canonical_json([name, str(dense.dtype), list(dense.shape)]))
             if dense.numel():
                 state.update(dense.reshape(-1).contiguous().view(torch.uint8).numpy().data)
@@ -43,7 +49,7 @@ def digest(values: Mapping[str, Any]) -> str:
 
 def fingerprint(data: Data) -> str:
     """Of a PyG graph or batch, as it is."""
-    return digest(data.to_dict())
+    return digest({str(name): value for name, value in data.to_dict().items()})
 
 
 def graph_digest(graph: Graph) -> str:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from lightning_graphtrust.core.calls import ADVICE, call_forward
-from lightning_graphtrust.core.graph import Graph, from_data, from_graphs, to_batch
-from lightning_graphtrust.core.graph.generate import lookalike
+from lightning_graphtrust.core.calls import ADVICE, Call, LogitsFn, uncompiled
+from lightning_graphtrust.core.graph import Graph, from_data, from_graphs
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import evaluating
+from lightning_graphtrust.core.scores import find_scores
+from lightning_graphtrust.core.seeding import forked
+from lightning_graphtrust.core.splits import with_picked_column
+from lightning_graphtrust.core.steps import Trial
 from lightning_graphtrust.core.task import Kind, Task, decide_task, level_of
 from lightning_graphtrust.core.withheld import covered_graph
 from lightning_graphtrust.errors import GraphTrustError
 
-LogitsFn = Callable[[Any, Any], Tensor]
+__all__ = ["LogitsFn", "Predictor", "graph_of", "served_graph"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Predictor:
         module: Its mode, training or evaluation, is left to the caller.
         task: What the scores mean.
         logits_fn: A function ``(module, data)`` that returns the scores. For an ensemble, it is meant for the members.
+        call: Where the scores are, and whether they are probabilities.
 
     >>> graph = Graph(torch.tensor([[0], [1]]), {"x": torch.ones(2, 4), "y": torch.tensor([0, 1])})
     >>> predictor = Predictor.of(nn.Linear(4, 3), graph)
@@ -42,6 +46,7 @@ class Predictor:
     module: nn.Module
     task: Task
     logits_fn: LogitsFn | None = None
+    call: Call = field(default_factory=Call)
 
     @classmethod
     def of(
@@ -52,34 +57,46 @@ class Predictor:
         kind: Kind | None = None,
         real: bool = False,
     ) -> Predictor:
-        """Find the module's scores by trying it on a made-up graph, which also gives lazy layers their shapes.
+        """Learn the scores from what the module's step feeds to its loss, on a copy and on made-up data.
 
         Args:
-            module: Any module.
+            module: Any module. It is left as it is, except that lazy layers get their shapes.
             like: A graph with the attributes that the module reads.
             logits_fn: A function ``(module, data)`` that returns the scores.
             kind: The kind of task, if the user has named it.
-            real: Whether a module that fails there, as one tied to the number of nodes does, may see ``like`` itself.
+            real: If the module runs on no other graph, as with a table of node embeddings, try it on ``like`` itself.
         """
-        task = decide_task(like, module, kind)
-        graph = lookalike(like, [4, 3] if like.is_collection else [6], replace(task, num_outputs=2))
-        trial, device = cls(module, task, logits_fn), next(module.parameters(), like.x).device
-        with evaluating(module), torch.no_grad():
+        trial = Trial(uncompiled(module), like)
+        with torch.inference_mode(False), torch.enable_grad():
             try:
-                scores = trial(graph.to(device))
-            except Exception:
-                if not real:
+                return cls._tried(trial, logits_fn, kind)
+            except Exception as error:
+                if real:
+                    return cls._tried(replace(trial, real=True), logits_fn, kind)
+                if isinstance(error, GraphTrustError):
                     raise
-                scores = trial(like.copy().to(device))
-        return cls(module, replace(task, num_outputs=scores.size(1)), logits_fn)
+                raise GraphTrustError(
+                    f"{type(trial.original).__name__} fails on a made-up graph with the data's attributes "
+                    f"({type(error).__name__}: {error}). It must take graphs of any size. {ADVICE}"
+                ) from error
+
+    @classmethod
+    def _tried(cls, trial: Trial, logits_fn: LogitsFn | None, kind: Kind | None) -> Predictor:
+        module, is_ours = trial.original, hasattr(trial.original, "graph_logits")
+        task = decide_task(trial.like, module, kind)
+        task, call = (task, Call()) if is_ours else find_scores(trial, task, kind, logits_fn)
+        tried = module if is_ours or any(map(nn.parameter.is_lazy, module.parameters())) else trial.module
+        with evaluating(tried), torch.no_grad(), forked(trial.graph.x.device):
+            width = cls(tried, task, logits_fn, call)(trial.graph.copy()).size(1)
+        return cls(module, replace(task, num_outputs=width), logits_fn, call)
 
     @classmethod
     def from_dict(cls, module: nn.Module, stored: Mapping[str, Any], logits_fn: LogitsFn | None = None) -> Predictor:
-        return cls(module, Task(**stored["task"]), logits_fn)
+        return cls(module, Task(**stored["task"]), logits_fn, Call(**stored["call"]))
 
     def to_dict(self) -> dict[str, Any]:
         """All but the module and ``logits_fn``, as JSON values."""
-        return {"task": asdict(self.task)}
+        return {"task": asdict(self.task), "call": asdict(self.call)}
 
     def on(self, module: nn.Module) -> Predictor:
         """The same way of calling, for a copy of the module."""
@@ -94,26 +111,15 @@ class Predictor:
     @property
     def calls_forward(self) -> bool:
         """Whether the scores are just what the module's own pass returns."""
-        return self.logits_fn is None
+        return self.logits_fn is None and self.call == Call(form=self.call.form)
 
     def digest(self) -> str:
         return digest(self.module.state_dict())
 
     def __call__(self, graph: Graph) -> Tensor:
-        module = self.module
-        if self.logits_fn and not hasattr(module, "member_predictors"):
-            scores = self.logits_fn(module, to_batch(graph))
-        elif callable(own := getattr(module, "graph_logits", None)):
-            scores = own(graph)
-        else:
-            scores = call_forward(module, graph)
-        rows, least = self.task.num_rows(graph), 2 if self.task.classifies else 1
-        if not isinstance(scores, Tensor) or scores.dim() != 2 or len(scores) != rows or scores.size(1) < least:
-            found = f"shape {list(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
-            raise GraphTrustError(
-                f"{type(module).__name__} returned {found} for {rows} {self.task.level}s, not one score for each of "
-                f"two or more classes. {ADVICE}"
-            )
+        scores = self.call.logits(self.module, graph, self.task, self.logits_fn)
+        if graph.is_hetero:  # The other types of node get blank rows.
+            return scores.new_zeros(graph.num_nodes, scores.size(1)).index_put((graph.predicted,), scores)
         return scores
 
 
@@ -126,4 +132,4 @@ def served_graph(module: nn.Module, data: Data | Sequence[Data]) -> Graph:
 def graph_of(data: Data | Sequence[Data], module: object = None) -> Graph:
     """A batch as it is, whether the module labels its nodes or its graphs."""
     is_collection = isinstance(data, Sequence) or level_of(data, module) == "graph"
-    return from_graphs(data) if is_collection else from_data(data, cuttable=False)
+    return from_graphs(data) if is_collection else with_picked_column(from_data(data, cuttable=False), module)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.transforms import Compose
 
-from lightning_graphtrust.core.graph import Graph, traces
+from lightning_graphtrust.core.graph import NODE_TYPE, Graph, traces
+from lightning_graphtrust.core.graph.forms import without_pairs
 from lightning_graphtrust.errors import warn
 
 # What a guarantee protects: each node or graph with all its data, or the edges, or the features.
@@ -22,7 +23,9 @@ _RECORD_LOCAL = (
     "IndexToMask",
     "RemoveDuplicatedEdges",
     "RemoveSelfLoops",
+    "MaskToIndex",
     "ToDevice",
+    "ToSparseTensor",
     "ToUndirected",
 )
 # These look at several nodes, but put nothing that depends on the edges into an attribute.
@@ -85,7 +88,7 @@ class Provenance:
             elif name in _SPREAD_FEATURES if protects == "features" else name not in safe:
                 advice = "Remove it, or compute the same thing inside the model's forward pass."
                 if name == "NormalizeFeatures":
-                    advice = "It subtracts a minimum over all nodes. Scale each row by itself."
+                    advice = "It subtracts a minimum over all nodes. Use lightning_graphtrust.data.NormalizeRows."
                 yield f"With the data set's transform {name}, {_HARMS[protects]}. {advice}"
 
 
@@ -110,7 +113,7 @@ def transforms_of(source: Any) -> list[tuple[str, bool]]:
         transform = pending.pop()
         if isinstance(transform, Compose):
             pending += transform.transforms
-        elif transform is not None:
+        elif transform is not None and not getattr(transform, "record_local", False):
             name = getattr(transform, "__name__", type(transform).__name__)
             found.append((name, type(transform).__module__.startswith("torch_geometric.")))
     return found
@@ -119,7 +122,11 @@ def transforms_of(source: Any) -> list[tuple[str, bool]]:
 def value_problems(graph: Graph, protects: Protects) -> Iterator[str]:
     """The traces, in the graph's values, of preprocessing that breaks the guarantee."""
     harm, of_nodes = _HARMS[protects], protects == "records" and not graph.is_collection
-    fitted_on = [None, graph.mask("train_mask")] if of_nodes and "train_mask" in graph.nodes else [None]
+    graph = without_pairs(graph)[0]
+    trained = graph.nodes.get("train_mask")
+    fitted_on = [None, trained] if of_nodes and isinstance(trained, Tensor) and trained.dim() == 1 else [None]
+    if graph.is_hetero:
+        fitted_on += [graph.tensor(NODE_TYPE) == number for number in graph.tensor(NODE_TYPE).unique()]
     if protects != "edges" and any(traces.is_standardised(graph, rows) for rows in fitted_on):
         yield (
             f"Columns of `x` have mean 0 and deviation 1 exactly. They were standardised over these nodes, so {harm}. "

@@ -14,8 +14,7 @@ from torch.nn import functional
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core import metrics
-from lightning_graphtrust.core.graph.container import SPLITS, Graph
-from lightning_graphtrust.core.graph.convert import graph_attributes
+from lightning_graphtrust.core.graph.container import OF_GRAPH, PAIR, SEED, SPLITS, Graph
 from lightning_graphtrust.errors import require, require_choice
 
 Level = Literal["node", "edge", "graph"]
@@ -33,7 +32,9 @@ class Task:
         level: node, edge or graph.
         kind: binary, multiclass, multilabel or regression.
         num_outputs: The columns of a predictor's scores. A binary task has two, as its one logit z counts as (0, z).
-        weighted: Whether the module's loss weights the classes.
+        column: The one column of ``y`` that the module's loss compares with, if it picks one.
+        scale: What the loss multiplies the labels by.
+        shift: What it then adds, such as -1 if the classes are numbered from 1.
 
     >>> task = Task("node", "multiclass", 3)
     >>> task.decide(torch.tensor([[0.0, 2.0, 1.0]])), task.name
@@ -43,7 +44,9 @@ class Task:
     level: Level
     kind: Kind
     num_outputs: int
-    weighted: bool = False
+    column: int | None = None
+    scale: float = 1.0
+    shift: float = 0.0
 
     @property
     def classifies(self) -> bool:
@@ -66,14 +69,22 @@ class Task:
         return "accuracy" if self.classifies and self.level != "edge" else "auroc"
 
     def ids(self, graph: Graph) -> list[str]:
+        """Each row's id. That of a pair reads ``source->target``."""
+        if self.level == "edge":
+            return [f"{graph.ids[u]}->{graph.ids[v]}" for u, v in graph.edge_index[:, graph.edges[PAIR]].T.tolist()]
         return graph.graph_ids if self.level == "graph" else graph.ids
 
     def num_rows(self, graph: Graph) -> int:
+        if self.level == "edge":
+            require(PAIR in graph.edges, "Link prediction needs the pairs to score, in `edge_label_index`.")
+            return int(torch.as_tensor(graph.edges[PAIR]).sum())
         return len(graph.first_rows) if self.level == "graph" else graph.num_nodes
 
     def targets(self, graph: Graph) -> Tensor:
         """``[rows]`` class numbers, negative if unlabelled; or else ``[rows, outputs]`` floats, NaN if unlabelled."""
-        y = _labels(graph)
+        y = stored_labels(graph)
+        y = y if self.column is None else y[:, [self.column]]
+        y = y if (self.scale, self.shift) == (1, 0) else y * self.scale + self.shift
         if not self.classifies:
             y = y.float()
             return y.masked_fill(y < 0, torch.nan) if self.kind == "multilabel" else y
@@ -91,8 +102,12 @@ class Task:
             known = (targets >= 0) & (targets < self.num_outputs)
         else:
             known = targets.isfinite().any(1) if partly else targets.isfinite().all(1)
-        is_split = self.level == "node" and any(f"{name}_mask" in graph.nodes for name in SPLITS)
-        return known & graph.mask(f"{split}_mask") if split and is_split else known
+        if self.level != "node":
+            return known
+        known = known & graph.predicted
+        if split and any(f"{name}_mask" in graph.nodes for name in ([split] if SEED in graph.nodes else SPLITS)):
+            known = known & graph.mask(f"{split}_mask")
+        return known & graph.mask(SEED) if SEED in graph.nodes else known
 
     def decide(self, scores: Tensor) -> Tensor:
         """Each row's class, its labels as 0 or 1, or its values."""
@@ -131,6 +146,11 @@ class Task:
     def made_up(self, like: Tensor, rows: int, generator: torch.Generator) -> Tensor:
         """Labels with the type and width of ``like``. Classes are skewed, and all occur if there are enough rows."""
         shape = (rows, *like.shape[1:])
+        if (self.column, self.scale, self.shift) != (None, 1, 0):
+            targets = Task(self.level, self.kind, self.num_outputs).made_up(torch.zeros(0), rows, generator)
+            labels = (targets - self.shift) / self.scale
+            labels = labels if like.is_floating_point() else labels.round()
+            return labels.view(-1, *[1] * (like.dim() - 1)).expand(shape).to(like.dtype, copy=True)
         if self.kind == "regression":
             return (3 * torch.randn(shape, generator=generator)).to(like.dtype)
         if self.kind == "multilabel":
@@ -146,7 +166,7 @@ class Task:
 
 
 def level_of(data: Any, module: object = None) -> Level:
-    """Whether labels belong to nodes or to whole graphs: as the module declares, or else by their number.
+    """Whether labels belong to nodes, pairs or whole graphs: as the module declares, or else by their number.
 
     Args:
         data: A PyG graph or Batch, or a sequence of graphs.
@@ -158,6 +178,10 @@ def level_of(data: Any, module: object = None) -> Level:
     if isinstance(task := getattr(module, "task", None), Task):
         return task.level
     graphs = data[:_EXAMPLES] if isinstance(data, Sequence) else [data]
+    if any(
+        isinstance(each, Data) and ("edge_label_index" in each or "pos_edge_label_index" in each) for each in graphs
+    ):
+        return "edge"
     return "graph" if getattr(module, "graph_level", False) or any(map(_labels_graphs, graphs)) else "node"
 
 
@@ -171,9 +195,9 @@ def decide_task(graph: Graph, module: object = None, kind: Kind | None = None) -
     """
     if isinstance(declared := getattr(module, "task", None), Task) and kind in (None, declared.kind):
         return declared
-    level: Level = "graph" if graph.is_collection else "node"
-    y = _labels(graph).float() if has_labels(graph) else torch.zeros(0, 1)
-    known = y[y.isfinite()]
+    level, y = graph.level, stored_labels(graph).float() if has_labels(graph) else torch.zeros(0, 1)
+    known = y[graph.predicted] if graph.is_hetero and len(y) else y
+    known = known[known.isfinite()]
     if kind is None:
         if y.size(1) == 1:
             kind = "multiclass" if (known == known.round()).all() else "regression"
@@ -185,17 +209,27 @@ def decide_task(graph: Graph, module: object = None, kind: Kind | None = None) -
     return Task(level, kind, max(2, int(known.max()) + 1) if kind == "multiclass" and len(known) else 2)
 
 
+def label_column(graph: Graph) -> str:
+    """The name of the node or edge column that holds the labels."""
+    if graph.level == "edge":
+        return "edge_label"
+    return next((name for name in graph.nodes if name.startswith(OF_GRAPH) and name.endswith(":y")), "y")
+
+
 def has_labels(graph: Graph) -> bool:
-    return any(name.rpartition(":")[2] == "y" for name in graph.nodes)
+    return label_column(graph) in graph.nodes | graph.edges
 
 
-def _labels(graph: Graph) -> Tensor:
-    """``[rows, columns]``, as they are stored."""
-    if not graph.is_collection:
+def stored_labels(graph: Graph) -> Tensor:
+    """``[rows, columns]``, as they are."""
+    if graph.level == "edge":
+        y = torch.as_tensor(graph.edges["edge_label"])[graph.edges[PAIR]]
+    elif graph.is_collection:
+        require(has_labels(graph), "Each graph needs a label in `y`.")
+        y = graph.tensor(label_column(graph))[graph.first_rows]
+    else:
         y = graph.tensor("y")
-        return y.reshape(len(y), y.shape[1:].numel())
-    require(has_labels(graph), "Each graph needs a label in `y`.")
-    return graph_attributes(graph)["y"].reshape(len(graph.first_rows), -1)
+    return y.reshape(len(y), y.shape[1:].numel())
 
 
 def _labels_graphs(data: Any) -> bool:
@@ -204,4 +238,4 @@ def _labels_graphs(data: Any) -> bool:
     rows, count = (np.shape(data.y) or (1,))[0], getattr(data, "num_graphs", 1)
     if rows == count != data.num_nodes:
         return True
-    return (rows != data.num_nodes or rows == count) and not any(f"{split}_mask" in data for split in SPLITS)
+    return (rows != data.num_nodes or rows == count) and not any(key.startswith(SPLITS) for key in data.to_dict())

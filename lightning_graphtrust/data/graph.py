@@ -97,7 +97,9 @@ class GraphDataModule(LightningDataModule):
         data = self.load()
         refuse_other_tasks(data)
         graph = check_graph(from_data(data, cuttable=False))
-        require(graph.x.dim() == 2 and graph.x.numel(), f"`x` must be [nodes, features], not {list(graph.x.shape)}.")
+        require(
+            graph.x.dim() == 2 and graph.x.shape.numel(), f"`x` must be [nodes, features], not {list(graph.x.shape)}."
+        )
         self._numbered = "node_id" not in graph.nodes
         graph = graph.with_ids().with_nodes(y=graph.labels, **self._masks(graph))
         if self._class_names is not None:

@@ -2,31 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.data import Data
 
-from lightning_graphtrust.core.graph import GRAPH_NUMBER, Graph
-from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.graph import GRAPH_NUMBER, Graph, from_data, from_graphs
+from lightning_graphtrust.core.graph.convert import replace_inputs
 from lightning_graphtrust.core.hashing import fingerprint
-from lightning_graphtrust.core.predictor import graph_of
+from lightning_graphtrust.core.task import level_of
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration.loaders import after_hooks, transfer_hooks
 
 
 def augment_batch(batch: Any, module: LightningModule, augment: Callable[[Graph], Graph]) -> Callable[[], Any]:
     """Give the batch the features and edges of ``augment(graph)``, in place. Returns the undo."""
-    graph = graph_of(batch, module)
+    graph = from_graphs(batch) if level_of(batch, module) == "graph" else from_data(batch, cuttable=False)
     if getattr(batch, "num_graphs", 1) > 1:  # No edge may come to join two graphs.
         graph = graph.with_nodes(**{GRAPH_NUMBER: batch.batch})
-    seen = augment(graph)
-    changed = {name: seen.nodes[name] for name in ("x", FULL_DEGREE) if name in seen.nodes}
-    changed |= {"edge_index": seen.edge_index, **seen.edges}
-    undo = partial(batch.update, {name: batch[name] for name in changed})
-    batch.update(changed)
-    return undo
+    return replace_inputs(batch, augment(graph))
 
 
 def require_unchanged_batches(trainer: Trainer, module: LightningModule, loader: Any) -> None:

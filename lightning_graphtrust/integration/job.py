@@ -1,15 +1,16 @@
 """One call of a Trainer, as its guarantees see it."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
-from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.core.source import GraphSource, has_own_reader
 from lightning_graphtrust.core.task import Kind, Task, decide_task
 from lightning_graphtrust.errors import GraphTrustError
-from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
+from lightning_graphtrust.integration.loaders import Stage, has_loader, replace_loader, source_of, stage_loaders
 from lightning_graphtrust.integration.trainers import ranks_of
 
 
@@ -54,6 +55,12 @@ class Job:
             raise
         except Exception:  # A DataModule may prepare that data only in the stage's own `setup`.
             return None
+
+    def unsample(self, stage: Stage) -> None:
+        """If the stage's loader is a sampler, let this call run on the whole graph as one batch."""
+        with suppress(Exception):  # The loader may not be ready, or readable. Whoever needs it says so later.
+            if any(map(has_own_reader, stage_loaders(self.trainer, stage))) and self.source(stage).sampled:
+                replace_loader(self.trainer, stage, self.source(stage).whole_loader())
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -24,7 +24,9 @@ def stage_loaders(trainer: Trainer, stage: Stage) -> list[Any]:
 
 
 def source_of(trainer: Trainer, stage: Stage) -> GraphSource:
-    return read_source(stage_loaders(trainer, stage), trainer.lightning_module, getattr(trainer, "datamodule", None))
+    split = "train" if stage == "fit" else "val" if stage in ("fit_validation", "validate") else "test"
+    module, datamodule = trainer.lightning_module, getattr(trainer, "datamodule", None)
+    return read_source(stage_loaders(trainer, stage), module, datamodule, split)
 
 
 def validates_by_hook(trainer: Trainer) -> bool:

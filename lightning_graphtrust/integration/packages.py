@@ -1,5 +1,7 @@
 """Lightning comes as ``lightning.pytorch`` and as ``pytorch_lightning``, and neither knows the other's classes."""
 
+import importlib
+import inspect
 import pkgutil
 import sys
 from functools import cache
@@ -8,7 +10,7 @@ from typing import Any
 import lightning.pytorch
 from typing_extensions import Self
 
-# We never import the second: that would send the first one's messages to another logger.
+# Only the user imports the second, since that would send the first one's messages to another logger.
 _NAMES = ("lightning.pytorch", "pytorch_lightning")
 _resolve = cache(pkgutil.resolve_name)
 
@@ -28,6 +30,11 @@ def package_of(instance: object) -> Any:
     return sys.modules[_NAMES[_NAMES[1] in roots]]
 
 
+def class_for(instance: object, name: str) -> Any:
+    """The class of this name, such as ``plugins.environments.LightningEnvironment``, in the instance's package."""
+    return _resolve(f"{package_of(instance).__name__}.{name}")
+
+
 def is_a(instance: object, *names: str) -> bool:
     """``isinstance`` for classes of either package, named by their path within it.
 
@@ -40,6 +47,31 @@ def is_a(instance: object, *names: str) -> bool:
 def classes(name: str) -> tuple[Any, ...]:
     """The class of this name in each package that has been imported."""
     return tuple(_resolve(f"{package}.{name}") for package in _NAMES if package in sys.modules)
+
+
+def join_package(module: lightning.pytorch.LightningModule, like: object) -> None:
+    """Make a module of ours acceptable to the Trainers of the package that ``like`` was made with."""
+    if package_of(like) is not package_of(module):
+        kind: Any = type(module)
+        module.__class__ = _twin(kind)
+
+
+@cache
+def _twin(kind: type) -> Any:
+    """A subclass that is a LightningModule of both packages. Each finds its own hooks by comparing their code."""
+    ours, theirs = classes("LightningModule")
+    inherited = [name for name in dir(ours) if getattr(kind, name) is getattr(ours, name) and name[0] != "_"]
+    hooks = {name: inspect.getattr_static(theirs, name) for name in inherited if hasattr(theirs, name)}
+
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:  # The class has no name to be imported by.
+        return _new_twin, (kind,), self.__getstate__()
+
+    return type(kind.__name__, (kind, theirs), hooks | {"__reduce_ex__": reduce, "__module__": kind.__module__})
+
+
+def _new_twin(kind: type) -> Any:
+    importlib.import_module(_NAMES[1])
+    return object.__new__(_twin(kind))
 
 
 def is_overridden(hook: str, instance: object) -> bool:

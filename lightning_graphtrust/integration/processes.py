@@ -1,18 +1,20 @@
 """Starting a Trainer's processes, and getting results back from those that ``ddp_spawn`` starts."""
 
+import atexit
 import inspect
 import os
 import pickle
 import tempfile
 import traceback
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import Strategy
+from torch import distributed
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 from lightning_graphtrust.core.ranks import Ranks
@@ -69,8 +71,20 @@ def send_results_by_file(trainer: Trainer) -> None:
         launcher._collect_rank_zero_results = lambda trainer, results: collect(trainer, _Parcel(results))
 
 
+@cache
+def close_group_at_exit() -> None:
+    """Lightning does so only for NCCL. The threads of a gloo group that outlives Python abort the process."""
+    atexit.register(_close_group)
+
+
+def _close_group() -> None:
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 def _joined(strategy: Strategy, function: Callable[[Ranks], T]) -> T:
     strategy.setup_environment()
+    close_group_at_exit()
     return function(Ranks(strategy.global_rank, getattr(strategy, "world_size", 1)))  # type: ignore[attr-defined]
 
 

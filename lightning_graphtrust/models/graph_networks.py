@@ -40,7 +40,7 @@ class PooledNetwork(nn.Module):
         self.head = perceptron([hidden_channels, hidden_channels, num_classes], dropout)
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        x = x.to(next(self.parameters()).dtype)
+        x = x.to_dense().to(next(self.parameters()).dtype)
         if self.degree_features:
             buckets = (2 * (degree(edge_index[1], len(x)) + 1).log2()).round().long().clamp(max=_DEGREE_BUCKETS - 1)
             x = torch.cat([x, functional.one_hot(buckets, _DEGREE_BUCKETS).to(x.dtype)], dim=1)

@@ -9,6 +9,8 @@ from torch.nn import functional
 from torch_geometric.nn import APPNP, GCNConv, GINConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
+from lightning_graphtrust.core.graph.container import take_rows
+
 MAX_MESSAGE_VALUES = 2**25  # 128 MB in float32.
 
 
@@ -44,7 +46,7 @@ class LayerwiseGraph:
             for _ in range(layer.K):
                 walked = (1 - layer.alpha) * self._propagate(walked) + layer.alpha * x
             return walked
-        width = max(x.size(1), getattr(layer, "out_channels", 0) * getattr(layer, "heads", 1))
+        width = max(0 if x.is_sparse else x.size(1), getattr(layer, "out_channels", 0) * getattr(layer, "heads", 1))
         return torch.cat([self._rows(layer, x, *chunk) for chunk in self._chunks(MAX_MESSAGE_VALUES // width)])
 
     def _propagate(self, x: Tensor) -> Tensor:
@@ -73,4 +75,5 @@ class LayerwiseGraph:
         outside = (source < start) | (source >= stop)
         others, renumbered = source[outside].unique(return_inverse=True)
         source = (source - start).masked_scatter(outside, renumbered + stop - start)
-        return layer(torch.cat([x[start:stop], x[others]]), torch.stack([source, target]))[: stop - start]
+        rows = torch.cat([torch.arange(start, stop, device=others.device), others])
+        return layer(take_rows(x, rows), torch.stack([source, target]))[: stop - start]

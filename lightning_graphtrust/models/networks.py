@@ -17,6 +17,7 @@ from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.modules import evaluating
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.models.layerwise import LayerwiseGraph, incoming_matrix, is_large
+from lightning_graphtrust.models.sparse_input import aggregate_after_transforming, row_lengths
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
 ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
@@ -41,6 +42,8 @@ class Stack(nn.Module):
             layerwise = LayerwiseGraph(edge_index, edge_weight, len(x))
 
         def convolve(layer: nn.Module, x: Tensor) -> Tensor:
+            if x.is_sparse and isinstance(layer, SAGEConv | GINConv):
+                return aggregate_after_transforming(layer, x, edge_index)
             if layerwise:
                 return layerwise.apply(layer, x)
             if isinstance(layer, SAGEConv | GINConv) and _is_wide_input(x):
@@ -57,7 +60,7 @@ class Stack(nn.Module):
         """About how many values an edge carries. SAGE and GIN aggregate before they transform."""
         first = self.layers[0]
         hidden = next(len(weight) for weight in first.parameters() if weight.dim() == 2)
-        return max(hidden, x.size(1)) if isinstance(first, SAGEConv | GINConv) else hidden
+        return max(hidden, x.size(1)) if isinstance(first, SAGEConv | GINConv) and not x.is_sparse else hidden
 
 
 def _is_wide_input(x: Tensor) -> bool:
@@ -84,7 +87,7 @@ class PropagatedLinear(nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         x = x.to(self.linear.weight.dtype)
         edge_weight = None if edge_weight is None else edge_weight.to(x.dtype)
-        lengths = x.norm(dim=1, keepdim=True)
+        lengths = row_lengths(x)
         # Dividing the narrow output is the same as normalising the wide input.
         return self.propagation(self.linear(x) / torch.where(lengths > 0, lengths, 1), edge_index, edge_weight)
 
@@ -105,9 +108,9 @@ class WithDegrees(nn.Module):
         x, edge_index = data.x, data.edge_index
         degree = data[FULL_DEGREE] if FULL_DEGREE in data else torch.bincount(edge_index[1], minlength=len(x))
         steps = torch.bucketize((degree + 1) ** 2, 2 ** torch.arange(1, self.WIDTH, device=x.device), right=True)
-        return self.net(
-            torch.cat([x, functional.one_hot(steps, self.WIDTH).to(x.dtype)], 1), edge_index, data.edge_weight
-        )
+        codes = functional.one_hot(steps, self.WIDTH).to(x.dtype)
+        wider = torch.cat([x, codes.to_sparse()], 1).coalesce() if x.is_sparse else torch.cat([x, codes], 1)
+        return self.net(wider, edge_index, data.edge_weight)
 
 
 def build_network(

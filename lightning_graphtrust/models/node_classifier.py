@@ -12,6 +12,7 @@ from typing_extensions import override
 from lightning_graphtrust.core.calls import argument_names, call_forward
 from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
+from lightning_graphtrust.core.graph.forms import formless
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
 from lightning_graphtrust.models.architectures import ARCHITECTURES, Architecture, ClosedForm
@@ -127,6 +128,7 @@ class NodeClassifier(NodeScorer):
     @override
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """``[nodes, classes]`` logits."""
+        x = x if x.layout == torch.strided else x.to_sparse_coo().coalesce()
         return self._net_logits(
             Graph(edge_index, {"x": x}, {} if edge_weight is None else {"edge_weight": edge_weight})
         )
@@ -183,4 +185,4 @@ class NodeClassifier(NodeScorer):
                 f"The model takes {self.hparams['in_channels']} features per node (in_channels), but `x` has shape "
                 f"{list(graph.x.shape)}."
             )
-        return call_forward(self.net, graph)
+        return call_forward(self.net, formless(graph) if self._stock else graph)

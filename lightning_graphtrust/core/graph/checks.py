@@ -26,8 +26,13 @@ def check_graph(graph: Graph) -> Graph:
         _check_ids(graph)
     for owner, columns in (("node", graph.nodes), ("edge", graph.edges)):
         for name, column in columns.items():
-            if isinstance(column, Tensor) and column.is_floating_point() and not column.isfinite().all():
-                row = int((~column.isfinite()).nonzero()[0, 0])
+            if not isinstance(column, Tensor) or not column.is_floating_point():
+                continue
+            values = column.values() if column.is_sparse else column
+            is_bad = values.isinf() if name.rpartition(":")[2] == "y" else ~values.isfinite()  # NaN means unlabelled.
+            if is_bad.any():
+                place = is_bad.nonzero()[0, 0]
+                row = int(column.indices()[0, place] if column.is_sparse else place)
                 raise GraphTrustError(
                     f"`{name}` is NaN or infinite for {owner} {graph.ids[row] if owner == 'node' else row}. "
                     "Replace such values before training."
@@ -37,16 +42,16 @@ def check_graph(graph: Graph) -> Graph:
 
 def refuse_other_tasks(data: Any) -> None:
     """Name the task, if the graph poses another one than node classification."""
-    only = "is not supported: nodes are classified, each into one class."
+    only = "is not supported by GraphDataModule, whose `y` holds one integer per node. Use DataLoader([data])."
     require(
         not isinstance(data, HeteroData),
-        "Heterogeneous graphs are not supported. Pick one node type, or convert with data.to_homogeneous().",
+        "Heterogeneous graphs are not supported by GraphDataModule. Use PyG's DataLoader([data]).",
     )
     y = getattr(data, "y", None)
-    require(y is not None or not hasattr(data, "edge_label"), f"Link prediction (`edge_label`) {only} Set `y`.")
+    require(y is not None or not hasattr(data, "edge_label"), f"Link prediction (`edge_label`) {only}")
     if isinstance(y, Tensor):
-        require(y.dim() < 2 or y.size(1) == 1, f"A multi-label target {only} `y` must hold one integer per node.")
-        require(not y.is_floating_point(), f"Regression {only} `y` must hold one integer per node, but is {y.dtype}.")
+        require(y.dim() < 2 or y.size(1) == 1, f"A multi-label target {only}")
+        require(not y.is_floating_point(), f"Regression (`y` is {y.dtype}) {only}")
 
 
 def _check_ids(graph: Graph) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,7 +17,11 @@ Column = Tensor | list[Any]
 FULL_DEGREE = "degree_before_sampling"  # A node column of sampled training batches.
 GRAPH_NUMBER = "node_graph_number"  # The node column that says which graph of a collection a row belongs to.
 OF_GRAPH = "node_graph:"  # Starts the name of an attribute of each graph, repeated on its nodes to follow every cut.
+NODE_TYPE, EDGE_TYPE = "node_type_number", "edge_type_number"  # The columns of a flattened heterogeneous graph.
+PAIR = "edge_is_pair"  # The edge column that marks the pairs of link prediction, over which no message passes.
+SEED = "node_is_seed"  # The node column that marks the seeds of a batch from one of PyG's samplers.
 SPLITS = ("train", "val", "test")
+MASKS = tuple(f"{split}_mask" for split in SPLITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,7 @@ class Graph:
 
     Attributes:
         edge_index: ``[2, edges]``, directed entries.
-        nodes: One row per node in each column. ``x`` is always there.
+        nodes: One row per node in each column. ``x`` is always there, dense or as a coalesced COO matrix.
         edges: One row per entry of ``edge_index`` in each column.
         constants: Attributes of the whole graph.
 
@@ -56,18 +60,33 @@ class Graph:
     @cached_property
     def ids(self) -> list[str]:
         """Each node's id as text: ``node_id``, or else the row number."""
-        return _as_text(self.nodes.get("node_id", range(self.num_nodes)))
+        return as_text(self.nodes.get("node_id", range(self.num_nodes)))
 
     @property
     def is_collection(self) -> bool:
         """Whether it is several graphs side by side, each of which gets one prediction."""
         return GRAPH_NUMBER in self.nodes
 
+    @property
+    def is_hetero(self) -> bool:
+        """Whether it is a flattened heterogeneous graph."""
+        return NODE_TYPE in self.nodes
+
+    @property
+    def level(self) -> Literal["node", "edge", "graph"]:
+        """What gets a prediction: each node, each marked pair or each graph."""
+        return "graph" if self.is_collection else "edge" if PAIR in self.edges else "node"
+
+    @property
+    def predicted(self) -> Tensor:
+        """``[nodes]``: those that can have a prediction, which in a heterogeneous graph are the labelled type's."""
+        return self.tensor(NODE_TYPE) == 0 if self.is_hetero else self.edge_index.new_ones(self.num_nodes).bool()
+
     @cached_property
     def graph_ids(self) -> list[str]:
         """Of a collection, each graph's id as text: ``graph_id``, or else its position."""
         named = OF_GRAPH + "graph_id" in self.nodes
-        return _as_text(self.of_graphs("graph_id") if named else range(len(self.first_rows)))
+        return as_text(self.of_graphs("graph_id") if named else range(len(self.first_rows)))
 
     @cached_property
     def first_rows(self) -> Tensor:
@@ -78,7 +97,7 @@ class Graph:
     def of_graphs(self, name: str) -> Any:
         """Of a collection, an attribute with one row per graph."""
         require(OF_GRAPH + name in self.nodes, f"Each graph needs `{name}`.")
-        return _take({name: self.nodes[OF_GRAPH + name]}, self.first_rows)[name]
+        return take_rows(self.nodes[OF_GRAPH + name], self.first_rows)
 
     @cached_property
     def units(self) -> Tensor:
@@ -96,7 +115,7 @@ class Graph:
         """``[nodes]`` class numbers. A negative one means unlabelled."""
         y = self.tensor("y")
         require(
-            not y.is_floating_point() and y.numel() == self.num_nodes,
+            (not y.is_floating_point() or (y == y.round()).all()) and y.numel() == self.num_nodes,
             f"`y` must hold one integer class number per node (negative if unlabelled), but is {y.dtype} "
             f"of shape {list(y.shape)}.",
         )
@@ -200,16 +219,21 @@ def stack(graphs: Sequence[Graph], nodes: dict[str, Column] | None = None) -> Gr
     )
 
 
-def _as_text(column: Any) -> list[str]:
+def as_text(column: Any) -> list[str]:
     return [str(value) for value in (column.reshape(-1).tolist() if isinstance(column, Tensor) else column)]
 
 
+def take_rows(column: Column, index: Tensor) -> Column:
+    if not isinstance(column, Tensor):
+        return [column[i] for i in index.tolist()]
+    return column.index_select(0, index).coalesce() if column.is_sparse else column.index_select(0, index)
+
+
 def _take(columns: dict[str, Column], index: Tensor) -> dict[str, Column]:
-    return {
-        name: column.index_select(0, index) if isinstance(column, Tensor) else [column[i] for i in index.tolist()]
-        for name, column in columns.items()
-    }
+    return {name: take_rows(column, index) for name, column in columns.items()}
 
 
 def _join(parts: list[Any]) -> Column:
-    return torch.cat(parts) if isinstance(parts[0], Tensor) else [value for part in parts for value in part]
+    if not isinstance(parts[0], Tensor):
+        return [value for part in parts for value in part]
+    return torch.cat(parts).coalesce() if parts[0].is_sparse else torch.cat(parts)

@@ -5,8 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.core.graph.container import GRAPH_NUMBER, SPLITS, Column, Graph, stack
+from lightning_graphtrust.core.graph.container import (
+    EDGE_TYPE,
+    GRAPH_NUMBER,
+    NODE_TYPE,
+    PAIR,
+    SPLITS,
+    Column,
+    Graph,
+    stack,
+)
+from lightning_graphtrust.core.graph.forms import form_of
+from lightning_graphtrust.core.graph.hetero import edge_type_ends
 from lightning_graphtrust.core.task import Task
+
+_WORDS = 8  # The entries in a made-up row of sparse features.
 
 
 def lookalike(like: Graph, sizes: Sequence[int], num_classes: Task | int, seed: int = 0) -> Graph:
@@ -25,16 +38,21 @@ def lookalike(like: Graph, sizes: Sequence[int], num_classes: Task | int, seed: 
     owner = graph.units if like.is_collection else torch.arange(graph.num_nodes)
     rows = len(sizes) if like.is_collection else graph.num_nodes
     fixed = {"node_id": owner, "graph_id": owner, "snapshot": 0 * owner}
-    fixed |= {f"{split}_mask": torch.full_like(owner, split == "train") for split in SPLITS}
+    fixed |= {f"{split}_mask": graph.predicted & (split == "train") for split in SPLITS}
     columns: dict[str, Column] = {}
     for name, real in graph.nodes.items():
         short = name.rpartition(":")[2]
         if short == "y" and isinstance(real, Tensor):
             columns[name] = task.made_up(real, rows, generator)[owner]
+            if graph.is_hetero:  # Every class must occur among the labelled type.
+                columns[name][graph.predicted] = task.made_up(real, int(graph.predicted.sum()), generator)
         elif short in fixed and isinstance(real, Tensor):
             columns[name] = fixed[short].to(real.dtype).view(-1, *[1] * (real.dim() - 1)).expand_as(real).clone()
         elif short in fixed:
             columns[name] = [str(value) for value in fixed[short].tolist()]
+    if PAIR in graph.edges:
+        is_pair, labels = (torch.as_tensor(graph.edges[name]) for name in (PAIR, "edge_label"))
+        labels[is_pair] = task.made_up(labels, int(is_pair.sum()), generator)
     return graph.with_nodes(**columns).to(like.x.device)
 
 
@@ -49,11 +67,30 @@ def _component(like: Graph, size: int, generator: torch.Generator) -> Graph:
     edges = {name: _column(real, len(keys), generator) for name, real in like.edges.items()}
     # Both directions of an edge take the attributes of the one that goes upwards.
     upward = torch.searchsorted(keys, ends.amin(0) * size + ends.amax(0))
-    return Graph(ends, nodes, edges, like.constants).take(torch.arange(size), upward, ends)
+    graph = Graph(ends, nodes, edges, like.constants).take(torch.arange(size), upward, ends)
+    if "edge_index" in form_of(like).get("absent", ()):
+        return graph.keep_edges(torch.zeros(0, dtype=torch.long))
+    return _typed(graph) if like.is_hetero else graph
+
+
+def _typed(graph: Graph) -> Graph:
+    """Every other node is of the labelled type. Two neighbours get an edge of each type that can join them."""
+    rows, others = torch.arange(graph.num_nodes), len(form_of(graph)["node_types"]) - 1
+    numbers = torch.where(rows % 2 == 1, 1 + rows // 2 % others, 0) if others else 0 * rows
+    entries, kinds = (numbers[graph.edge_index].T[:, None] == edge_type_ends(graph)).all(2).nonzero().T
+    graph = graph.keep_edges(entries).with_nodes(**{NODE_TYPE: numbers})
+    return Graph(graph.edge_index, graph.nodes, graph.edges | {EDGE_TYPE: kinds}, graph.constants)
 
 
 def _column(real: Column, rows: int, generator: torch.Generator) -> Column:
     if not isinstance(real, Tensor):
         return [type(real[0])() if real else ""] * rows
+    if real.is_sparse:
+        width = real.size(1)
+        entries = torch.stack(
+            [torch.arange(rows).repeat(_WORDS), torch.randint(width, (rows * _WORDS,), generator=generator)]
+        )
+        values = (torch.rand(rows * _WORDS, generator=generator) + (not real.is_floating_point())).to(real.dtype)
+        return torch.sparse_coo_tensor(entries, values, (rows, width), check_invariants=False).coalesce()
     values = torch.rand((rows, *real.shape[1:]), generator=generator)
     return (values if real.is_floating_point() else values.round()).to(real.dtype)

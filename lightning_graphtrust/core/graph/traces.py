@@ -15,6 +15,7 @@ _ENOUGH_ROWS = 30
 _ROWS_PER_DEGREE = 10  # With fewer, a column could be constant over them by chance.
 _NODE_TYPES = 4  # So many one-hot columns may be types of nodes, each with degrees of its own.
 _SAMPLED_ROWS = 2000
+_SPARSE_COLUMNS = 128
 
 
 def is_standardised(graph: Graph, rows: Tensor | None = None) -> bool:
@@ -65,6 +66,9 @@ def normalised_weights(graph: Graph) -> list[str]:
 
 
 def _features(graph: Graph) -> Tensor:
+    if graph.x.is_sparse:  # A column that was standardised, or that holds the degree, is among the fullest.
+        counts = graph.x.indices()[1].bincount(minlength=graph.x.size(1))
+        return graph.x.index_select(1, counts.argsort(descending=True)[:_SPARSE_COLUMNS].sort().values).to_dense()
     return graph.x.reshape(graph.num_nodes, graph.x.shape[1:].numel())
 
 

@@ -1,0 +1,79 @@
+"""Learning from a module's training step how it picks the nodes that it trains on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import MASKS, NODE_TYPE
+from lightning_graphtrust.core.graph.forms import form_of, with_form
+from lightning_graphtrust.core.steps import Trial, has_step
+from lightning_graphtrust.core.task import has_labels
+from lightning_graphtrust.errors import require
+
+
+def as_module_splits(graph: Graph, module: Any, split: str) -> Graph:
+    """The graph with one plain mask per split, in a form that hands each cut back as the module's step expects."""
+    graph = with_picked_column(graph, module)
+    if not _can_tell(graph, module) or form_of(graph).get("seeds"):
+        return graph
+    trial = Trial(module, graph)
+    calls, loss = trial.run("training_step")
+    sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True}))[1]
+    if sliced is not None and not _same(loss, sliced) and not graph.is_hetero:  # It slices [:batch.batch_size].
+        require(f"{split}_mask" in graph.nodes, f"The step slices its seeds off the batch, so it needs `{split}_mask`.")
+        return with_seeds(graph, None, split)
+    if split == "train" and not any(name in graph.nodes for name in MASKS):
+        rows = trial.graph.predicted
+        if any(len(call.target) == rows.sum() for call in calls):  # It trains on every node.
+            return graph.with_nodes(train_mask=graph.predicted)
+    return graph
+
+
+def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
+    """For a sampler's module. The split is the ``seeds``, or the graph's own if they are None or all nodes."""
+    name, everyone = f"{split}_mask", graph.predicted
+    if seeds is not None:
+        mask = torch.zeros_like(everyone).index_fill(0, seeds.to(everyone.device), True)
+        if name not in graph.nodes or not torch.equal(mask, everyone):
+            graph = graph.with_nodes(**{name: mask})
+    return with_form(graph.with_nodes(**_n_id(graph)), {"seeds": True})
+
+
+def with_picked_column(graph: Graph, module: Any) -> Graph:
+    """Masks that hold several splits side by side, narrowed to the column that the training step reads."""
+    wide = {name: mask for name in MASKS if isinstance(mask := graph.nodes.get(name), Tensor) and mask.dim() == 2}
+    if wide and hasattr(module, "member_predictors"):
+        module = next((member.module for member in module.member_predictors()), None)
+    if "train_mask" not in wide or not _can_tell(graph, module):
+        return graph
+    trial, used = Trial(module, graph), []
+    loss = trial.run("training_step")[1]
+    for column in range(wide["train_mask"].size(1)):
+        fewer = trial.graph.tensor("train_mask").clone()
+        fewer[:5, column] = False
+        if not _same(loss, trial.run("training_step", trial.graph.with_nodes(train_mask=fewer))[1]):
+            used.append(column)
+    if len(used) != 1:
+        return graph  # Whoever needs the mask asks for one column.
+    narrowed = graph.with_nodes(**{name: mask[:, used[0]] for name, mask in wide.items()})
+    return with_form(narrowed, {"columns": {name: mask.size(1) for name, mask in wide.items()}})
+
+
+def _can_tell(graph: Graph, module: Any) -> bool:
+    is_foreign = isinstance(module, nn.Module) and not hasattr(module, "graph_logits")
+    return is_foreign and has_step(module, "training_step") and graph.level == "node" and has_labels(graph)
+
+
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
+    return first is second if first is None or second is None else torch.allclose(first, second, equal_nan=True)
+
+
+def _n_id(graph: Graph) -> dict[str, Any]:
+    """Each node's row in the whole graph, as PyG's samplers give it."""
+    if not graph.is_hetero:
+        return {"n_id": graph.nodes.get("n_id", torch.arange(graph.num_nodes, device=graph.x.device))}
+    numbers, form = graph.tensor(NODE_TYPE), form_of(graph)
+    rows = torch.arange(len(numbers), device=numbers.device) - torch.searchsorted(numbers, numbers)
+    return {name: graph.nodes.get(name, rows) for name in (f"{kind}.n_id" for kind in form["node_types"])}

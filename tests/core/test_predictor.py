@@ -1,0 +1,139 @@
+"""Finding a module's task and scores. The oracle is each module's own test step."""
+
+import json
+
+import pytest
+import torch
+from idioms import IDIOMS, Net, graph
+from torch import nn
+from torch.nn import functional
+from torch_geometric.nn import GCNConv
+
+from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.core.graph import from_data, to_batch
+from lightning_graphtrust.core.predictor import Predictor
+from lightning_graphtrust.core.source import read_source
+from lightning_graphtrust.core.task import Task
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_the_scores_are_those_that_the_module_itself_tests_with(name):
+    module, data = IDIOMS[name]()
+    train, test = data if isinstance(data, tuple) else (data.train_dataloader(), data.test_dataloader())
+    found = Predictor.of(module, read_source(train, module).graph)
+    predictor = Predictor.from_dict(found.module.eval(), json.loads(json.dumps(found.to_dict())))
+    served, task, seen = read_source(test, module, split="test").graph, predictor.task, []
+    vars(predictor.module).update(log=lambda *_, **__: None, score=lambda *pair: seen.append(pair))
+    predictor.module.test_step(to_batch(served, "test"), 0)
+    out, y = seen[0]
+    chosen = task.labelled(served, "test")
+    ours = predictor(served)[chosen]
+    if task.kind == "multiclass":
+        torch.testing.assert_close(ours.softmax(1), out if name.endswith("s probabilities") else out.softmax(1))
+    else:
+        torch.testing.assert_close(ours[:, 1:] if task.kind == "binary" else ours, out.view(len(out), -1))
+    torch.testing.assert_close(task.targets(served)[chosen].flatten().float(), y.flatten().float())
+
+
+class HandWritten(Net):
+    def criterion(self, out, y):
+        return -out.log_softmax(1).gather(1, y[:, None]).mean()
+
+
+class HiddenHead(HandWritten):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(3, 3)
+
+    def scores(self, batch):
+        return self.head(self(batch.x, batch.edge_index))
+
+
+class HiddenArguments(HandWritten):
+    def scores(self, batch):
+        return self(batch.x.square().flip(1), batch.edge_index)
+
+
+class ReadsLabels(Net):
+    def scores(self, batch):
+        return self(batch.x, batch.edge_index) + functional.one_hot(batch.y, 3)
+
+
+class LogTargets(Net):
+    def criterion(self, out, y):
+        return functional.mse_loss(out[:, 0], y.log1p())
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (HiddenHead, "uses layers that forward does not"),
+        (HiddenArguments, "other arguments"),
+        (ReadsLabels, "depend on the labels"),
+        (LogTargets, "transforms the labels"),
+    ],
+)
+def test_scores_that_stay_ambiguous_are_refused(kind, message):
+    with pytest.raises(GraphTrustError, match=message):
+        Predictor.of(kind(), from_data(graph()))
+
+
+def test_forward_is_taken_under_a_loss_of_the_modules_own_or_under_training_noise():
+    class Noisy(Net):
+        def scores(self, batch):
+            return self(batch.x + torch.rand_like(batch.x), batch.edge_index)
+
+    data = graph()
+    for module in (HandWritten(), Noisy()):
+        assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module(data.x, data.edge_index))
+
+
+def test_the_trial_leaves_the_module_and_the_generator_as_they_were():
+    module, like = Net(), from_data(graph())
+    module.conv.cached, state = True, torch.get_rng_state()
+    Predictor.of(module, like)
+    assert module.conv._cached_edge_index is None and module.training and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_module_that_is_tied_to_its_graph_is_tried_on_that_only_if_allowed():
+    module, like = Net(), from_data(graph())
+    module.table = nn.Parameter(torch.rand(120, 6))
+    module.conv = GCNConv(6, 3)
+    module.forward = lambda x, edge_index: module.conv(x + module.table, edge_index)
+    with pytest.raises(GraphTrustError, match="made-up graph"):
+        Predictor.of(module, like)
+    assert Predictor.of(module, like, real=True).task.num_outputs == 3
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "multilabel", "regression"])
+def test_the_mean_is_that_of_the_probabilities(kind):
+    task, scores, weights = Task("node", kind, 3), torch.randn(4, 5, 3), torch.tensor([1.0, 2, 0, 5])
+    expected = sum(weight * task.probabilities(each) for weight, each in zip(weights, scores, strict=True)) / 8
+    torch.testing.assert_close(task.probabilities(task.mean(iter(scores), weights)), expected)
+
+
+def test_a_mask_that_is_an_input_is_left_as_it_is_when_the_step_is_run_for_its_scores():
+    class Masked(HiddenHead):
+        criterion = staticmethod(functional.cross_entropy)
+
+        def scores(self, batch):
+            return self.head(self(batch.x * batch.known_mask[:, None], batch.edge_index))
+
+        def test_step(self, batch, batch_idx):
+            raise SystemExit("A test step may write files, so it is never tried.")
+
+    module, data = Masked(), graph().update({"known_mask": torch.rand(120) < 0.5})
+    assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module.scores(data))
+
+
+def test_what_validation_scores_is_served_when_training_adds_a_margin():
+    class Margin(Net):
+        def training_step(self, batch, batch_idx):
+            out, y = self.outputs(batch, "train")
+            return self.criterion(out + torch.tensor([2.0, 0, -1]), y)
+
+        def validation_step(self, batch, batch_idx):
+            self.log("val_loss", self.criterion(*self.outputs(batch, "val")))
+
+    module, data = Margin(), graph()
+    assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module.scores(data))
