@@ -143,11 +143,11 @@ class GraphTrustCLI(LightningCLI):
         logger = default_logger if settings.logger in (None, True) else settings.logger
         return self._trainer(self._callbacks, logger=logger, default_root_dir=settings.default_root_dir or root)
 
-    def scoring_trainer(self, guarantees: list[Callback], logger: list[Logger] | bool) -> Trainer:
+    def scoring_trainer(self, guarantees: list[Callback], **overrides: Any) -> Trainer:
         """For a finished run, with ``guarantees`` in place of the configured ones."""
         roles = (*self.guarantees, "report")
         others = [callback for callback in self._callbacks if getattr(callback, "role", None) not in roles]
-        return self._trainer([*others, *guarantees], logger=logger)
+        return self._trainer([*others, *guarantees], **overrides)
 
     def build_data(self, config: Namespace) -> Any:
         """The DataModule of a parsed config."""

@@ -5,6 +5,7 @@ import os
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import yaml
@@ -27,6 +28,7 @@ from lightning_graphtrust.data.description import graph_counts, is_transparent, 
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration import tracking
 from lightning_graphtrust.integration.observation import record_scores, stage_digest
+from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report import summary
 from lightning_graphtrust.report.edges import edges_csv
 
@@ -120,12 +122,13 @@ class Run:
     def evaluate(self, stage: Literal["validate", "test", "predict"], *callbacks: Callback | None) -> Any:
         """Run a Trainer's loop, so that the module and the data go through all their own hooks."""
         chosen = [callback for callback in (self.cli.privacy, *callbacks) if callback]
-        trainer = self.cli.scoring_trainer(chosen, self._loggers or False)
         options: dict[str, Any] = {} if stage == "predict" else {"verbose": False}
         if not self.unlearning:
             options |= {"ckpt_path": self.dir.checkpoint, "weights_only": True}
         try:
-            return getattr(trainer, stage)(self.module, datamodule=self.datamodule, **options)
+            with TemporaryDirectory() as root:  # Under SLURM, a Trainer loads any hpc_ckpt that it finds in its root.
+                trainer = self.cli.scoring_trainer(chosen, logger=self._loggers or False, default_root_dir=root)
+                return getattr(trainer, stage)(self.module, datamodule=self.datamodule, **options)
         except RuntimeError as error:
             require("loading state_dict" not in str(error), f"{self.dir.checkpoint} does not fit config.yaml. {error}")
             raise
@@ -190,10 +193,13 @@ class Run:
     def _bind_format_1(self) -> None:
         """It recorded no digest of its weights. Its ledger and its certificates still tell if they were replaced."""
         checkpoint, weights = read_checkpoint(self.dir.checkpoint), digest(self.weights)
-        ledgers = [state.get("ledger") for state in checkpoint.get("callbacks", {}).values() if isinstance(state, dict)]
+        states = [state for state in checkpoint.get("callbacks", {}).values() if isinstance(state, dict)]
+        taken = next((Ledger.from_list(state["ledger"]) for state in states if state.get("ledger")), None)
+        claimed = Ledger.from_list((self.report["privacy"] or {}).get("ledger", ()))
         certified = {claim.details["weights_digest"] for claim in self.report.of("certificates") if not claim.stale}
         require(
-            not self.report.private or (any(ledgers) and certified <= {weights}),
+            not self.report.private
+            or (taken is not None and claimed.first(taken.steps) == taken and certified <= {weights}),
             f"{self.dir.checkpoint} was replaced, so the ε in report.json would not hold. Restore it from a copy.",
         )
         self.report.bind(next(iter(certified), weights))

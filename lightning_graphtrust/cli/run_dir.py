@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from lightning_graphtrust.core.files import STATE_SUFFIX, file_digest, numbered_folder
+from lightning_graphtrust.core.files import file_digest, listed_files, numbered_folder
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.report.builder import Report
 from lightning_graphtrust.report.folder import ReportFolder
 from lightning_graphtrust.report.settings import read_config
 
 # An old run goes in this order: its claims first.
-_RESULTS = ("report.html", "report.json", "store", "store.key", "model.ckpt", "fixed_edges.csv", "config.yaml")
+_RESULTS = (
+    "report.html",
+    "report.json",
+    "store",
+    "store.key",
+    "model.ckpt",
+    "fixed_edges.csv",
+    "config.yaml",
+    "certificates.yaml",
+)
 
 
 class RunDir(ReportFolder):
@@ -99,8 +108,8 @@ class RunDir(ReportFolder):
                 f"{self.path} already holds a run. Choose another --run_dir, or pass --overwrite.",
             )
             self._refuse_requests()
-            own = [*self.logs.glob("version_*"), *self.path.glob(f"*{STATE_SUFFIX}"), *self.path.glob("*.argument*")]
-            obsolete = [*_RESULTS, self.certificates.name, *(str(path.relative_to(self.path)) for path in own)]
+            logs = [str(path.relative_to(self.path)) for path in self.logs.glob("version_*")]
+            obsolete = [*_RESULTS, *listed_files(self.report), *logs]
             self.logs.mkdir(mode=0o700, exist_ok=True)
             try:
                 with self.staged() as folder:

@@ -70,6 +70,13 @@ def file_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def listed_files(path: Path) -> list[str]:
+    """The files beside it that a report or a schema names as its own. A missing or damaged one names none."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return [name for name in json.loads(path.read_bytes())["files"] if name == Path(name).name != ".."]
+    return []
+
+
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     """Read a JSON object whose ``format`` lies between 1 and ``newest_format``. The caller migrates an older one."""
     try:

@@ -7,7 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from lightning_graphtrust.core.files import STATE_SUFFIX, file_digest, read_json, write_atomically, write_json
+from lightning_graphtrust.core.files import (
+    STATE_SUFFIX,
+    file_digest,
+    listed_files,
+    read_json,
+    write_atomically,
+    write_json,
+)
 from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.core.state import decode_state
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
@@ -39,8 +46,8 @@ def write_exported(
     description = {"model": type(network).__name__, "arguments": arguments, "ensemble": ensemble}
     files = {WEIGHTS: encode_tensors(weights), **states}
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / GUARANTEES, folder / SCHEMA, *folder.glob(f"*{STATE_SUFFIX}")):
-        path.unlink(missing_ok=True)
+    for name in (GUARANTEES, *listed_files(folder / SCHEMA), SCHEMA):
+        (folder / name).unlink(missing_ok=True)
     for name, content in files.items():
         write_atomically(folder / name, content)
     digests = {"files": {name: file_digest(folder / name) for name in files}}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lightning_graphtrust.core.files import STATE_SUFFIX, read_json, readable_json, sync_directory
+from lightning_graphtrust.core.files import listed_files, read_json, readable_json, sync_directory
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.report.builder import FORMAT, Report
 from lightning_graphtrust.report.migration import from_format_1
@@ -95,15 +95,14 @@ class ReportFolder:
         return report
 
     def write(self, report: Report, files: Mapping[str, bytes] | None = None, page: bool = True) -> None:
-        """Commit the report with these files. A guarantee's state that it no longer lists is deleted."""
-        stale = [path.name for path in self.path.glob(f"*{STATE_SUFFIX}") if path.name not in report.files]
+        """Commit the report with these files. One that only the old report lists, such as stale state, is deleted."""
         files = {**(files or {}), self.report.name: readable_json(report.to_dict())}
         if page:
             files[self.page.name] = run_page(report)
         with self.locked(), self.staged() as folder:
             for name, content in files.items():
                 (folder / name).write_bytes(content)
-            self.commit([self.page.name, *stale])
+            self.commit([self.page.name, *(name for name in listed_files(self.report) if name not in report.files)])
 
     @contextmanager
     def staged(self) -> Iterator[Path]:

@@ -41,6 +41,7 @@ def flip_a_bit(path, weights):
 def test_replaced_or_damaged_weights_are_refused(graphtrust, old_format):
     if old_format:
         shutil.copytree(FORMAT_1 / "private", "a")
+        Path("a/report.json").write_text(json.dumps(report("a") | {"certificates": None}))  # They name the weights.
     else:
         graphtrust(f"{FIT} --privacy.noise_multiplier 5 --run_dir a")
     graphtrust("fit -c a/config.yaml --privacy null --edge_hash null --run_dir exposed")
@@ -48,8 +49,11 @@ def test_replaced_or_damaged_weights_are_refused(graphtrust, old_format):
     flip_a_bit("a/model.ckpt", torch.load("a/model.ckpt")["state_dict"])
     assert "damaged" in graphtrust("predict --run_dir a", status=1).err
     assert "damaged" in graphtrust("fit -c a/config.yaml --ckpt_path a/model.ckpt", status=1).err
-    shutil.copy("exposed/model.ckpt", "a")
-    for command in ("test", "export --out model", "report"):
+    graphtrust(
+        "fit -c a/config.yaml --privacy.epsilon null --privacy.noise_multiplier 2 --edge_hash null --run_dir weak"
+    )
+    for other, command in (("exposed", "test"), ("exposed", "report"), ("weak", "export --out model")):
+        shutil.copy(f"{other}/model.ckpt", "a")
         assert "replaced" in graphtrust(f"{command} --run_dir a", status=1).err
     assert report("a") == before and not Path("model").exists()
 
@@ -137,6 +141,25 @@ def test_only_its_owner_can_read_a_run_and_other_files_stay_as_they_are(graphtru
         paths = [path for path in Path(folder).iterdir() if path.name != "notes.txt"]
         assert not [path for path in paths if path.stat().st_mode & 0o077]
         assert stat.S_IMODE(Path(folder).stat().st_mode) == (0o755 if folder == "project" else 0o700)
+
+
+def test_files_that_only_look_like_ours_are_never_deleted(graphtrust):
+    own = [Path(folder, name) for folder in ("a", "model") for name in ("x.state.safetensors", "x.argument.yaml")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    for _ in range(2):
+        graphtrust(f"{FIT} --run_dir a --overwrite")
+        graphtrust("export --run_dir a --out model --overwrite")
+    assert all(path.exists() for path in own)
+
+
+def test_a_stray_checkpoint_of_slurms_is_not_served(graphtrust, monkeypatch):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    expected = graphtrust("predict --run_dir a").out
+    Path("hpc_ckpt_1.ckpt").write_text("from another job")
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    assert graphtrust("predict --run_dir a").out == expected
 
 
 def test_control_characters_split_no_row_and_reach_no_terminal(graphtrust):
