@@ -27,7 +27,7 @@ from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.data.description import graph_counts, is_transparent, source_digest
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration import tracking
-from lightning_graphtrust.integration.observation import record_scores, stage_digest
+from lightning_graphtrust.integration.observation import DataCheck, record_scores, stage_digest
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report import summary
 from lightning_graphtrust.report.edges import edges_csv
@@ -98,14 +98,8 @@ class Run:
         if isinstance(source, TableDataModule) and not is_hidden:
             source.follow(stored["schema"])
         if not self.unlearning and (found := source_digest(source)):
-            recorded = self.report.data_digest  # Format 1 has only the counts.
-            require(
-                found == recorded if recorded else graph_counts(source) == self.report.graph,
-                f"The data has changed since {self.dir.path} was fitted, so its split and its claims no longer apply. "
-                "Restore the data, or fit again. To predict on it as new data, name it with --nodes and --edges, "
-                "--graphs or --data.",
-            )
-            self.report.follow_data(found)
+            is_bound = self.report.data_digest or graph_counts(source) == self.report.graph  # Format 1 has no digest.
+            self._require_same_data(found if is_bound else None)
         return source
 
     @property
@@ -122,6 +116,9 @@ class Run:
     def evaluate(self, stage: Literal["validate", "test", "predict"], *callbacks: Callback | None) -> Any:
         """Run a Trainer's loop, so that the module and the data go through all their own hooks."""
         chosen = [callback for callback in (self.cli.privacy, *callbacks) if callback]
+        is_unchecked = self.datamodule is self.cli.datamodule and not is_transparent(self.datamodule)
+        if is_unchecked and (stage == "test" or self.cli.privacy):  # The split also says which nodes to withhold.
+            chosen.append(DataCheck(self._require_same_data))
         options: dict[str, Any] = {} if stage == "predict" else {"verbose": False}
         if not self.unlearning:
             options |= {"ckpt_path": self.dir.checkpoint, "weights_only": True}
@@ -173,9 +170,18 @@ class Run:
 
     def _score(self, stage: Literal["validate", "test"], *certificates: Any) -> None:
         metrics = self.evaluate(stage, *certificates)
-        is_checked = is_transparent(self.cli.datamodule)
+        is_checked = stage == "test" or is_transparent(self.cli.datamodule)
         data = "" if is_checked else stage_digest(self.module.trainer, stage)
         record_scores(self.report, stage, metrics[0] if metrics else {}, self.cli.privacy, data)
+
+    def _require_same_data(self, found: str | None) -> None:
+        require(
+            found is not None and (not found or self.report.data_digest in ("", found)),
+            f"The data has changed since {self.dir.path} was fitted, so its split and its claims no longer apply. "
+            "Restore the data, or fit again. To predict on it as new data, name it with --nodes and --edges, "
+            "--graphs or --data.",
+        )
+        self.report.follow_data(found or "")
 
     def _share_files(self) -> None:
         """Copy rank 0's run, without its store, into the scratch folder that each other rank has as its own."""

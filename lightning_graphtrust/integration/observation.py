@@ -1,12 +1,15 @@
 """What a report takes from a Trainer: its settings, its scores, and a digest of the data that they are of."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
+from typing_extensions import override
 
+from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.integration.loaders import Stage, source_of
+from lightning_graphtrust.integration.packages import Callback
 from lightning_graphtrust.report.builder import Report
 from lightning_graphtrust.report.settings import shown_config
 
@@ -30,9 +33,26 @@ def logged_scores(trainer: Trainer) -> dict[str, float]:
 def stage_digest(trainer: Trainer, stage: Stage) -> str:
     """Of the graphs behind a stage's loaders, or empty if they cannot be read."""
     try:
-        return source_of(trainer, stage).digest()
+        with seeded(0, trainer.strategy.root_device):  # A transform may draw, and must not shift later draws.
+            return source_of(trainer, stage).digest()
     except GraphTrustError:
         return ""
+
+
+class DataCheck(Callback):
+    """Hands ``check`` the digest of the data before a test, and before a prediction on data with a training split."""
+
+    def __init__(self, check: Callable[[str], None]) -> None:
+        self._check = check
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._check(stage_digest(trainer, "test"))
+
+    @override
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (found := stage_digest(trainer, "predict")) and "train_mask" in source_of(trainer, "predict").graph.nodes:
+            self._check(found)
 
 
 def record_scores(

@@ -74,12 +74,22 @@ class Report:
         slots = {(each.kind, each.key): each for each in (*self.claims, claim)}
         self.claims = sorted(slots.values(), key=lambda each: KINDS.index(each.kind))
 
-    def add_result(self, key: str, result: Any, covered: bool = False) -> None:
-        """Add a guarantee's result. ``covered`` says that it was computed from what ε covers, and nothing else."""
-        claim = claim_of(key, result)
+    def add_result(
+        self, key: str, result: Any, covered: bool = False, holds: bool = True, data_digest: str | None = None
+    ) -> None:
+        """Add the claim of a guarantee's result.
+
+        Args:
+            key: The guarantee's key in the registry.
+            result: Its result.
+            covered: Whether it was computed from what ε covers, and nothing else.
+            holds: False if it is known to be about other weights than the present ones.
+            data_digest: That of its data, if this is not the present data.
+        """
+        claim = claim_of(key, result) if holds else outdated(claim_of(key, result))
         if covered and not claim.details.get("baseline"):  # That is trained on the training nodes, without noise.
             claim = replace(claim, covered=True, figures=[replace(each, covered=True) for each in claim.figures])
-        self.add(claim)
+        self.add(claim, data_digest)
 
     def add_scores(
         self,
@@ -134,7 +144,9 @@ class Report:
         copy = replace(self, files={})
         if self.private and not include_uncovered:
             data = self.data and {name: self.data.get(name) for name in _PUBLIC_DATA}
-            claims = [part for claim in self.claims if (part := _covered_part(claim))]
+            # With a stale ε, nothing covers these weights or their scores.
+            candidates = self.of("privacy") if self.of("privacy")[0].stale else self.claims
+            claims = [part for claim in candidates if (part := _covered_part(claim))]
             copy = replace(copy, data=data, graph=None, data_digest="", withheld=True, claims=claims)
         return replace(copy, claims=[_without_records(claim) for claim in copy.claims])
 

@@ -83,17 +83,18 @@ def test_changed_data_is_served_only_as_new_data(graphtrust):
     assert report("a") == before
 
 
-def test_a_certificate_turns_stale_when_a_users_own_data_changes(graphtrust, monkeypatch):
+def test_a_users_own_data_must_not_change_either(graphtrust, monkeypatch):
     def changed(self):
         loader = original(self)
-        loader.dataset[0].x[0] += 1
+        loader.dataset[0].train_mask[0] = False
         return loader
 
-    graphtrust("fit --model plain.Plain --data plain.PlainData --trainer.max_epochs 1 --edge_hash.num_subgraphs 2")
-    assert "Stale" not in graphtrust("test --run_dir runs/1").out
+    graphtrust("fit --model plain.Plain --data plain.PlainData --trainer.max_epochs 1 --privacy.noise_multiplier 5")
+    graphtrust("predict --run_dir runs/1")
     original = PlainData.test_dataloader
     monkeypatch.setattr(PlainData, "test_dataloader", changed)
-    assert "Stale" in graphtrust("test --run_dir runs/1").out
+    for command in ("test", "predict"):
+        assert "data has changed" in graphtrust(f"{command} --run_dir runs/1", status=1).err
 
 
 def test_a_store_that_is_behind_the_report_or_of_another_fit_is_refused(graphtrust):
