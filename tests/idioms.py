@@ -13,7 +13,7 @@ from torch_geometric import transforms
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.lightning import LightningDataset, LightningNodeData
 from torch_geometric.loader import DataLoader, NodeLoader, RandomNodeLoader
-from torch_geometric.nn import GCNConv, GraphConv, HeteroConv, SAGEConv, global_mean_pool, to_hetero
+from torch_geometric.nn import GAE, GCNConv, GraphConv, HeteroConv, SAGEConv, global_mean_pool, to_hetero
 from torch_geometric.sampler import BaseSampler, SamplerOutput
 from torch_geometric.utils import k_hop_subgraph, negative_sampling, to_undirected
 
@@ -407,6 +407,26 @@ def links():
     split = transforms.RandomLinkSplit(0.0, 0.2, is_undirected=True, add_negative_train_samples=False)
     train, _, test = split(graph())
     return Links(4), (DataLoader([train]), DataLoader([test]))
+
+
+@idiom("Link prediction with `GAE`")
+def autoencoder():
+    class Autoencoder(Binary, Net):
+        def __init__(self):
+            super().__init__()
+            self.conv = GAE(GCNConv(6, 4))
+
+        def training_step(self, batch, batch_idx):
+            return self.conv.recon_loss(self.scores(batch), batch.pos_edge_label_index)
+
+        def outputs(self, batch, split):
+            pairs = torch.cat([batch.pos_edge_label_index, batch.neg_edge_label_index], 1)
+            labels = torch.cat([batch.pos_edge_label, batch.neg_edge_label])
+            return self.conv.decode(self.scores(batch), pairs, sigmoid=False), labels
+
+    options = {"is_undirected": True, "split_labels": True, "add_negative_train_samples": False}
+    train, _, test = transforms.RandomLinkSplit(0.0, 0.2, **options)(graph())
+    return Autoencoder(), (DataLoader([train]), DataLoader([test]))
 
 
 @idiom("Graph classification")

@@ -28,7 +28,7 @@ class Call:
 
     Args:
         step: The step that is run as far as its loss, if the module returns something else.
-        item: The number of that loss among the step's, or else the place of the scores in what is returned.
+        item: Which of the step's loss calls that is, or else the place of the scores in what is returned.
         probabilities: Whether they are probabilities, and not logits.
         labels: The name, type and widths of the label column, which the step reads and gets blank.
         form: The form of the training data, for a graph that comes without it.
@@ -45,7 +45,7 @@ class Call:
         graph = with_form(graph, self.form | form_of(graph)) if self.form else graph
         if self.step:
             batch = to_batch(in_every_split(self._with_blank_labels(graph), add=graph.level == "node"), None)
-            output: Any = scores_of_step(module, self.step, batch, self.item)
+            output: Any = scores_of_step(module, self.step, batch, *self.item)
             output = output[: task.num_rows(graph)] if task.level == "edge" and output is not None else output
         else:
             output = returned_by(module, graph, logits_fn)
@@ -83,7 +83,9 @@ def as_rows(output: Any, module: nn.Module, graph: Graph, task: Task) -> Tensor:
     if not isinstance(output, Tensor) or output.dim() != 2 or len(output) != rows or output.size(1) < least:
         found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         wanted = "one score for each of two or more classes" if least == 2 else "one row of scores for each"
-        advice = ADVICE + ' If it is one logit, pass task="binary".' * (least == 2 and found.endswith(", 1]"))
+        advice = ADVICE + ' Or pass task="binary" if it is a logit, or "regression" if it is a value.' * (
+            least == 2 and found.endswith(", 1]")
+        )
         raise GraphTrustError(
             f"{type(module).__name__} returned {found} for {rows} {task.level}s, not {wanted}. {advice}"
         )

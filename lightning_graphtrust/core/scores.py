@@ -50,6 +50,8 @@ def find_scores(trial: Trial, guess: Task, kind: Kind | None, logits_fn: LogitsF
     # Validation says better what is served, since training may add noise or a margin. A test step may write files.
     validated = _fed_by(trial, "validation_step", guess, kind) if has_labels(like) else None
     served = validated if validated and (not trained or validated.task.kind == trained.task.kind) else trained
+    if served is None and guess.level == "edge" and logits_fn is None and (call := _before_sigmoid(trial, guess)):
+        return replace(guess, kind="binary", num_outputs=2), call
     if served is None:
         return guess, _unconfirmed(trial, guess, logits_fn)
     direct = _direct_call(trial, served, logits_fn)
@@ -100,12 +102,12 @@ def _fed_by(trial: Trial, step: str, guess: Task, kind: Kind | None) -> _Fed | N
             task.kind != "multiclass" or scores[0].size(1) > 1,
             f"The loss of {type(trial.module).__name__} needs one score for each of two or more classes, but gets one.",
         )
-        column = trial.graph.edges if guess.level == "edge" else trial.graph.nodes
-        y = torch.as_tensor(column[name := label_column(trial.graph)])
         probabilities = loss.compares == "probabilities" or (task.classifies and _sum_to_one(scores[0]))
-        call = Call(step, number, probabilities, [name, str(y.dtype), *y.shape[1:]], form_of(trial.graph))
         logits = as_logits(scores[0], task, probabilities)
-        return _Fed(replace(task, num_outputs=logits.size(1)), call, logits)
+        task = replace(task, num_outputs=logits.size(1))
+        if task.classifies:
+            _require_plain_classes(trial, step, number, task, loss.target)
+        return _Fed(task, _through_step(trial.graph, step, loss, probabilities), logits)
     if any(loss.compares == "values" for loss in calls):
         others = trial.run(step, _with_labels(trial.graph, lambda y: 3 * y))[0]
         same_size = [(a, b) for a, b in zip(calls, others, strict=False) if a.target.numel() == labels.numel()]
@@ -113,9 +115,35 @@ def _fed_by(trial: Trial, step: str, guess: Task, kind: Kind | None) -> _Fed | N
     return None
 
 
+def _before_sigmoid(trial: Trial, task: Task) -> Call | None:
+    """In link prediction with a loss of its own: the logits that follow the pairs, and that the loss drives up."""
+    graph = _with_labels(trial.graph, torch.ones_like)
+    calls, loss = trial.run("training_step", graph)
+    others = trial.run(
+        "training_step", graph.keep_edges(torch.arange(graph.num_edges, device=graph.x.device).flip(0)), 1
+    )[0]
+    rows = task.num_rows(graph)
+    if loss is None or not loss.requires_grad:
+        return None
+    for call, other in zip(calls, others, strict=False):
+        ours, flipped = call.scores.flatten()[:rows], other.scores.flatten()[:rows].flip(0)
+        is_column = call.scores.requires_grad and call.scores.shape[1:].numel() == 1 and len(ours) == rows
+        if is_column and torch.allclose(ours, flipped, atol=1e-4):
+            slope = torch.autograd.grad([loss], call.scores, allow_unused=True, retain_graph=True)[0]
+            if slope is not None and (slope[:rows] <= 0).all():
+                return _through_step(graph, "training_step", call, call.compares == "probabilities")
+    return None
+
+
+def _through_step(graph: Graph, step: str, loss: LossCall, probabilities: bool) -> Call:
+    name = label_column(graph)
+    y = torch.as_tensor((graph.nodes | graph.edges)[name])
+    return Call(step, [loss.compares, loss.number], probabilities, [name, str(y.dtype), *y.shape[1:]], form_of(graph))
+
+
 def _task_of(loss: LossCall, labels: Tensor, guess: Task, kind: Kind | None) -> Task | None:
     """The task, if the loss's target is the labels: as they are, one-hot or not, or one column scaled and shifted."""
-    if loss.target.requires_grad or not len(labels) or loss.scores.numel() < len(labels):
+    if loss.compares == "nothing" or loss.target.requires_grad or not len(labels) or loss.scores.numel() < len(labels):
         return None
     target = _first_rows(loss.target, labels, guess).float()
     if len(target) != len(labels) or len(_first_rows(loss.scores, labels, guess)) != len(labels):
@@ -245,3 +273,11 @@ def _require_plain_targets(condition: bool) -> None:
         "The step transforms the labels before it compares with them, so the module's scores cannot be judged. Store "
         "the transformed targets in `y`.",
     )
+
+
+def _require_plain_classes(trial: Trial, step: str, number: int, task: Task, target: Tensor) -> None:
+    """A label beyond the classes means unlabelled, so the step must not map it to a class."""
+    if (task.targets(trial.like) >= task.num_outputs).any():
+        top = int(stored_labels(trial.like).float().nan_to_num().max())
+        calls = trial.run(step, _with_labels(trial.graph, lambda y: top * y))[0]
+        _require_plain_targets(not any(torch.equal(call.target, target) for call in calls[number : number + 1]))

@@ -19,14 +19,15 @@ def as_module_splits(graph: Graph, module: Any, split: str) -> Graph:
     if not _can_tell(graph, module) or form_of(graph).get("seeds"):
         return graph
     trial = Trial(module, graph)
-    calls, loss = trial.run("training_step")
+    loss = trial.run("training_step")[1]
     sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True}))[1]
     if sliced is not None and not _same(loss, sliced) and not graph.is_hetero:  # It slices [:batch.batch_size].
         require(f"{split}_mask" in graph.nodes, f"The step slices its seeds off the batch, so it needs `{split}_mask`.")
         return with_seeds(graph, None, split)
     if split == "train" and not any(name in graph.nodes for name in MASKS):
-        rows = trial.graph.predicted
-        if any(len(call.target) == rows.sum() for call in calls):  # It trains on every node.
+        with torch.no_grad():  # At its real size, since a step may slice a fixed number of rows.
+            calls = trial.run("training_step", graph.to(trial.graph.x.device))[0]
+        if any(call.target.shape[:1] == (int(graph.predicted.sum()),) for call in calls):  # It trains on every node.
             return graph.with_nodes(train_mask=graph.predicted)
     return graph
 

@@ -1,6 +1,7 @@
 """Running a module's own step on a batch of ours, to see what it feeds to its loss."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.task import Task
 
-Compares = Literal["classes", "logits", "probabilities", "values"]
+Compares = Literal["classes", "logits", "probabilities", "values", "nothing"]
 _LOSSES: dict[Callable[..., Tensor], Compares] = {
     functional.cross_entropy: "classes",
     functional.nll_loss: "classes",
@@ -30,15 +31,20 @@ _LOSSES: dict[Callable[..., Tensor], Compares] = {
     functional.l1_loss: "values",
     functional.smooth_l1_loss: "values",
     functional.huber_loss: "values",
+    # A loss that is written by hand starts with one of these.
+    torch.sigmoid: "nothing",
+    Tensor.sigmoid: "nothing",
+    functional.logsigmoid: "nothing",
 }
 _NEED_A_TRAINER = ("log", "log_dict", "optimizers", "lr_schedulers", "manual_backward", "clip_gradients")
 _ROWS = 16
 
 
 class LossCall(NamedTuple):
-    """One call of one of torch's loss functions."""
+    """One call of one of torch's loss functions, or of a sigmoid, whose target is empty."""
 
     compares: Compares
+    number: int  # Among the step's calls that compare the same.
     scores: Tensor
     target: Tensor
 
@@ -49,12 +55,13 @@ def has_step(module: nn.Module, step: str) -> bool:
     return origin is not None and origin.partition(".")[0] not in ("lightning", "pytorch_lightning")
 
 
-def scores_of_step(module: nn.Module, step: str, batch: Any, number: int) -> Tensor | None:
-    """What the step feeds to its loss call of this number. The step ends there, so it logs and stores nothing."""
-    calls: list[LossCall] = []
-    with suppress(_EnoughSeen):
-        _run(module, step, batch, _LossWatcher(calls, limit=number + 1))
-    return calls[number].scores if number < len(calls) else None
+def scores_of_step(module: nn.Module, step: str, batch: Any, compares: Compares, number: int) -> Tensor | None:
+    """What the step feeds to one of its loss calls. The step ends there, so it logs and stores nothing."""
+    try:
+        _run(module, step, batch, _LossWatcher([], stop=(compares, number)))
+    except _Reached as reached:
+        return reached.args[0]
+    return None
 
 
 @dataclass
@@ -153,19 +160,23 @@ class _Inert:
         return self
 
 
-class _EnoughSeen(BaseException):
+class _Reached(BaseException):
     """Ends a step. No ``except Exception`` of the module's catches it."""
 
 
 class _LossWatcher(TorchFunctionMode):
-    def __init__(self, calls: list[LossCall], limit: int | None = None) -> None:
+    def __init__(self, calls: list[LossCall], stop: tuple[Compares, int] | None = None) -> None:
         super().__init__()
-        self._calls, self._limit = calls, limit
+        self._calls, self._stop = calls, stop
+        self._counts: Counter[Compares] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _LOSSES:
+        if compares := _LOSSES.get(func):
             named = dict(zip(("input", "target"), args, strict=False)) | (kwargs or {})
-            self._calls.append(LossCall(_LOSSES[func], named["input"], named["target"]))
-            if len(self._calls) == self._limit:
-                raise _EnoughSeen
+            if (compares, self._counts[compares]) == self._stop:
+                raise _Reached(named["input"])
+            if self._stop is None:
+                target = named.get("target", torch.zeros(0))
+                self._calls.append(LossCall(compares, self._counts[compares], named["input"], target))
+            self._counts[compares] += 1
         return func(*args, **kwargs or {})

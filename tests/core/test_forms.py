@@ -3,10 +3,10 @@
 import pytest
 import torch
 from helpers import edge_set
-from idioms import IDIOMS, graph, papers_and_authors
+from idioms import IDIOMS, Net, graph, papers_and_authors
 from torch_geometric import transforms
 
-from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.core.graph import NODE_TYPE, from_data, overwrite, stack, to_batch
 from lightning_graphtrust.core.graph.hetero import neighbourhoods, with_neighbours
 from lightning_graphtrust.core.hashing import fingerprint, graph_digest
@@ -126,3 +126,17 @@ def test_rows_are_normalised_as_pyg_does_it_but_each_by_itself():
     other.x[0] = -5
     assert torch.equal(NormalizeRows()(other).x[1:], NormalizeRows()(data).x[1:])
     assert not provenance_of(type("Set", (), {"transform": NormalizeRows()})()).transforms
+
+
+def test_a_graph_without_masks_is_a_training_set_only_if_the_step_trains_on_all_of_it():
+    class FirstRows(Net):
+        def outputs(self, batch, split):
+            return self.scores(batch)[: self.rows], batch.y[: self.rows]
+
+    data, module = graph(), FirstRows()
+    del data.train_mask, data.val_mask, data.test_mask
+    module.rows = None
+    assert read_source(data, module).cuttable().mask("train_mask").all()
+    module.rows = 70
+    with pytest.raises(GraphTrustError, match="train_mask"):
+        read_source(data, module).cuttable()

@@ -64,9 +64,18 @@ class LogTargets(Net):
         return functional.mse_loss(out[:, 0], y.log1p())
 
 
+class MergesClasses(Net):
+    def __init__(self):
+        super().__init__(2)
+
+    def criterion(self, out, y):
+        return functional.cross_entropy(out, (y > 0).long())
+
+
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
+        (MergesClasses, "transforms the labels"),
         (HiddenHead, "uses layers that forward does not"),
         (HiddenArguments, "other arguments"),
         (ReadsLabels, "depend on the labels"),
