@@ -1,11 +1,11 @@
-"""Copying the functions that a module holds, which ``copy.deepcopy`` shares with all that they have captured."""
+"""What a module's functions and helpers have captured: finding it, and copying it, which ``deepcopy`` does not."""
 
 import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,9 @@ from torch import Tensor, nn
 Module = TypeVar("Module", bound=nn.Module)
 
 _STATE = (nn.Module, Tensor, np.ndarray, list, tuple, dict, set, partial)
+_OURS = {"lightning_graphtrust", "opacus"}
+_LIBRARIES = _OURS | {"torch", "torch_geometric", "torchmetrics", "lightning", "pytorch_lightning", "lightning_fabric"}
+_LIBRARIES |= sys.stdlib_module_names - {"builtins", "types", "argparse", "abc", "typing", "collections", "__main__"}
 
 
 def deep_copy(module: Module, held: Iterable[Any], memo: dict[int, Any]) -> Module:
@@ -21,10 +24,10 @@ def deep_copy(module: Module, held: Iterable[Any], memo: dict[int, Any]) -> Modu
 
     Args:
         module: What to copy.
-        held: The values on its layers, among which functions are looked for.
+        held: All that is reached from its layers.
         memo: Copies that are ready, by the id of their original.
     """
-    functions = _local_functions(held)
+    functions = [each for each in held if isinstance(each, FunctionType) and not _is_global(each)]
     for function in functions:  # Their cells are filled last, since they may lead back to the module.
         cells = tuple(memo.setdefault(id(cell), CellType()) for cell in function.__closure__ or ())
         memo[id(function)] = FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
@@ -53,27 +56,39 @@ def deep_copy(module: Module, held: Iterable[Any], memo: dict[int, Any]) -> Modu
     return copied
 
 
-def _local_functions(values: Iterable[Any]) -> list[FunctionType]:
-    """The local functions that are reached through containers and other functions."""
-    pending, seen, found = list(values), dict[int, Any](), []
+def reached(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """The value, and all that lies in it: in containers, partials, closures, defaults and objects of the user's own.
+
+    Args:
+        value: Where to start.
+        seen: What is passed over, by id. It grows.
+    """
+    pending = [value]
     while pending:
-        value = _uncompiled(pending.pop())
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, dict | list | tuple | set):
-            pending += value.values() if isinstance(value, dict) else value
-        elif isinstance(value, partial):
-            pending += [value.func, value.args, value.keywords]
-        elif isinstance(value, MethodType):
-            pending.append(value.__func__)
-        elif isinstance(value, FunctionType) and not _is_global(value):
-            found.append(value)
-            pending += [value.__defaults__, value.__kwdefaults__]
-            for cell in value.__closure__ or ():
-                with suppress(ValueError):
-                    pending.append(cell.cell_contents)
-    return found
+        if not isinstance(value := _uncompiled(pending.pop()), str | int | float | None) and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            pending += _inside(value)
+
+
+def _inside(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict | list | tuple | set):
+        return value.values() if isinstance(value, dict) else value
+    if isinstance(value, partial):
+        return () if _package(value.func) in _OURS else (value.func, value.args, value.keywords)
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, FunctionType):
+        if _is_global(value) or _package(value) in _OURS:
+            return ()
+        cells = [cell for cell in value.__closure__ or () if cell != CellType()]
+        return value.__defaults__, value.__kwdefaults__, *(cell.cell_contents for cell in cells)
+    is_own = not isinstance(value, type | ModuleType) and _LIBRARIES.isdisjoint(map(_package, type(value).__mro__))
+    return getattr(value, "__dict__", {}).values() if is_own or isinstance(value, nn.Module) else ()
+
+
+def _package(value: Any) -> str:
+    return (getattr(value, "__module__", None) or "").partition(".")[0]
 
 
 def _has_copied_function(value: Any, memo: dict[int, Any]) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data, Dataset
 from torchmetrics import Metric
 
-from lightning_graphtrust.core.closures import deep_copy
+from lightning_graphtrust.core.closures import deep_copy, reached
 from lightning_graphtrust.errors import GraphTrustError, require
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -25,7 +25,7 @@ def clone(module: Module) -> Module:
     Hooks and other functions on the layers get closures of their own, and compiled methods run uncompiled, since
     both would otherwise reach the original. Tensors that a past pass left behind lose their autograd history.
     """
-    held = [item for layer in module.modules() for _, item in _held(layer)]
+    held = list(reached([vars(layer) for layer in module.modules()], {}))
     memo: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     state = random.getstate()
     # PyG's Sequential names its generated code with `random`. Under a seed, two models would share one forward.
@@ -62,12 +62,18 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Every buffer and plain attribute of the layers, and the items of containers, by dotted name. Not of metrics."""
+    """Every buffer and plain attribute of the layers, and the items of containers, by dotted name. Not of metrics.
+
+    Tensors and arrays are found however deep they lie, also in a closure, a partial or a helper object.
+    """
+    seen: dict[int, Any] = {id(each): each for each in (*module.modules(), *module.parameters())}
     for prefix, layer in module.named_modules():
-        if not isinstance(layer, Metric):
-            for name, value in _held(layer):
-                if name not in _NOT_STATE:
-                    yield f"{prefix}.{name}".lstrip("."), value
+        for name, value in () if isinstance(layer, Metric) else {**vars(layer), **layer._buffers}.items():
+            if name not in _NOT_STATE:
+                items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+                near = {id(item): item for item in (value, *items)}
+                far = (e for e in reached(value, seen) if isinstance(e, Tensor | np.ndarray) and id(e) not in near)
+                yield from ((f"{prefix}.{name}".lstrip("."), item) for item in (value, *items, *far))
 
 
 def held_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -116,10 +122,3 @@ def refuse_hidden_graph(module: nn.Module, num_nodes: int | None, consequence: s
             f"The module keeps a graph of its own in `{name}`, so {consequence}. "
             "Move it to a loader or DataModule, and read the graph from the batch.",
         )
-
-
-def _held(layer: nn.Module) -> Iterator[tuple[str, Any]]:
-    for name, value in {**vars(layer), **layer._buffers}.items():
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        for item in (value, *items):
-            yield name, item

@@ -26,16 +26,17 @@ def check_untrained(module: nn.Module, constructed: Constructed, trained: bool =
             f"`{name}` holds values that no reset renews, such as class weights or degrees, and they would outlive "
             f"every request. {DECLARE}",
         )
-    poisoned = clone(module)
+    own, poisoned = tensors_of(module), clone(module)
+    shared = {name for name, tensor in tensors_of(poisoned).items() if tensor is own.get(name)}
     with torch.no_grad():
-        for tensor in tensors_of(poisoned).values():
+        for tensor in (tensor for name, tensor in tensors_of(poisoned).items() if name not in shared):
             tensor.copy_(torch.full_like(tensor, torch.nan) if tensor.is_floating_point() else tensor.logical_not())
     first, second = _fresh(poisoned, constructed, seed=0), _fresh(clone(module), constructed, seed=1)
 
-    for name, tensor in tensors_of(module).items():
+    for name, tensor in own.items():
         kept = first[name].isnan().any() if tensor.is_floating_point() else not torch.equal(first[name], second[name])
         require(
-            not kept or is_blank(tensor),
+            not (kept or name in shared) or is_blank(tensor),
             f"No reset_parameters() method sets `{name}`, so its present values would outlive every request. "
             f"Give its layer such a method. {DECLARE}",
         )

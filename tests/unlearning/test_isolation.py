@@ -155,7 +155,7 @@ class Remembers(Plain):
 )
 def test_state_that_no_copy_can_separate_is_refused(make, message):
     with pytest.raises(GraphTrustError, match=message):
-        sharded(make())
+        sharded(make(), independent_weights=True)
 
 
 def test_the_number_of_shards_has_a_limit():

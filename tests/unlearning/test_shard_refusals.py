@@ -1,6 +1,8 @@
 """Each of these would leave a trace of a forgotten node, or serve the wrong model."""
 
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +43,10 @@ def holding(**attributes):
     return module
 
 
+def capturing(value):
+    return lambda: value
+
+
 class UsesGlobalGraph(Plain):
     def training_step(self, batch, batch_idx):
         return super().training_step(make_graph(), batch_idx)
@@ -76,6 +82,11 @@ def prebuilt_optimizer():
         (lambda: holding(first=GCNConv(8, 8).requires_grad_(False)), "frozen"),
         (lambda: holding(prototypes=nn.Parameter(torch.rand(3, 8))), "sets `prototypes`"),
         (lambda: holding(criterion=nn.CrossEntropyLoss(torch.rand(3))), "sets `criterion.weight`"),
+        (lambda: holding(criterion=partial(nn.functional.cross_entropy, weight=torch.rand(3))), "sets `criterion`"),
+        (lambda: holding(weigh=capturing(torch.rand(3))), "sets `weigh`"),
+        (lambda: holding(weigh=capturing(SimpleNamespace(shares=torch.rand(3)))), "sets `weigh`"),
+        (lambda: holding(helper=SimpleNamespace(nested=[{"mean": np.ones(8)}])), "`helper` holds values"),
+        (lambda: holding(teachers=[nn.Linear(8, 3)]), "sets `teachers"),
         (lambda: holding(counts=torch.tensor([5, 3, 9])), "sets `counts`"),
         (lambda: holding(first=GCNConv(8, 8, cached=True)), "cached=True"),
         (lambda: holding(graphs=[make_graph()]), "graph of its own"),
