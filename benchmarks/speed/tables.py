@@ -1,4 +1,4 @@
-"""Loading CSV tables of a million nodes, against pyarrow alone, and one sampled epoch on them."""
+"""Loading CSV tables of a million nodes, against pyarrow alone, one sampled epoch on them, and a wide table."""
 
 import os
 import time
@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -56,8 +57,27 @@ def load_and_train(folder: Path, train: bool) -> dict[str, float]:
     return found
 
 
+def wide_table(folder: Path) -> Row:
+    """Wisconsin's web pages, against pandas reading the same two files."""
+    nodes, edges = folder / "wisconsin.content", folder / "wisconsin.cites"
+    ours = seconds(lambda: TableDataModule(nodes, edges, label_column=-1).graph, repeats=9)
+    baseline = seconds(
+        lambda: [pd.read_csv(nodes, sep="\t", header=None), pd.read_csv(edges, sep=";", header=None)], repeats=9
+    )
+    return Row(
+        "Load Wisconsin: 265 nodes, 1,703 feature columns",
+        duration(ours),
+        f"pandas, reading the files: {duration(baseline)}",
+        f"{ours / baseline:.1f}× the time",
+        "≤ 5×",
+        ours <= 5 * baseline,
+    )
+
+
 def measure() -> Iterator[Row]:
     pa.set_cpu_count(1)
+    if root := os.environ.get("GRAPHTRUST_DATA"):
+        yield wide_table(Path(root, "small_tables"))
     size = f"{NODES:,} nodes, {EDGES:,} edges, {FEATURES} features"
     for kind, prefix in (("integer", ""), ("text", "user-")):
         with TemporaryDirectory() as name:

@@ -40,7 +40,7 @@ def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tab
         arguments = schema.get("arguments", {}) | {"name": None, "class_names": None, "path": options.graphs}
         data = {"class_path": _COLLECTION, "init_args": arguments}
     else:
-        require(options.nodes and options.edges, "A new graph needs both --nodes and --edges.")
+        require(options.nodes and (options.edges or not stored), "A new graph needs both --nodes and --edges.")
         require(schema.get("level") != "graph", "This model classifies whole graphs. Give it --graphs.")
         data = {"init_args": {"nodes": options.nodes, "edges": options.edges}}
         if not own_tables:
@@ -56,11 +56,22 @@ def choose_data(run: Run, options: Options, flags: list[str]) -> LightningDataMo
     if not flags:
         return run.datamodule
     config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
+    if own_tables:
+        _unjoin(config.data.init_args, run.cli.config.data.init_args, flags)
     datamodule: LightningDataModule = run.cli.build_data(config)
     if own_tables and isinstance(datamodule, TableDataModule):
         datamodule.follow(stored["schema"])
     _require_same_features(datamodule, stored)
     return datamodule
+
+
+def _unjoin(new: Any, old: Any, flags: list[str]) -> None:
+    """The files of labels and features that were joined to the run's node table do not describe another one."""
+    for name in ("labels", "features") if new.get("nodes") != old.get("nodes") else ():
+        if new.get(name) == old.get(name) is not None and not any(
+            flag.partition("=")[0] == f"--data.{name}" for flag in flags
+        ):
+            new[name] = None
 
 
 def _as_they_are(stored: dict[str, Any]) -> dict[str, Any]:

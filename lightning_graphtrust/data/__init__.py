@@ -1,5 +1,6 @@
 """DataModules for named data sets, your own graphs and tables, and collections of graphs."""
 
+from lightning_graphtrust.core.transforms import NormalizeRows
 from lightning_graphtrust.data.citation import CitationDataModule
 from lightning_graphtrust.data.collection import GraphCollectionDataModule
 from lightning_graphtrust.data.evolving import EvolvingDataModule
@@ -13,6 +14,7 @@ __all__ = [
     "EvolvingDataModule",
     "GraphCollectionDataModule",
     "GraphDataModule",
+    "NormalizeRows",
     "SocialDataModule",
     "SyntheticDataModule",
     "TableDataModule",

@@ -1,6 +1,7 @@
 """Graphs that grow over time: train on the past, and test on what came later."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -93,10 +94,10 @@ class EvolvingDataModule(TableDataModule):
     ) -> None:
         from lightning_graphtrust.data.timeline.tables import TimeOptions  # Here, since pyarrow is slow to import.
 
-        self._wide_steps: list[str] = []
         super().__init__(nodes, edges, **kwargs)
+        self.keep_constant_columns()  # Whether a column stays constant is a fact about the future.
         require(
-            (nodes is None) == (edges is None) == (name is not None),
+            (nodes is None) == (name is not None) and (edges is None or name is None),
             f"Give either a name ({', '.join(EVOLVING)}), or both nodes and edges.",
         )
         require_choice("missing_times", missing_times, ("error", "last"))
@@ -125,11 +126,6 @@ class EvolvingDataModule(TableDataModule):
         self.local_features = local_features
         self.root = root
         self._check_table_options()
-
-    @override
-    def follow(self, schema: str | dict[str, Any] | None) -> None:
-        super().follow(schema)
-        self.graph_wide += self._wide_steps
 
     @override
     def load(self) -> Data:
@@ -179,7 +175,10 @@ class EvolvingDataModule(TableDataModule):
         plain = TableDataModule(None, None, directed=options.directed, self_loops=options.self_loops)._options
         require(
             self.name not in EVOLVING
-            or (replace(options, merge_weights="mean") == plain and self._timing == type(self._timing)()),
+            or (
+                replace(options, merge_weights="mean", drops_constants=True) == plain
+                and self._timing == type(self._timing)()
+            ),
             f"{self.name} has fixed columns, so of the options for tables it takes only directed and self_loops.",
         )
         require(not self.local_features or self.name == "Elliptic", "local_features applies to Elliptic only.")
@@ -187,11 +186,14 @@ class EvolvingDataModule(TableDataModule):
             self._note_wide("Elliptic's 72 features that sum up neighbours (local_features=True leaves them out)")
 
     def _read(self) -> History:
+        from lightning_graphtrust.data.tables.problems import diagnose
         from lightning_graphtrust.data.timeline.tables import read_history
 
         if self.name not in EVOLVING:
-            history, self.schema = read_history(*self._sources, self._options, self._timing)
-            self.featureless = not self.schema["features"]["columns"]
+            history, nodes = diagnose(partial(read_history, timing=self._timing), self._options)
+            self.schema, self.featureless = nodes.schema, not nodes.schema["features"]["columns"]
+            for step in nodes.graph_wide:
+                self._note_wide(step)
             return history
         history = READERS[self.name](locate(EVOLVING[self.name], self.root, self.notes))
         return replace(history, x=history.x[:, :ELLIPTIC_LOCAL_FEATURES]) if self.local_features else history
@@ -247,8 +249,3 @@ class EvolvingDataModule(TableDataModule):
                 f"No labelled node is left to {mask} on {when} {spell(time, history.dated)}. The times run from "
                 f"{first} to {last}. Change val_from and test_from{', or set split=id' * (self.split == 'time')}.",
             )
-
-    def _note_wide(self, step: str) -> None:
-        if step not in self._wide_steps:
-            self._wide_steps.append(step)
-            self.graph_wide.append(step)

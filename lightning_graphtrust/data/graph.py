@@ -78,7 +78,7 @@ class GraphDataModule(LightningDataModule):
         self.num_neighbors = num_neighbors
         self.batch_size = batch_size
         self._data = data
-        self._numbered = False  # Whether `graph` had to make up the ids.
+        self._numbered = False  # Whether the ids are row numbers that we made up.
         self._class_names = None if class_names is None else [str(name) for name in class_names]
         self._named_classes = class_names is not None
         self._public_classes: list[str] | None = None
@@ -100,7 +100,7 @@ class GraphDataModule(LightningDataModule):
         require(
             graph.x.dim() == 2 and graph.x.shape.numel(), f"`x` must be [nodes, features], not {list(graph.x.shape)}."
         )
-        self._numbered = "node_id" not in graph.nodes
+        self._numbered |= "node_id" not in graph.nodes
         graph = graph.with_ids().with_nodes(y=graph.labels, **self._masks(graph))
         if self._class_names is not None:
             require(

@@ -5,6 +5,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -176,3 +177,14 @@ def test_new_snapshots(graphtrust):
     graphtrust(f"predict {NEW} --out out.parquet")
     found = pd.read_parquet("out.parquet")
     assert list(zip(found.id, found.snapshot, strict=True)) == [("@p", 0), ("@p", 1), ("@p", 2), ("007", 2)]
+
+
+def test_the_old_file_of_features_is_never_joined_to_new_nodes(graphtrust):
+    np.save("x.npy", np.arange(16.0).reshape(8, 2))
+    np.save("new_x.npy", np.load("x.npy")[::-1])
+    graphtrust(f"{FIT} --data.features x.npy")
+    assert "new nodes' file of features" in graphtrust(f"predict {NEW}", 1).err
+    old, new = (
+        rows(graphtrust(f"predict {flags}").out) for flags in ("--run_dir run", f"{NEW} --data.features new_x.npy")
+    )
+    assert_same_predictions(new, old)

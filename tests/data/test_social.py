@@ -156,3 +156,16 @@ def test_memory_is_checked_before_reddit_is_unpacked(monkeypatch):
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(GraphTrustError, match=message):
         SocialDataModule(**arguments)
+
+
+def test_twitch_fr_keeps_the_first_of_repeated_rows_and_drops_features_of_no_node():
+    Path("root/twitch/FR").mkdir(parents=True)
+    for part, content in {
+        "target.csv": "id,days,mature,new_id\n9,5,True,1\n8,6,False,0\n9,5,False,1\n",
+        "edges.csv": "from,to\n0,1\n",
+        "features.json": '{"0": [3], "1": [4], "2": [5]}',
+    }.items():
+        Path(f"root/twitch/FR/musae_FR_{part}").write_text(content)
+    data = SocialDataModule("Twitch-FR", root="root")
+    assert data.graph.y.tolist() == [0, 1] and data.graph.x.nonzero().tolist() == [[0, 3], [1, 4]]
+    assert data.notes["rows with a repeated id dropped"] == data.notes["features of unlisted nodes dropped"] == 1

@@ -13,6 +13,7 @@ from lightning_graphtrust.data.named.common import (
     NamedGraph,
     bag_of_words,
     expect,
+    occurred,
     parsing,
     rows_of,
     simple_edges,
@@ -42,6 +43,8 @@ def _read(stem: Path, key: str, label: str, classes: list[str], width: int) -> t
 
     with parsing(Path(f"{stem}_target.csv"), "a MUSAE node table") as path:
         nodes = pd.read_csv(path, dtype={key: np.int64, label: str}).sort_values(key, kind="stable")
+        repeats = nodes.duplicated(key) & (stem.name == "musae_FR")  # That file lists some accounts twice.
+        nodes = nodes[~repeats]
         ids, y = unique_ids(nodes[key]), pd.Index(classes).get_indexer(nodes[label])
         expect(((y >= 0) | nodes[label].isna()).all(), f"{label} must be one of {', '.join(classes)}")
     with parsing(Path(f"{stem}_edges.csv"), "a MUSAE edge list") as path:
@@ -49,10 +52,18 @@ def _read(stem: Path, key: str, label: str, classes: list[str], width: int) -> t
         edge_index, notes = simple_edges(sources, targets, len(ids))
     with parsing(Path(f"{stem}_features.json"), "a MUSAE feature file") as path:
         words = json.loads(path.read_bytes())
+        listed = {str(node) for node in ids}
+        strangers = set(words) - listed if stem.name == "musae_FR" else set()
+        words = {node: each for node, each in words.items() if node not in strangers}
         rows = rows_of([int(node) for node in words], ids).repeat([len(each) for each in words.values()])
         columns = np.array([word for each in words.values() for word in each], dtype=np.int64)
         x = bag_of_words(sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(len(ids), width)))
-    if len(words) < len(ids):
-        notes["nodes without features"] = len(ids) - len(words)
+    notes |= occurred(
+        {
+            "rows with a repeated id dropped": int(repeats.sum()),
+            "features of unlisted nodes dropped": len(strangers),
+            "nodes without features": len(ids) - len(words),
+        }
+    )
     data = Data(x=x, edge_index=edge_index, y=torch.tensor(y).long(), node_id=torch.tensor(ids))
     return NamedGraph(data, list(classes), notes), nodes

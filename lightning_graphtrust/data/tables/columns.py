@@ -6,18 +6,21 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lightning_graphtrust.data.tables.problems import Fix, TableError
+from lightning_graphtrust.data.tables.roles import bare_name, role_of
 from lightning_graphtrust.errors import GraphTrustError, require
 
 Key = int | str  # A column's name, or its position from 0.
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-")  # In lower case. Never applied to ids.
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+_POSITION = re.compile(r"\s*[-+]?\d+\s*")
 _UNNAMED = re.compile(r"(unnamed: \d+)?")
 
 
@@ -26,6 +29,7 @@ class Dialect:
     """How a text file is written. Whatever is None is read off the file.
 
     With ``numbered_record``, a first row of 0, 1, … is a record, as it was for a model with a format 1 schema.
+    ``expected_rows`` is the number of records of a file that may have no ids, which can show whether it has a header.
     """
 
     header: bool | None = None
@@ -33,6 +37,7 @@ class Dialect:
     decimal: str | None = None
     encoding: str | None = None
     numbered_record: bool = False
+    expected_rows: int | None = None
 
     def __post_init__(self) -> None:
         mark = _DELIMITERS.get(self.delimiter or "", self.delimiter)
@@ -43,14 +48,17 @@ class Dialect:
         object.__setattr__(self, "delimiter", mark)
 
 
+@lru_cache(maxsize=2**14)
 def normal(name: str) -> str:
     """A name without the differences that people do not mean: case, stray spaces, and space against underscore."""
+    if name.isascii() and name.isalnum():
+        return name.lower()
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 def is_position(key: Key | None) -> bool:
     """The command line gives a position as text."""
-    return bool(re.fullmatch(r"\s*[-+]?\d+\s*", str(key)))
+    return bool(_POSITION.fullmatch(str(key)))
 
 
 def listing(values: Iterable[object], limit: int = 12) -> str:
@@ -60,7 +68,7 @@ def listing(values: Iterable[object], limit: int = 12) -> str:
 
 def as_mask(mask: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """An Arrow mask as NumPy's, with null as False."""
-    return np.asarray(pc.fill_null(mask, False))
+    return np.asarray(pc.fill_null(mask, False) if mask.null_count else mask)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -78,6 +86,9 @@ class Table:
         dialect: As found. Without a header, the columns are named by their positions.
         notes: What the reader skipped.
         titles: The skipped rows above the table that are not comments.
+        index_lists: Whether lists of whole numbers name the features that are 1, as they do in JSON.
+        holds_edges_too: Whether the origin can have a table of edges beside this one.
+        list_width: The number of features, if the file says so.
         decimal_marks: Whether some cell shows each mark, once that has been looked up.
     """
 
@@ -87,6 +98,9 @@ class Table:
     dialect: Dialect = field(default_factory=lambda: Dialect(header=True))
     notes: dict[str, int | str] = field(default_factory=dict)
     titles: list[list[str]] = field(default_factory=list)
+    index_lists: bool = False
+    holds_edges_too: bool = False
+    list_width: int | None = None
     decimal_marks: dict[str, bool] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -97,24 +111,35 @@ class Table:
         return [Column(self, position) for position in range(self.cells.num_columns)]
 
     @cached_property
+    def names(self) -> list[str]:
+        return list(self.cells.column_names)
+
+    @cached_property
+    def arrays(self) -> list[pa.ChunkedArray]:
+        return list(self.cells.columns)
+
+    @cached_property
     def _positions(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
         """Of each name, as it is and in its normal form."""
         exact: dict[str, list[int]] = {}
         loose: dict[str, list[int]] = {}
-        for position, name in enumerate(self.cells.column_names):
+        for position, name in enumerate(self.names):
             exact.setdefault(name, []).append(position)
-            loose.setdefault(name if is_position(name) else normal(name), []).append(position)
+            loose.setdefault(name if is_position(name) else normal(bare_name(name)), []).append(position)
         return exact, loose
 
     def named(self, name: str) -> Column | None:
-        """By exact name, or else by name in any case and spacing."""
+        """By exact name, or else by name in any case and spacing and without a type such as ``:int``."""
         exact, loose = self._positions
-        found = exact.get(name) or loose.get(name if is_position(name) else normal(name), [])
-        require(
-            len(found) < 2,
-            f"{self.origin} has {len(found)} columns called {name!r}, at positions {listing(found)}. Rename one.",
-        )
+        found = exact.get(name) or loose.get(name if is_position(name) else normal(bare_name(name)), [])
+        if len(found) > 1:
+            raise GraphTrustError(
+                f"{self.origin} has {len(found)} columns called {name!r}, at positions {listing(found)}. Rename one."
+            )
         return Column(self, found[0]) if found else None
+
+    def with_role(self, role: str) -> Column | None:
+        return next((Column(self, i) for i, name in enumerate(self.names) if role_of(name) == role), None)
 
     def find(self, key: Key, by_position: bool = True) -> Column | None:
         """By name or by position. A text of digits may be either, so it must not mean two columns."""
@@ -144,6 +169,14 @@ class Table:
             f"{self.cells.num_columns - 1}."
         )
 
+    def require_no_gaps(self) -> None:
+        """For a table whose rows are known by their order alone."""
+        if (gaps := np.diff(self.rows) > 1).any():
+            raise GraphTrustError(
+                f"{self.origin}, row {self.rows[gaps.argmax()] + 1} is empty or a comment, so it is unclear which node "
+                "each later row belongs to. Delete the row, or write NA in its cells."
+            )
+
     def describe(self, role: str) -> dict[str, int | str]:
         """How the table was read, as notes."""
         dialect, facts = self.dialect, [self.origin]
@@ -165,11 +198,25 @@ class Column:
 
     @property
     def name(self) -> str:
-        return str(self.table.cells.field(self.position).name)
+        return self.table.names[self.position]
 
     @property
     def cells(self) -> pa.ChunkedArray:
-        return self.table.cells.column(self.position)
+        return self.table.arrays[self.position]
+
+    @property
+    def key(self) -> Key:
+        """What a user can give to mean this column, also on a command line."""
+        if not self.table.dialect.header:
+            return self.position
+        is_plain = self.name.isprintable() and self.name[:1] not in "-[{" and not is_position(self.name)
+        return (
+            self.name if is_plain and self.table.names.count(self.name) == 1 else self.position - len(self.table.names)
+        )
+
+    @property
+    def role(self) -> str | None:
+        return role_of(self.name)
 
     @property
     def unnamed(self) -> bool:
@@ -197,15 +244,16 @@ class Column:
         values = pc.unique(text)
         return values.to_pylist(), np.asarray(pc.index_in(text, values))
 
-    def refuse(self, bad: np.ndarray, problem: str) -> None:
+    def refuse(self, bad: np.ndarray, problem: str, fix: Fix | None = None) -> None:
         """Fail at the first row of the mask, if there is one. ``problem`` completes a sentence about the value."""
         if bad.any():
-            self.fail(int(bad.argmax()), problem, int(bad.sum()) - 1)
+            self.fail(int(bad.argmax()), problem, int(bad.sum()) - 1, fix)
 
-    def fail(self, row: int, problem: str, others: int = 0) -> NoReturn:
+    def fail(self, row: int, problem: str, others: int = 0, fix: Fix | None = None) -> NoReturn:
+        raise TableError(self.sentence(row, problem, others), fix)
+
+    def sentence(self, row: int, problem: str, others: int = 0) -> str:
         value = self.cells[row].as_py()
         shown = "an empty cell" if value is None or value == "" else repr(str(value)[:80])
         more = f" ({others:,} more like it.)" if others else ""
-        raise GraphTrustError(
-            f"{self.table.origin}, row {self.table.rows[row]}, column {self.name!r}: {shown} {problem}{more}"
-        )
+        return f"{self.table.origin}, row {self.table.rows[row]}, column {self.name!r}: {shown} {problem}{more}"

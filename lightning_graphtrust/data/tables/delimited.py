@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.data.tables.columns import Dialect, Table, as_mask
 from lightning_graphtrust.data.tables.layout import COMMENTS, RecordTest, TextLayout, find_delimiter, find_layout
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -21,18 +20,18 @@ _BLOCK = 2**24  # No row may be longer.
 def read_delimited(
     content: bytes, origin: str, dialect: Dialect, names: Collection[str], is_record: RecordTest | None, option: str
 ) -> Table:
-    text, encoding = decode(content, origin, dialect.encoding)
-    content = text.encode()
-    del text
+    """``content`` is in UTF-8, whatever the file was in."""
     delimiter = dialect.delimiter or find_delimiter(_opening(content))
     if delimiter == " ":
         content = _single_spaces(content)
     elif b'"' in content and b' "' in content:
         content = _quotes_first(content, delimiter)
-    dialect = replace(dialect, delimiter=delimiter, encoding=encoding)
+    dialect = replace(dialect, delimiter=delimiter)
     layout = find_layout(_opening(content), origin, dialect, names, is_record, option)
     cells, rows, comments = _parse(content, origin, delimiter, layout)
-    cells = pa.table([_trimmed(column) for column in cells.columns], layout.names or cells.column_names)
+    if not content.isascii() or any(mark.encode() in content for mark in set(' \t"\v\f\x1c\x1d\x1e\x1f') - {delimiter}):
+        cells = pa.table([_trimmed(column) for column in cells.columns], cells.column_names)
+    cells = cells.rename_columns(layout.names) if layout.names else cells
     table = Table(origin, cells, rows, replace(dialect, header=layout.names is not None), titles=layout.titles)
     if b'"' in content:
         _refuse_open_quotes(table, delimiter)
@@ -116,8 +115,8 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _rows_equal_to(cells: pa.Table, values: list[str]) -> np.ndarray:
     equal = np.ones(len(cells), bool)
-    for column, value in zip(cells.columns, values, strict=True):
-        equal &= as_mask(pc.equal(column, value))
+    for position, value in enumerate(values):
+        equal &= as_mask(pc.equal(cells.column(position), value))
         if not equal.any():
             break
     return equal

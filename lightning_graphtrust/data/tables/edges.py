@@ -1,6 +1,7 @@
 """An edge table: finding its two id columns, and resolving them to rows of the node table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,9 @@ from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, listing, normal
 from lightning_graphtrust.data.tables.ids import IdIndex, read_ids
 from lightning_graphtrust.data.tables.numbers import read_numbers
+from lightning_graphtrust.data.tables.problems import TableError
 from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.data.tables.roles import id_space
 from lightning_graphtrust.errors import require, warn
 
 _PAIRS = (
@@ -32,7 +35,12 @@ _PAIRS = (
     ("head", "tail"),
     ("u", "v"),  # Last, since these are as likely to be ids.
 )
+END_NAMES = tuple(name for pair in _PAIRS for name in pair)
 _NOT_ENDS = ("weight", "time", "timestamp", "date", "year", "label", "type")
+
+
+class UnlistedEnds(TableError):
+    """An edge names a node that the node table lacks."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +70,12 @@ def read_edges(
     other_columns: Iterable[Key | None] = (),
     unlisted: str = "error",
     dialect: Dialect | None = None,
+    numbered: bool = False,
 ) -> EdgeList:
     """Read an edge table. An end that is not in ``nodes`` is an ``error``, or we ``drop`` the edge or ``add`` the node.
 
     ``other_columns``, such as a weight or a time, are left for the caller to read from the result's table.
+    With ``numbered`` the ids are row numbers, so that 7.0 is 7.
     """
     others = [key for key in other_columns if key is not None]
 
@@ -75,13 +85,15 @@ def read_edges(
         listed = int((nodes.rows(pa.chunked_array([row], pa.string())) >= 0).sum())
         return True if listed >= 2 and row[0] else None if listed or unlisted == "add" else False
 
-    names = [source_column, target_column, *others, *(name for pair in _PAIRS for name in pair)]
+    names = [source_column, target_column, *others, *END_NAMES]
     table = read_table(source, "edges", dialect, names, is_record)
     require_memory(len(table) * 48, f"Resolving the {len(table):,} edges of {table.origin}", "Use fewer edges.")
     if not len(table):
         warn(f"{table.origin} has no edges.")
-    ends = _find_ends(table, source_column, target_column, others)
+    ends = find_ends(table, source_column, target_column, others, nodes)
     ids = pa.chunked_array([chunk for column in ends for chunk in read_ids(column).chunks], pa.string())
+    with suppress(pa.ArrowInvalid):  # What is not a whole number is reported as unlisted.
+        ids = ids.cast(pa.float64()).cast(pa.int64()).cast(pa.string()) if numbered else ids
     rows = nodes.rows(ids)
     index, unknown = rows.reshape(2, -1), (rows < 0).reshape(2, -1)
     added: list[str] = []
@@ -92,12 +104,15 @@ def read_edges(
         side = int(unknown[:, row].argmax())
         example = ids[side * len(table) + row].as_py()
         if unlisted == "error":
-            ends[side].fail(
-                row,
-                f"is not in the node table.{nodes.hint(example)} Set unlisted_nodes to "
-                "drop, which drops such edges, or to add, which adds such nodes without features or label.",
-                int(broken.sum()) - 1,
+            hint, few = nodes.hint(example), broken.mean() <= 0.5
+            advice = (
+                "Set unlisted_nodes to drop, which drops such edges, or to add, which adds such nodes without features "
+                "or label."
+                if few
+                else "Set id_column, source_column and target_column to columns that hold the same ids."
             )
+            message = ends[side].sentence(row, f"is not in the node table.{hint} {advice}", int(broken.sum()) - 1)
+            raise UnlistedEnds(message, {"unlisted_nodes": "drop"} if few else None, offered=not hint)
         if len(nodes) and unknown.mean() >= 0.5:
             warn(f"Most ids in {table.origin} are not in the node table, such as {example!r}.{nodes.hint(example)}")
         if unlisted == "drop":
@@ -120,24 +135,42 @@ def read_weights(column: Column) -> np.ndarray:
     return weights
 
 
-def _find_ends(table: Table, source: Key | None, target: Key | None, others: list[Key]) -> tuple[Column, Column]:
-    if source is None and target is None:
-        for pair in _PAIRS:
-            if all(table.find(name) for name in pair):
-                source, target = pair
-                break
+def find_ends(
+    table: Table, source: Key | None, target: Key | None, others: Sequence[Key | None], nodes: IdIndex | None = None
+) -> tuple[Column, Column]:
+    """The given columns, those with usual names, or the only ones left. ``nodes`` serves a refusal's advice."""
     given = [
-        None if key is None else table.column(key, option)
-        for key, option in ((source, "source_column"), (target, "target_column"))
+        table.with_role(role) if key is None else table.column(key, f"{role}_column")
+        for key, role in ((source, "source"), (target, "target"))
     ]
-    taken = [*given, *(table.find(key) for key in others)]
+    if not any(given):
+        given = next((found for pair in _PAIRS if all(found := [table.find(name) for name in pair])), given)
+    taken = [*given, *(table.find(key) for key in others if key is not None)]
     free = [c for c in table.columns if c not in taken and not c.unnamed and normal(c.name) not in _NOT_ENDS]
     needed = given.count(None)
-    require(
-        not needed or len(free) == needed or (len(free) > needed and not table.dialect.header),
-        f"Which columns of {table.origin} hold the two ends of an edge? It has {listing(table.cells.column_names)}. "
-        "Set source_column and target_column.",
-    )
+    if needed and len(free) != needed and (len(free) < needed or table.dialect.header):
+        message = f"Which columns of {table.origin} hold the two ends of an edge? It has {listing(table.names)}. "
+        fitting = [c for c in free[:40] if nodes and len(table) and _share_listed(c, nodes) >= 0.9]
+        if len(fitting) > 2:  # A column of small counts can pass for ids, but has far fewer values.
+            counts = [len(column.distinct()[0]) for column in fitting]
+            fitting = [column for column, count in zip(fitting, counts, strict=True) if count * 5 > max(counts)]
+        fix = dict(zip(("source_column", "target_column"), (c.key for c in fitting), strict=False))
+        if needed == len(fitting) == 2:
+            message += f"The values of {listing(column.name for column in fitting)} are ids of nodes. "
+        raise TableError(message + "Set source_column and target_column.", fix if needed == len(fitting) == 2 else None)
     first, second = (column or free.pop(0) for column in given)
     require(first != second, f"source_column and target_column are both the {first}.")
+    require(
+        len({id_space(end.name) for end in (first, second)} - {None}) < 2,
+        f"In {table.origin}, {first.name!r} and {second.name!r} are ids of two kinds of node, and heterogeneous graphs "
+        "are not supported. Give all nodes ids of one kind.",
+    )
     return first, second
+
+
+def _share_listed(column: Column, nodes: IdIndex) -> float:
+    return (
+        0.0
+        if pa.types.is_nested(column.cells.type)
+        else float((nodes.rows(column.text().cast(pa.string())) >= 0).mean())
+    )

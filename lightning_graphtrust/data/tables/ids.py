@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_graphtrust.data.tables.columns import Column, Table, as_mask, normal
+from lightning_graphtrust.data.tables.problems import TableError
 
 _SPREAD = 16  # Integer ids get a direct lookup table if it has at most this many slots per id.
 
@@ -48,12 +49,14 @@ def unique_rows(column: Column, duplicates: str = "error") -> Table:
     first = np.unique(codes, return_index=True)[1]
     if duplicates == "error":
         row = int((first[codes] != np.arange(len(ids))).argmax())
-        column.fail(
-            row,
+        problem = (
             f"is also the id of row {column.table.rows[first[codes[row]]]}.{_rounded(ids[row].as_py())} Give each node "
-            "one row, or set duplicate_ids to first or last.",
-            len(ids) - len(distinct) - 1,
+            "one row, or set duplicate_ids to first or last."
         )
+        # Where the rows differ, dropping one loses data, and only the user knows which is right.
+        are_copies = column.table.cells.take(first[codes]).equals(column.table.cells)
+        message = column.sentence(row, problem, len(ids) - len(distinct) - 1)
+        raise TableError(message, {"duplicate_ids": "first"}, offered=are_copies)
     kept = first if duplicates == "first" else np.sort(len(ids) - 1 - np.unique(codes[::-1], return_index=True)[1])
     return column.table.take(kept)
 

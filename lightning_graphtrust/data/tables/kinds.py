@@ -5,35 +5,47 @@ categories has at least two that are not numbers. What lies between is refused, 
 row can turn a type into an error, but never into another type.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lightning_graphtrust.data.tables.columns import Column, is_text, listing
+from lightning_graphtrust.data.tables.columns import Column, as_mask, is_text, listing
 from lightning_graphtrust.data.tables.numbers import count_numberlike, plain_numbers
+from lightning_graphtrust.data.tables.problems import TableError
 from lightning_graphtrust.data.tables.times import looks_like_date
 from lightning_graphtrust.errors import require
 
 _FEW, _MANY = 20, 1000
+_LIST = re.compile(r"\[([^,]*,.*|[\d.]*|'.*')\]")
+_DECLARE = "Give it the type indices, vector or text in column_types, or list it in ignore_columns."
 
 
-def infer_type(column: Column, numbers: dict[int, np.ndarray]) -> str:
-    """number, category or vector. Numbers that were parsed on the way are left in ``numbers``."""
+def infer_type(column: Column, numbers: dict[Column, np.ndarray]) -> str:
+    """number, category or, for lists, vector, indices or text. Numbers that are parsed are kept in ``numbers``."""
+    if column in numbers:
+        return "number"
     kind = column.cells.type
     leave_out = "list it in ignore_columns"
-    if is_vector(column):
-        return "vector"
+    if element := element_type(kind):
+        return _list_type(column, element)
     require(
         not pa.types.is_temporal(kind) and not pa.types.is_nested(kind) and not pa.types.is_binary(kind),
         f"The {column} holds values of type {kind}, which are not features. Turn them into numbers, or {leave_out}.",
     )
     if (values := plain_numbers(column)) is not None:
-        numbers[column.position] = values
+        numbers[column] = values
         return "number"
     assert is_text(kind)
     numberlike, words = count_numberlike(column)
     if words < 2 or words <= numberlike:
         return "number"  # Reading it names the first cell that is not one.
     texts = [text for text in column.distinct()[0] if text]
+    require(
+        sum(bool(_LIST.fullmatch(text)) for text in texts[:_MANY]) <= len(texts[:_MANY]) / 2,
+        f"The {column} holds lists such as {texts[0][:40]!r}. {_DECLARE}",
+    )
     require(
         sum(map(looks_like_date, texts[:_MANY])) <= len(texts[:_MANY]) / 2,
         f"The {column} holds dates such as {texts[0]!r}, which are not features. Turn them into numbers, {leave_out}, "
@@ -53,7 +65,35 @@ def too_many(distinct: int, rows: int) -> bool:
     return distinct > _MANY or distinct > max(_FEW, rows / 2)
 
 
-def is_vector(column: Column) -> bool:
-    kind = column.cells.type
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)))
+def element_type(kind: pa.DataType) -> str | None:
+    """Of a list: integer, float, text, or entry for the row of a sparse matrix."""
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return None
+    element = kind.value_type
+    if pa.types.is_struct(element):
+        return "entry" if [field.name for field in element] == ["index", "value"] else None
+    tests = {"integer": pa.types.is_integer, "float": pa.types.is_floating, "text": is_text}
+    return next((name for name, test in tests.items() if test(element)), None)
+
+
+def _list_type(column: Column, element: str) -> str:
+    flat = pc.list_flatten(column.cells)
+    if element == "text":
+        numeric = as_mask(pc.match_substring_regex(flat, r"^[-+]?[\d.]+$"))
+        require(numeric.sum() <= len(numeric) / 2, f"The {column} holds lists of numbers written as text. {_DECLARE}")
+        return "text"
+    if element == "entry":
+        return "indices"
+    if not column.table.index_lists or np.nansum(np.asarray(flat.cast(pa.float64(), safe=False)) % 1):
+        return "vector"
+    lengths = pc.unique(pc.drop_null(pc.list_value_length(column.cells))).to_pylist()
+    if len(lengths) == 1 and lengths[0] > 1:
+        lists = np.asarray(flat).reshape(-1, lengths[0])
+        if not (np.diff(lists) > 0).all():
+            raise TableError(
+                f"The lists in the {column} could be the features' values, or name the features that are 1. Give "
+                f"{column.name!r} the type vector or indices in column_types.",
+                {"column_types": {column.key: "vector"}},
+                offered=False,
+            )
+    return "indices"

@@ -14,12 +14,18 @@ from lightning_graphtrust.data.classes import in_order
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.data.tables.columns import MISSING, Column, listing
 from lightning_graphtrust.data.tables.kinds import too_many
+from lightning_graphtrust.data.tables.problems import TableError
 from lightning_graphtrust.errors import require, warn
 
 _WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)?")
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e[-+]\d+)", re.IGNORECASE)
 _SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+_NO_LABEL = (*MISSING, "-1", "unknown", "unlabelled", "unlabeled")
 _DECLARE = "If these really are the classes, list them in class_names."
+
+
+class TooManyClasses(TableError):
+    """The labels look like names or amounts."""
 
 
 class Labels(NamedTuple):
@@ -38,8 +44,8 @@ def read_labels(
 ) -> Labels:
     """Classes are ``class_names``, or else the distinct labels in order.
 
-    An empty cell is unlabelled, and so are ``unlabelled`` or, by default, -1 and spellings of a missing value. A label
-    outside ``class_names`` is an error or, if ``lenient``, unlabelled.
+    An empty cell is unlabelled, and so are ``unlabelled`` or, by default, -1, unknown and spellings of a missing value.
+    A label outside ``class_names`` is an error or, if ``lenient``, unlabelled.
     """
     require(
         not pa.types.is_nested(column.cells.type),
@@ -48,14 +54,14 @@ def read_labels(
     raw, codes = column.distinct()
     texts = [_spelling(text) for text in raw]
     declared = [str(name) for name in class_names or ()]
-    marks = (*MISSING, "-1") if unlabelled is None else ("", *(_spelling(str(mark)).casefold() for mark in unlabelled))
-    absent = {text for text in texts if text.casefold() in marks} - set(map(_spelling, declared))
+    marks = _NO_LABEL if unlabelled is None else ("", *(_likeness(_spelling(str(mark))) for mark in unlabelled))
+    absent = {text for text in texts if _likeness(text) in marks} - set(map(_spelling, declared))
     names = declared or _classes(column, texts, codes, absent)
     spellings = [_spelling(name) for name in names]
-    number = {name.casefold(): i for i, name in enumerate(spellings)} | {name: i for i, name in enumerate(spellings)}
+    number = {_likeness(name): i for i, name in enumerate(spellings)} | {name: i for i, name in enumerate(spellings)}
     if not any(map(_WHOLE.fullmatch, spellings)) and declared:  # Then they may also be the names of labels 0, 1, ...
         number |= {str(i): i for i in range(len(names))}
-    y = np.array([-1 if t in absent else number.get(t, number.get(t.casefold(), -2)) for t in texts], np.int64)[codes]
+    y = np.array([-1 if t in absent else number.get(t, number.get(_likeness(t), -2)) for t in texts], np.int64)[codes]
     if lenient and (strange := int((y == -2).sum())):
         warn(f"{strange:,} label(s) in the {column} are not among the model's classes, and are read as unlabelled.")
         y = y.clip(min=-1)
@@ -84,7 +90,17 @@ def _spelling(text: str) -> str:
     """One spelling for what different programs write differently: 1.0 and 1, True and TRUE."""
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
+    if (
+        re.fullmatch(r"-?\d(\.\d+)?e\+0\d", text, re.IGNORECASE) and float(text).is_integer()
+    ):  # As numpy.savetxt has it.
+        return str(int(float(text)))
     return text.capitalize() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
+
+
+def _likeness(text: str) -> str:
+    """Equal for labels that differ only in letter case, the width of their characters, spacing or a closing stop."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return folded.rstrip(".。 \0") or folded
 
 
 def _classes(column: Column, texts: list[str], codes: np.ndarray, absent: set[str]) -> list[str]:
@@ -93,7 +109,9 @@ def _classes(column: Column, texts: list[str], codes: np.ndarray, absent: set[st
     def refuse(bad: set[str], problem: str) -> None:
         column.refuse(np.array([text in bad for text in texts], bool)[codes], problem)
 
-    regression = "Regression is not supported: bin the values into classes."
+    regression = (
+        "Regression on tables is not supported: bin the values into classes, or give a file of classes as labels."
+    )
     refuse(set(filter(_FRACTION.fullmatch, names)), f"is not a class. {regression} {_DECLARE}")
     refuse(
         {name for name in names if _is_several(name, names)},
@@ -101,15 +119,19 @@ def _classes(column: Column, texts: list[str], codes: np.ndarray, absent: set[st
     )
     whole = all(map(_WHOLE.fullmatch, names))
     labelled = int(np.array([text in names for text in texts], bool)[codes].sum())
-    require(
-        not too_many(len(names), labelled),
-        f"The {column} has {len(names):,} different values in {labelled:,} rows, too many for classes. "
-        f"{regression if whole else 'Is label_column the right column?'} {_DECLARE}",
-    )
+    if too_many(len(names), labelled) or len(names) == labelled > 5:
+        raise TooManyClasses(
+            f"The {column} has {len(names):,} different values in {labelled:,} rows, too many for classes. "
+            f"{regression if whole else 'Is label_column the right column?'} {_DECLARE}"
+        )
     first: dict[str, str] = {}
     for text in texts:
-        if text in names and (other := first.setdefault(text.casefold(), text)) != text:
-            refuse({text}, f"differs from the label {other!r} in letter case alone. List one or both in class_names.")
+        if text in names and (other := first.setdefault(_likeness(text), text)) != text:
+            refuse(
+                {text},
+                f"differs from the label {other!r} only in letter case, width, spacing or a full stop. Spell "
+                "them alike, or list one or both in class_names.",
+            )
     require(
         len(names) > 1,
         f"The {column} needs at least two classes, but has {listing(names) or 'none'}. These values are read as "

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from lightning_graphtrust.data.tables.columns import MISSING, Dialect, listing, normal
-from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.data.tables.problems import TableError
+from lightning_graphtrust.data.tables.roles import role_of
+from lightning_graphtrust.errors import require
 
 Row = list[str]
 RecordTest = Callable[[Row], bool | None]  # Whether a row is a record and not a header, or None if it cannot tell.
 COMMENTS = ("#", "%")
 _DELIMITERS = ("\t", ";", ",", "|")  # A semicolon beats a comma, which may then be a decimal mark.
-_ROWS = 200
+_ROWS, _CELLS = 200, 2**14  # The opening ends at either, after at least _FEWEST_ROWS.
+_FEWEST_ROWS = 12
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -38,7 +41,7 @@ def find_delimiter(opening: str) -> str:
     """The one that splits most rows into the same number of cells. A space stands for any run of whitespace."""
     shares = {delimiter: _shape(_rows(opening, delimiter)[0])[1] for delimiter in _DELIMITERS}
     best = max(shares, key=shares.__getitem__)
-    spaces = _shape([line.split() for line in opening.splitlines()[:_ROWS]])[1]
+    spaces = _shape([line.split() for line in opening.splitlines()[: _row_limit(opening)]])[1]
     return " " if spaces >= 0.5 > shares[best] or (best == "\t" and spaces == 1 > shares[best]) else best
 
 
@@ -52,7 +55,11 @@ def find_layout(
     width, share = _shape(rows)
     width = width if share > 1 / 3 else 1
     wanted = {normal(name) for name in names}
-    hits = {n: len(wanted & set(map(normal, rows[n]))) for n in filled[:20] if _may_be_header(rows[n], width)}
+    hits = {
+        n: len({normal(cell) for cell in set(rows[n]) if normal(cell) in wanted or role_of(cell)})
+        for n in filled[:20]
+        if _may_be_header(rows[n], width)
+    }
     full = [n for n in filled if len(rows[n]) == width and not _is_comment(rows[n])] or filled
     first = next((n for n in full if sum(map(bool, rows[n])) > 1), full[0])  # Spreadsheets pad a title to full width.
     named = max(hits, key=hits.__getitem__, default=first)
@@ -63,11 +70,16 @@ def find_layout(
         place = f"{origin}, row {first + 1}"
         if width > 1 and rows[first] == [str(n) for n in range(width)] and not dialect.numbered_record:
             header = is_record is not None and is_record(rows[first]) is False
-            require(
-                header,
-                f"{place}: {listing(rows[first], 4)} could be a record, or the header that pandas gives unnamed "
-                f"columns. Set {option} to false or true, or name the columns in the first row.",
-            )
+            if not header:
+                # A record seldom counts that far, and a node is not listed twice.
+                likely = width > 3 or (option != "edges_header" and any(row[0] == "0" for row in below))
+                raise TableError(
+                    f"{place}: {listing(rows[first], 4)} could be a record, or the header that pandas gives unnamed "
+                    f"columns. Set {option} to false if it is a record, or to true if pandas wrote it; or name the "
+                    f"columns in the first row. Check this: it looks more like {'a header' if likely else 'a record'}.",
+                    {option: likely},
+                    basic=True,
+                )
         else:
             header = _is_header(rows[first], below, is_record, place, option)
     else:
@@ -95,12 +107,18 @@ def _rows(opening: str, delimiter: str) -> tuple[list[Row], list[int]]:
     reader = csv.reader(io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
     try:
-        for row in islice(reader, _ROWS):
-            rows.append([cell.strip() for cell in row])
+        for row in islice(reader, _row_limit(opening)):
+            rows.append(list(map(str.strip, row)))
             ends.append(reader.line_num)
     except csv.Error:  # An enormous cell. The rows before it must do.
         pass
     return rows, ends
+
+
+def _row_limit(opening: str) -> int:
+    """Wide rows say as much in fewer lines."""
+    longest = max(map(len, opening[: 4 * _CELLS].splitlines()), default=0)
+    return min(_ROWS, max(_FEWEST_ROWS, 2 * _CELLS // (longest + 1)))
 
 
 def _shape(rows: list[Row]) -> tuple[int, float]:
@@ -139,7 +157,7 @@ def _is_header(row: Row, below: list[Row], is_record: RecordTest | None, place: 
     if not row[0] and all(other[0] for other in below):  # pandas and R leave their row numbers unnamed.
         return True
     over_numbers, repeats, stands_out = [], False, False
-    for cell, *others in zip(row, *below, strict=False):
+    for cell, *others in _outer(list(zip(row, *below, strict=False))):
         if cell.lower() in MISSING:
             continue
         if sum(bool(_NUMBER.fullmatch(other)) for other in others) > len(others) / 2:
@@ -153,7 +171,13 @@ def _is_header(row: Row, below: list[Row], is_record: RecordTest | None, place: 
         return False
     if verdict is False:
         return True
-    raise GraphTrustError(f"{place}: {listing(row)} could be a header or a record. Set {option} to true or false.")
+    message = f"{place}: {listing(row)} could be a header or a record. Set {option} to true or false."
+    raise TableError(message, {option: True}, offered=False, basic=True)
+
+
+def _outer(columns: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The ids and labels of a wide table are near its sides, and its middle is more of the same."""
+    return columns if len(columns) <= 200 else columns[:100] + columns[-100:]
 
 
 def _names(row: Row, below: list[Row], width: int, origin: str) -> Row:

@@ -51,7 +51,7 @@ def try_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
 
 def plain_numbers(column: Column) -> np.ndarray | None:
     """The quick way, for a column that is typed or written as programs write it."""
-    cells, dialect = column.cells, column.table.dialect
+    cells = column.cells
     if not is_text(cells.type):
         is_number = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
         require(
@@ -59,17 +59,39 @@ def plain_numbers(column: Column) -> np.ndarray | None:
             f"The {column} holds values of type {cells.type}, not numbers.",
         )
         return np.asarray(cells.cast(pa.float64(), safe=False))
+    return _cast(cells, column.table)
+
+
+def plain_columns(columns: list[Column]) -> dict[Column, np.ndarray]:
+    """``plain_numbers`` for those of many short columns that it can read together, which saves most of the time."""
+    found: dict[Column, np.ndarray] = {}
+    for batch in batches([column for column in columns if column.table.dialect.delimiter]):
+        if len(batch) > 1 and len(tables := {column.table for column in batch}) == 1:
+            cells = pa.concat_arrays([chunk for column in batch for chunk in column.cells.chunks])
+            if (values := _cast(cells, tables.pop())) is not None:
+                found.update(zip(batch, values.reshape(len(batch), -1), strict=True))
+    return found
+
+
+def batches(columns: list[Column]) -> list[list[Column]]:
+    """Runs of columns that together fit a processor's cache, or else single ones."""
+    step = min(max(2**16 // max(len(columns[0].table), 1), 1), 256) if columns else 1
+    return [columns[start : start + step] for start in range(0, len(columns), step)]
+
+
+def _cast(cells: pa.Array | pa.ChunkedArray, table: Table) -> np.ndarray | None:
+    dialect = table.dialect
     if dialect.decimal == ",":
         return None
     try:
         cells[:100].cast(pa.float64())  # A cast that fails is slow.
-        values = np.asarray(cells.cast(pa.float64()))
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+    if dialect.delimiter == "," or not as_mask(pc.match_substring(cells, ".")).any():
+        return np.asarray(values)
     # Where commas are free to be decimal marks, 1.234 may be a thousand.
-    doubt = not dialect.decimal and (
-        dialect.delimiter == ";" or (dialect.delimiter != "," and _marks_seen(column.table, ","))
-    )
+    doubt = not dialect.decimal and (dialect.delimiter == ";" or _marks_seen(table, ","))
     return None if doubt and as_mask(pc.match_substring_regex(cells, _TWO_READINGS)).any() else values
 
 

@@ -15,11 +15,24 @@ _CHOICES = {
     "unlisted_nodes": ("error", "drop", "add"),
     "merge_weights": MERGES,
 }
-_TYPES = ("number", "category", "text", "vector")
+_TYPES = ("number", "category", "text", "vector", "indices")
 
 
 @dataclass
 class TableOptions:
+    """Those arguments, and three more.
+
+    Attributes:
+        strict: Refuse a label that the schema lacks.
+        drops_constants: Leave out constant columns.
+        edges_in_nodes: No edge table was given, so the nodes' file must hold one.
+    """
+
+    nodes: Any = None
+    edges: Any = None
+    labels: Any = None
+    features: Any = None
+    number_rows_from: int | None = None
     id_column: Key = "id"
     label_column: Any = "label"
     split_column: Key | None = None
@@ -32,6 +45,8 @@ class TableOptions:
     categories: Mapping[Any, list[Any]] = field(default_factory=dict)
     hash_width: int = 32
     text_width: int = 256
+    index_width: int | None = None
+    sparse: bool | None = None
     scaling: str = "log"
     missing_features: str = "error"
     class_names: list[Any] | None = None
@@ -43,10 +58,15 @@ class TableOptions:
     merge_weights: str = "mean"
     nodes_header: bool | None = None
     edges_header: bool | None = None
+    labels_header: bool | None = None
+    features_header: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     schema: dict[str, Any] | None = None
+    strict: bool = False
+    drops_constants: bool = True
+    edges_in_nodes: bool = False
 
     def __post_init__(self) -> None:
         for name in ("feature_columns", "ignore_columns", "class_names", "unlabelled"):
@@ -66,6 +86,12 @@ class TableOptions:
             require_choice(f"The type of {key!r} in column_types", kind, _TYPES)
         require_count("hash_width", self.hash_width, 2)
         require_count("text_width", self.text_width)
+        require_count("index_width", 1 if self.index_width is None else self.index_width)
+        require_count("number_rows_from", self.number_rows_from or 0, 0)
+
+    @property
+    def label_columns(self) -> list[Key]:
+        return [] if self.label_column is None else [self.label_column]
 
     @property
     def cleaning(self) -> dict[str, Any]:

@@ -1,39 +1,44 @@
 """Opening a file or a DataFrame as a ``Table``."""
 
 import gzip
+import io
 import os
+import re
+import sys
+import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from lightning_graphtrust.core.memory import require_memory
+from lightning_graphtrust.core.text import decode
+from lightning_graphtrust.data.tables import formats
 from lightning_graphtrust.data.tables.columns import Dialect, Key, Table, is_position
 from lightning_graphtrust.data.tables.delimited import read_delimited
 from lightning_graphtrust.data.tables.layout import RecordTest
+from lightning_graphtrust.data.tables.problems import TableError
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _TEXT_COPIES = 4  # The bytes, their text, its UTF-8 form and the cells.
 _SMALLER = "Save the table as Parquet, with only the rows and columns that you need."
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, a workbook or a saved torch object",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\x93NUMPY": "a NumPy array",
+    b"PK\x03\x04": "a zip archive or a saved torch object",
     b"\x80\x02": "a pickle",
     b"\x80\x04": "a pickle",
     b"\x80\x05": "a pickle",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b'{"': "JSON",
-    b"[{": "JSON",
-    b"{\n": "JSON",
-    b"[\n": "JSON",
-    b"<?xml": "XML",
     b"ARROW1": "an Arrow file",
 }
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{])')
+_XML = re.compile(r"\s*<(\?xml|graphml|gexf|!--)")
 
 
 def read_table(
@@ -43,7 +48,7 @@ def read_table(
     names: Iterable[Key | None] = (),
     is_record: RecordTest | None = None,
 ) -> Table:
-    """Read delimited text (also gzipped), Parquet, a DataFrame or an Arrow table. Content decides, not the suffix.
+    """Read a file of any format that ``TableDataModule`` lists, or a table in memory. Content decides, not the suffix.
 
     Args:
         source: A path or a table in memory.
@@ -59,7 +64,7 @@ def read_table(
         "or edge, are not supported. If the kinds do not matter, join the tables into one.",
     )
     if not isinstance(source, str | os.PathLike):
-        return _typed(_from_memory(source, role), f"the {role} table", dialect, first_row=0)
+        return _from_memory(source, role, f"the {role} table", dialect, first_row=0)
     path = Path(source).expanduser()
     try:
         if path.is_dir():
@@ -68,14 +73,45 @@ def read_table(
         content = _read_bytes(path)
         if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:1024]):
             return _typed(_read_parquet(pa.BufferReader(content)), str(path), dialect, first_row=1)
+        members = zipfile.ZipFile(io.BytesIO(content)).namelist() if content.startswith(b"PK\x03\x04") else []
+        if content.startswith(b"\x93NUMPY") or "format.npy" in members:
+            matrix = (sparse.load_npz if members else np.load)(io.BytesIO(content))  # Neither opens a pickle.
+            return _from_memory(matrix, role, str(path), dialect, first_row=0)
     except FileNotFoundError:
         raise GraphTrustError(f"There is no file {path}. Set {role} to a table's path.") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
         raise GraphTrustError(f"{path} cannot be read, or is damaged or cut short: {error}") from None
-    for magic, kind in _OTHER_FORMATS.items():
-        require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
+    origin = str(path)
+    if content.startswith(b"\xd0\xcf\x11\xe0") or _WORKBOOK_PARTS & set(members):
+        text, dialect = (
+            formats.workbook_text(content, origin, role),
+            replace(dialect, delimiter=",", decimal=None, encoding="workbook"),
+        )
+    else:
+        for magic, kind in _OTHER_FORMATS.items():
+            require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
+        text, encoding = decode(content, origin, dialect.encoding)
+        dialect = replace(dialect, encoding=encoding)
+    if _XML.match(text):
+        return _from_memory(formats.read_graph_file(content, text, origin), role, origin, dialect, first_row=1)
+    if _JSON.match(text):
+        return replace(
+            _from_records(formats.json_records(text, origin, role), origin, dialect),
+            index_lists=True,
+            holds_edges_too=True,
+        )
+    content = text.encode()
+    del text
     wanted = [name for name in names if isinstance(name, str) and not is_position(name)]
-    return read_delimited(content, str(path), dialect, wanted, is_record, f"{role}_header")
+    try:
+        return read_delimited(content, origin, dialect, wanted, is_record, f"{role}_header")
+    except TableError:
+        if dialect.expected_rows is not None and dialect.header is None:  # The count may settle a doubtful first row.
+            for header in (False, True):
+                table = read_delimited(content, origin, replace(dialect, header=header), wanted, None, "")
+                if len(table) == dialect.expected_rows:
+                    return table
+        raise
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -102,20 +138,36 @@ def _read_parquet(source: Any) -> pa.Table:
     return cells.select([i for i, name in enumerate(cells.column_names) if not name.startswith("__index_level_")])
 
 
-def _from_memory(source: Any, role: str) -> pa.Table:
+def _from_memory(source: Any, role: str, origin: str, dialect: Dialect, first_row: int) -> Table:
     import pandas as pd
 
+    if "networkx" in sys.modules and isinstance(source, sys.modules["networkx"].Graph):
+        table = _from_records(formats.graph_records(source, role), origin, dialect, ["source", "target"])
+        return replace(table, holds_edges_too=True)
+    if role != "edges" and (isinstance(source, np.ndarray) or sparse.issparse(source)):
+        cells = pa.table({"label" if role == "labels" else "features": formats.matrix_column(source, origin)})
+        return replace(_typed(cells, origin, dialect, first_row), list_width=source.shape[-1])
     if isinstance(source, pd.DataFrame):
         columns = [*source.items()]
         columns += [
             (name, source.index.get_level_values(name)) for name in source.index.names if name not in {None, *source}
         ]
-        return pa.table([_from_series(values) for _, values in columns], [str(name) for name, _ in columns])
+        source = pa.table([_from_series(values) for _, values in columns], [str(name) for name, _ in columns])
     require(
         hasattr(source, "__arrow_c_stream__"),
         f"{role} must be a path or a DataFrame, not a {type(source).__name__}. A PyG graph goes to GraphDataModule.",
     )
-    return pa.table(source)
+    return _typed(source if isinstance(source, pa.Table) else pa.table(source), origin, dialect, first_row)
+
+
+def _from_records(records: formats.Records, origin: str, dialect: Dialect, empty: list[str] | None = None) -> Table:
+    """``empty`` names the columns of a table without rows."""
+    import pandas as pd
+
+    table = _from_memory(
+        pd.DataFrame(records, columns=None if records else empty, dtype=object), "", origin, dialect, 1
+    )
+    return replace(table, dialect=replace(table.dialect, header=not records or isinstance(records[0], dict)))
 
 
 def _from_series(values: Any) -> pa.Array:

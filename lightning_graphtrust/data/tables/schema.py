@@ -40,16 +40,38 @@ def find_again(table: Table, key: Key, stored_name: str | None) -> Column | None
     return stored if is_position(key) and table.dialect.header else table.find(key) or stored
 
 
-def require_columns(table: Table, schema: dict[str, Any]) -> None:
-    names = [entry["name"] for entry in schema["features"]["columns"]]
-    absent = [name for name in names if table.named(name) is None]
+def stored_columns(table: Table, joined: Table | None, schema: dict[str, Any]) -> list[Column]:
+    """The columns of new tables that stand for the schema's features. Named ones may have moved to the node table."""
+    plan = schema["features"]
+    homes = [joined if joined is not None and entry.get("joined") else table for entry in plan["columns"]]
     require(
-        not absent,
-        f"{table.origin} lacks the column(s) {listing(absent)}, on which the model was trained. It has "
-        f"{listing(table.cells.column_names, 30) if table.dialect.header else 'no header'}.",
+        joined is not None or "unnamed_columns" not in plan,
+        "The model was trained with its features in a file of their own. Give that of the new nodes as features.",
     )
     require(
-        not names or schema["unnamed_columns"] in (None, len(table.columns)),
-        f"The model was trained on a table of {schema['unnamed_columns']} columns without a header, but "
-        f"{table.origin} has {len(table.columns)}. Give it the same columns in the same order; labels may be empty.",
+        joined is None or any(entry.get("joined") for entry in plan["columns"]),
+        "The model's features were all in the node table. Put them there, and unset features.",
     )
+    columns = [home.named(entry["name"]) for home, entry in zip(homes, plan["columns"], strict=True)]
+    for home, width in ((table, schema["unnamed_columns"]), (joined, plan.get("unnamed_columns"))):
+        absent = [
+            entry["name"]
+            for entry, own, column in zip(plan["columns"], homes, columns, strict=True)
+            if own is home and not column
+        ]
+        if home is None or not any(own is home for own in homes):
+            continue
+        elsewhere = joined is None and any(entry.get("joined") for entry in plan["columns"])
+        require(
+            not absent,
+            f"{home.origin} lacks the column(s) {listing(absent)}, on which the model was trained. It has "
+            f"{listing(home.names, 30) if home.dialect.header else 'no header'}."
+            + " Give the new nodes' file of features as features."
+            * elsewhere,
+        )
+        require(
+            width in (None, len(home.names)),
+            f"The model was trained on a table of {width} columns without a header, but {home.origin} has "
+            f"{len(home.names)}. Give it the same columns in the same order; labels may be empty.",
+        )
+    return [column for column in columns if column]

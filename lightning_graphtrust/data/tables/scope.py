@@ -8,10 +8,12 @@ import numpy as np
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_text, listing, normal
 from lightning_graphtrust.data.tables.numbers import try_numbers
 from lightning_graphtrust.data.tables.options import TableOptions
+from lightning_graphtrust.data.tables.problems import TableError
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.errors import GraphTrustError, require
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+_DIRECTIONS = {"directed", "undirected", "mutual", ""}  # Gephi's Type.
 _KIND_COLUMNS = {
     "node": ("node type", "nodetype", "ntype", "entity type"),
     "edge": (
@@ -21,19 +23,35 @@ _KIND_COLUMNS = {
 }
 
 
-def refuse_kinds(table: Table, owner: str, jobs: Collection[Column], options: TableOptions) -> None:
-    """Refuse several kinds of node or edge, unless the user has said what to do with the column."""
+def kind_columns(table: Table, owner: str, jobs: Collection[Column], options: TableOptions) -> list[Column]:
+    """The columns that say what kind each node or edge is, and are no features. Several kinds are refused.
+
+    A column is left alone if the user has said what to do with it.
+    """
     keys = (*options.ignore_columns, *options.column_types, *options.categories)
-    said = [table.find(key, by_position=owner == "node") for key in keys]
-    for column in table.columns:
-        if normal(column.name) in _KIND_COLUMNS[owner] and column not in [*jobs, *said]:
-            kinds = column.distinct()[0]
+    said = {*jobs, *(table.find(key, by_position=owner == "node") for key in keys)}
+    columns = [
+        c for c in table.columns if (normal(c.name) in _KIND_COLUMNS[owner] or c.role == "kind") and c not in said
+    ]
+    for column in columns:
+        kinds = column.distinct()[0]
+        if len(kinds) > 1 and not {kind.lower() for kind in kinds} <= _DIRECTIONS:
             as_feature = ", or give it the type category in column_types" * (owner == "node")
-            require(
-                len(kinds) < 2,
+            raise TableError(
                 f"The {column} names several kinds of {owner} ({listing(kinds, 4)}), and heterogeneous graphs are not "
                 f"supported. To treat all {owner}s alike, list the column in ignore_columns{as_feature}.",
+                {"ignore_columns": [column.name]},
+                basic=True,
             )
+    return columns
+
+
+def refuse_arbitrary_directions(edges: Table) -> None:
+    """For ``directed``. Gephi and graph files say which edges have no direction."""
+    for column in filter(None, map(edges.named, ("type", "~direction"))):
+        kinds, codes = column.distinct()
+        is_undirected = np.array([kind.lower() == "undirected" for kind in kinds], bool)[codes]
+        column.refuse(is_undirected, "says that the order of the edge's ends means nothing. Unset directed.")
 
 
 def refuse_totals(ids: Column) -> None:
@@ -55,7 +73,7 @@ def refuse_link_prediction(edges: Any, dialect: Dialect, label: Key, nodes: Tabl
     except GraphTrustError:  # The missing column is the error to report.
         return
     require(
-        column is None or normal(column.name) == "target",
+        column is None or normal(column.name) == "target" or column.distinct()[0] in ([""], []),
         f"The labels are in the {column}, not in {nodes.origin}. Link prediction and edge classification are not "
         "supported: label_column must be a column of the node table.",
     )

@@ -1,16 +1,17 @@
 """A history from the user's tables."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from lightning_graphtrust.data.cleaning import Notes
 from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times
-from lightning_graphtrust.data.tables.assembly import encode_nodes, list_edges, open_nodes, with_added
+from lightning_graphtrust.data.tables.assembly import list_edges
 from lightning_graphtrust.data.tables.columns import is_position, listing
-from lightning_graphtrust.data.tables.ids import id_keys, unique_rows
+from lightning_graphtrust.data.tables.ids import id_keys
+from lightning_graphtrust.data.tables.nodes import EncodedNodes, encode_nodes, open_nodes
 from lightning_graphtrust.data.tables.options import TableOptions
+from lightning_graphtrust.data.tables.problems import Findings
 from lightning_graphtrust.data.tables.times import Times
 from lightning_graphtrust.data.timeline.history import LAST, History
 from lightning_graphtrust.errors import require
@@ -27,27 +28,34 @@ class TimeOptions:
     missing_times: str = "error"
 
 
-def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOptions) -> tuple[History, dict[str, Any]]:
-    """The history, and the schema of its tables."""
+def read_history(options: TableOptions, timing: TimeOptions) -> tuple[History, EncodedNodes]:
+    """The history, and its nodes with the schema of its tables."""
     shared = timing.time_column
-    table, id_column = open_nodes(nodes, options, [timing.node_time_column, shared])
-    notes = table.describe("node table")
+    notes: Notes = {}
+    rows = open_nodes(options, notes, [timing.node_time_column, shared])
+    table = rows.table
     time_column = _find(table, timing.node_time_column, "node_time_column", None if is_position(shared) else shared)
     node_times = time_column and _times(time_column, timing, notes, "nodes")
     if node_times:
-        kept = _one_row_per_time(id_column, node_times.values, options.duplicate_ids)
-        unique, time = table.take(kept), node_times.values[kept]
+        require(
+            (options.labels is None and options.features is None)
+            or len(IdIndex.of_distinct(read_ids(rows.ids))) == len(table),
+            "A node has rows at several times, so its labels and features must be in those rows, not in other files.",
+        )
+        kept = _one_row_per_time(rows.ids, node_times.values, options.duplicate_ids)
+        rows, time = rows.take(kept), node_times.values[kept]
+        notes["rows with a repeated id dropped"] = int((~kept).sum())
     else:
-        unique = unique_rows(id_column, options.duplicate_ids)
-        time = np.full(len(unique), np.nan)
-    notes["rows with a repeated id dropped"] = len(table) - len(unique)
-    others = [unique.columns[time_column.position]] if time_column else []
-    x, columns, schema = encode_nodes(unique, edges, options, notes, others)
-    row_ids = read_ids(unique.columns[id_column.position])
-    ids = IdIndex.of_distinct(row_ids)
-
-    edge_key = shared if timing.edge_time_column is None else timing.edge_time_column
-    listed, weights = list_edges(edges, ids, schema["edges"], options, notes, [edge_key])
+        rows = rows.unique(options, notes)
+        time = np.full(len(rows.table), np.nan)
+    row_ids = read_ids(rows.ids)
+    ids, found = IdIndex.of_distinct(row_ids), Findings()
+    with found.collect():
+        nodes = encode_nodes(rows, options, notes, [Column(rows.table, time_column.position)] if time_column else [])
+    with found.collect():
+        edge_key = shared if timing.edge_time_column is None else timing.edge_time_column
+        listed, weights = list_edges(ids, options, notes, [edge_key])
+    found.refuse()
     edge_column = _find(listed.table, timing.edge_time_column, "edge_time_column", shared)
     require(
         time_column or edge_column,
@@ -65,21 +73,21 @@ def read_history(nodes: Any, edges: Any, options: TableOptions, timing: TimeOpti
     )
     notes["times"] = " and ".join(f"the {column}" for column in (time_column, edge_column) if column)
 
-    x, columns = with_added(x, columns, schema, len(listed.added))
+    columns = nodes.with_blank_rows(len(listed.added))
     history = History(
         ids=ids.ids.to_pylist() + listed.added,
         node=np.concatenate([ids.rows(row_ids), len(ids) + np.arange(len(listed.added))]),
         time=np.append(time, np.full(len(listed.added), np.nan)),
-        x=x,
+        x=columns["x"],
         y=columns["y"],
-        class_names=schema["class_names"],
+        class_names=nodes.schema["class_names"],
         edges=listed.index,
         edge_time=edge_times.values if edge_times else None,
         edge_weight=weights,
         dated=dated.pop(),
         notes=notes,
     )
-    return history, schema
+    return history, nodes
 
 
 def _find(table: Table, key: Key | None, option: str, fallback: Key | None) -> Column | None:

@@ -47,7 +47,7 @@ def test_integer_ids_match_as_text(near):
     given = {"nodes": "id,label\n7,x\n8,y\n", "edges": f"source,target\n{near},8\n"}
     refused(f"'{near}' is not in the node table", "there is a node '7'", **given)
     with pytest.warns(GraphTrustWarning, match="Most ids in edges.csv are not in the node table"):
-        load(**given, unlisted_nodes="drop")
+        refused("No edge of edges.csv joins two listed nodes", **given, unlisted_nodes="drop")
 
 
 def test_a_duplicate_id():
@@ -119,6 +119,7 @@ def test_a_misspelt_name_in_a_list(option):
         ({"feature_columns": ["age", "label"]}, ["'label'", "has another job"]),
         ({"edges": EDGES.replace("0.25", "-1"), "weight_column": "weight"}, ["row 4", "'-1' is negative"]),
         ({"edges": "a,b,c\n007,7,NA\n"}, ["Which columns", "source_column and target_column"]),
+        ({"edges": None}, ["holds one table", "as edges"]),
         ({"nodes": ""}, ["nodes.csv is empty"]),
         ({"nodes": "id,label\n"}, ["nodes.csv has no nodes"]),
         ({"nodes": Path("absent.csv")}, ["There is no file absent.csv"]),
@@ -126,7 +127,7 @@ def test_a_misspelt_name_in_a_list(option):
         ({"nodes": pd.DataFrame({"id": [1]}).to_parquet()[:-20]}, ["nodes.csv", "cut short"]),
         ({"nodes": NODES.encode("utf-16-le")}, ["Set encoding"]),
         ({"encoding": "klingon"}, ["klingon", "Set encoding"]),
-        ({"nodes": '[{"id": 1, "label": 2}]'}, ["is JSON"]),
+        ({"nodes": '[{"id": 1, "label": 2}'}, ["is not valid JSON"]),
         ({"nodes": Data()}, ["GraphDataModule"]),
         ({"scaling": "minmax"}, ["scaling must be one of"]),
     ],
@@ -178,7 +179,7 @@ def test_a_saved_graph_is_never_unpickled():
 
 
 def test_memory_is_checked_before_allocating(monkeypatch):
-    refused("8 nodes by 1,000,000,000,003 features would take", "Lower hash_width", hash_width=10**12)
+    refused("8 nodes by 1,000,000,000,003 features would take", "Lower hash_width", hash_width=10**12, sparse=False)
     data = tables()
     monkeypatch.setattr("lightning_graphtrust.core.memory.available_memory", lambda: 100)
     with pytest.raises(GraphTrustError, match=r"Reading nodes\.csv would take"):
