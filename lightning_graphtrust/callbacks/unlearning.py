@@ -141,6 +141,11 @@ class ShardedUnlearning(Guarantee):
         return self
 
     @property
+    def plan(self) -> ShardPlan:
+        """The shards' settings: as they were given, and from the fit on as the store follows them."""
+        return ShardPlan(**self._opened.catch_up()["plan"]) if self._opened else self._plan
+
+    @property
     def ensemble(self) -> ShardEnsemble:
         """The trained model, as a LightningModule. It is always the same object, brought up to date in place."""
         return self._served.ensemble()

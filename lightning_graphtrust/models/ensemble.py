@@ -15,6 +15,7 @@ from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.served_loader import served_provenance
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning.aggregation import log_prior
 from lightning_graphtrust.unlearning.codec import decode_tensors
@@ -159,7 +160,7 @@ class ShardEnsemble(NodeScorer):
     @override
     def served_graph(self, batch: Data) -> Graph:
         graph = super().served_graph(batch)
-        return graph if self.tombstones is None else self.tombstones.erase(graph)
+        return graph if self.tombstones is None else self.tombstones.erase(graph, served_provenance(self))
 
     @override
     def configure_optimizers(self) -> Any:

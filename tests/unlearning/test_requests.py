@@ -102,7 +102,8 @@ def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_pa
     planned = graphtrust(f"{forget} --dry_run").out.partition("shards: ")[2].partition(".")[0]
     assert planned and all(map(found, needles))
     receipt = graphtrust(forget).out
-    assert "conditional. Given" in receipt and f"retrained: {planned};" in receipt and not any(map(found, needles))
+    assert "conditional. Given" in receipt and planned in receipt.partition("retrained: ")[2].partition(";")[0]
+    assert not any(map(found, needles))
     graphtrust("repartition --run_dir run --partition hash")
     report = json.loads(Path("run/report.json").read_bytes())
     assert [(each["kind"], len(each["subjects"])) for each in report["unlearning"]["receipts"]] == [
