@@ -1,5 +1,6 @@
-"""Reading a Lightning checkpoint, without pickle and without trusting that it is whole."""
+"""Finding a fit's best checkpoint, and reading one without pickle and without trusting that it is whole."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -7,6 +8,13 @@ from zipfile import BadZipFile, ZipFile
 import torch
 
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.packages import is_a
+
+
+def monitoring_checkpoint(callbacks: Iterable[Any]) -> Any:
+    """The first ModelCheckpoint that keeps the best weights by some metric, or None."""
+    found = (each for each in callbacks if is_a(each, "callbacks.ModelCheckpoint"))
+    return next((each for each in found if each.monitor and each.save_top_k), None)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

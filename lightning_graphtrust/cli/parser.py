@@ -1,15 +1,17 @@
 """The LightningCLI that turns flags and YAML into a model, data and callbacks."""
 
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from jsonargparse import Namespace
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
+from lightning_graphtrust.cli.checkpoints import monitoring_checkpoint
 from lightning_graphtrust.cli.configs import resolve_configs
+from lightning_graphtrust.cli.optimizers import add_optimizer_flags, use_optimizer
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.ranks import Ranks
@@ -18,6 +20,7 @@ from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.processes import stay_in_process
 from lightning_graphtrust.models.architectures import ARCHITECTURES
+from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.models.settings import read_sizes
 
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "include_uncovered", "config")  # Left out of the saved config.
@@ -64,7 +67,7 @@ class GraphTrustCLI(LightningCLI):
             trainer_defaults={"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False},
             parser_class=_Parser,
             parser_kwargs={"prog": "graphtrust fit", "description": "Train, test, certify and report."},
-            auto_configure_optimizers=False,  # Such an optimizer is bound to one module, and could not train shards.
+            auto_configure_optimizers=False,
             args=resolve_configs(arguments),
             run=False,
         )
@@ -80,6 +83,14 @@ class GraphTrustCLI(LightningCLI):
             help="Under privacy, test, certify and predict with the training nodes, and send W&B all figures. ε does "
             "not cover those results.",
         )
+        parser.add_argument(
+            "--keep",
+            type=Literal["last", "best"],
+            default="last",
+            help="The weights that the run tests and serves. best goes by your ModelCheckpoint's monitor, or else by "
+            "val_accuracy for a stock model and val_loss for your own.",
+        )
+        add_optimizer_flags(parser)
         for entry in registry.entries():
             flag = f"--{entry.key}"
             parser.add_argument(
@@ -111,6 +122,7 @@ class GraphTrustCLI(LightningCLI):
         datamodule = self._fill_sizes()
         self.config_init = self._instantiate(self.config)
         self.model = self.config_init.model
+        use_optimizer(self.model, *(self._choice(key) for key in ("optimizer", "lr_scheduler")))
         self.datamodule = datamodule or self.config_init.data
         listed = self.config_init.trainer.callbacks or []
         self._callbacks = [*(listed if isinstance(listed, list) else [listed])]
@@ -138,10 +150,16 @@ class GraphTrustCLI(LightningCLI):
         hide = getattr(datamodule, "hide_training_classes", None)
         return bool(self.config.privacy and hide and hide())
 
-    def fitting_trainer(self, root: str, default_logger: Logger) -> Trainer:
+    def fitting_trainer(self, root: str, default_logger: Logger, scratch: str) -> Trainer:
+        """``scratch`` takes the checkpoints among which ``--keep best`` chooses."""
         settings = self.config_init.trainer
         logger = default_logger if settings.logger in (None, True) else settings.logger
-        return self._trainer(self._callbacks, logger=logger, default_root_dir=settings.default_root_dir or root)
+        callbacks = list(self._callbacks)
+        if self.config.keep == "best" and not monitoring_checkpoint(callbacks):
+            require(settings.enable_checkpointing is not False, "--keep best needs --trainer.enable_checkpointing.")
+            monitor, mode = ("val_accuracy", "max") if isinstance(self.model, Scorer) else ("val_loss", "min")
+            callbacks.append(ModelCheckpoint(scratch, monitor=monitor, mode=mode))
+        return self._trainer(callbacks, logger=logger, default_root_dir=settings.default_root_dir or root)
 
     def scoring_trainer(self, guarantees: list[Callback], **overrides: Any) -> Trainer:
         """For a finished run, with ``guarantees`` in place of the configured ones."""
@@ -192,6 +210,9 @@ class GraphTrustCLI(LightningCLI):
             sizes.pop("degree_features", None)
         arguments.update(Namespace(**{name: sizes[name] for name in unset if name in sizes}))
         return datamodule
+
+    def _choice(self, key: str) -> dict[str, Any] | None:
+        return self.config[key].as_dict() if self.config.get(key) else None
 
     def _instantiate(self, config: Namespace) -> Any:
         try:

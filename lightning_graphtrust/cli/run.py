@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import yaml
-from lightning.pytorch import Callback, LightningDataModule, LightningModule
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.loggers import Logger
 
 from lightning_graphtrust.callbacks import ShardedUnlearning
@@ -20,17 +20,24 @@ from lightning_graphtrust.cli.remembered import recall, remember
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import STATE_SUFFIX, canonical_json, file_digest
+from lightning_graphtrust.core.graph import to_batch
 from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.predictor import Predictor, served_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.state import decode_state, state_files
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.data.description import graph_counts, is_transparent, source_digest
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration import tracking
+from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.observation import DataCheck, record_scores, stage_digest
+from lightning_graphtrust.models.references import reference_scores
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report import summary
+from lightning_graphtrust.report.claims.scores import main_score, references_of
 from lightning_graphtrust.report.edges import edges_csv
+
+_TRAINED = ("model", "data", "optimizer", "lr_scheduler", "keep", "overwrite")
 
 
 class Run:
@@ -54,8 +61,13 @@ class Run:
         base = ["--config", str(self.dir.config), "--config", overlay]
         self.cli = GraphTrustCLI(base + settings)
         fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
-        for key in ("model", "data", "ckpt_path", "overwrite", *registry.keys("privacy"), *registry.keys("unlearning")):
-            require(self.cli.config[key] == fitted[key], f"--{key} cannot change after fit. Start a new run.")
+        for key in (*_TRAINED, *registry.keys("privacy"), *registry.keys("unlearning")):
+            require(self.cli.config.get(key) == fitted.get(key), f"--{key} cannot change after fit. Start a new run.")
+        require(
+            self.cli.config.ckpt_path in (None, fitted.keep),
+            f"A run's claims belong to its own weights, which are the {fitted.keep} of its fit. Choose them with "
+            "`fit --keep best`, or go on from a file with `fit --ckpt_path FILE`.",
+        )
         self.certificates = self.cli.of_kind("certificate")
         self.unlearning = None
         if self.cli.of_kind("unlearning"):
@@ -85,7 +97,7 @@ class Run:
         return dict(weights)
 
     @cached_property
-    def datamodule(self) -> LightningDataModule:
+    def datamodule(self) -> Any:
         """The data of the fit. A sharded run reads its stored graph, so it cannot get a node back from the source."""
         source, stored = self.cli.datamodule, self.report["data"]
         if self.unlearning and isinstance(source, GraphDataModule) and source.serves_own_graph:
@@ -136,7 +148,9 @@ class Run:
 
     def test(self, *certificates: Any) -> None:
         """Score the test nodes, and replace the claims of these certificates."""
+        earlier = [claim for claim in self.report.of("test") if not claim.stale]
         self._score("test", *certificates)
+        self.report.add_references(references_of(earlier) or self.references())
         ran = {each.role: each for each in certificates if each.result}
         for certificate in ran.values():
             self.record(certificate)
@@ -146,6 +160,22 @@ class Run:
         if "pagerank" in results:  # The certified ratio depends on this spanning tree. --pagerank.fixed reads it back.
             files[self.dir.fixed_edges.name] = edges_csv(results["pagerank"].fixed_edges).encode()
         self.save(files)
+
+    def references(self) -> dict[str, float]:
+        """What the last test's score has to beat, if its data can be read. No training data is, under privacy."""
+        try:
+            source = source_of(self.module.trainer, "test")
+            graph = served_graph(self.module, to_batch(source.graph))
+            task = Predictor.of(self.module, graph, self.cli.logits_fn).task
+            main = main_score([figure for claim in self.report.of("test") for figure in claim.figures])
+            if main is None or task.main_metric[:3] not in main.name:  # A user's own score may be another one.
+                return {}
+            training = graph if "train_mask" in graph.nodes and not graph.is_collection else None
+            if graph.is_collection and is_transparent(self.datamodule):
+                training = served_graph(self.module, self.datamodule.splits["train"])
+            return reference_scores(task, graph, None if self.report.private else training)
+        except GraphTrustError:
+            return {}
 
     def record(self, certificate: Any) -> None:
         """Put the certificate's result in the report."""

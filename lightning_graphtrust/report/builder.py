@@ -12,7 +12,7 @@ from lightning_graphtrust.core.claim import KINDS, Claim, Kind
 from lightning_graphtrust.core.files import STATE_SUFFIX
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.report.claims import claim_of
-from lightning_graphtrust.report.claims.scores import scores_claim
+from lightning_graphtrust.report.claims.scores import scores_claim, with_references
 from lightning_graphtrust.report.settings import redacted
 
 FORMAT = 2
@@ -102,6 +102,11 @@ class Report:
         self.remove(kind)
         if metrics:
             self.add(scores_claim(kind, metrics, [name for name in metrics if covers and covers(name)]), data_digest)
+
+    def add_references(self, references: Mapping[str, float]) -> None:
+        """Put the test score beside those of a ``constant`` answer and an ``edge_free`` model."""
+        for claim in self.of("test"):
+            self.add(with_references(claim, references))
 
     def remove(self, kind: Kind) -> None:
         self.claims = [claim for claim in self.claims if claim.kind != kind]

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,12 +18,15 @@ def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tupl
     """Named columns for a plain pass's ``Predictions`` or a certificate's ``Rows``.
 
     They are id, label and one probability per class. A certificate adds whether it abstains, one radius per kind of
-    change, and its details. An abstention has no label and no radii.
+    change, and its details. An abstention has no label and no radii. A regression has a ``value`` for each
+    output, and a multi-label task a ``label_`` of 0 or 1 and a ``p_`` for each label.
     """
     columns: list[Any] = [*rows, {}, {}]
     ids, label, probabilities, radius, details = columns[:5]
     names = list(class_names or ())
     names += [str(number) for number in range(len(names), probabilities.size(1))]
+    if label.dim() == 2:
+        return [("id", list(ids)), *_several_outputs(label, probabilities, names), *_further(details)]
     numbers = label.tolist()
 
     def if_answered(values: list[Any]) -> list[Any]:
@@ -35,8 +38,20 @@ def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tupl
         *((f"p_{name}", column) for name, column in zip(names, probabilities.T.tolist(), strict=False)),
         *[("abstains", [number < 0 for number in numbers])] * bool(radius),
         *((f"radius_{kind}", if_answered(values.tolist())) for kind, values in radius.items()),
-        *((name, each.tolist() if isinstance(each, Tensor) else list(each)) for name, each in details.items()),
+        *_further(details),
     ]
+
+
+def _several_outputs(decided: Tensor, probabilities: Tensor, names: list[str]) -> list[tuple[str, list[Any]]]:
+    if decided.is_floating_point():
+        columns = ["value"] if decided.size(1) == 1 else [f"value_{name}" for name in names]
+        return list(zip(columns, decided.T.tolist(), strict=False))
+    parts = (("label", decided), ("p", probabilities))
+    return [(f"{kind}_{n}", column) for kind, part in parts for n, column in zip(names, part.T.tolist(), strict=False)]
+
+
+def _further(details: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
+    return [(name, each.tolist() if isinstance(each, Tensor) else list(each)) for name, each in details.items()]
 
 
 def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:

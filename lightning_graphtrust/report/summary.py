@@ -34,7 +34,8 @@ def summarise(report: Report) -> str:
 def _line(claim: Claim) -> str:
     if claim.kind not in ("validation", "test"):
         return f"{claim.method}: {claim.headline} {claim.caption}"
-    figures = sorted(claim.figures, key=lambda each: (words(each.name) != claim.method, each.name == "loss"))
+    own = (each for each in claim.figures if each.name in claim.details)  # The references have their own line.
+    figures = sorted(own, key=lambda each: (words(each.name) != claim.method, each.name == "loss"))
     return ", ".join(f"{words(each.name)} {each.value:.3f}" for each in figures)
 
 

@@ -1,6 +1,7 @@
 """Predicting on a run's data, or on new data."""
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from lightning_graphtrust.core.predictor import served_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.models.scoring import Predictions, predict_plain
 
@@ -27,14 +29,18 @@ def predict(options: Namespace, settings: list[str]) -> None:
         datamodule.setup("test")
         vars(datamodule)["predict_dataloader"] = datamodule.test_dataloader
     voter = None if options.plain else run.voter
-    graph_level = getattr(run.module, "graph_level", False)
-    write_csv(run, options.out, _predict_graphs(run, voter) if graph_level else _predict_nodes(run, voter))
-
-
-def _predict_nodes(run: Run, voter: Any) -> Rows:
     # The module's own predict_step may return anything. The certificate's callback replaces this one in turn.
-    vars(run.module)["predict_step"] = lambda batch, *_, **__: predict_plain(run.module, batch, run.cli.logits_fn)
-    batches = run.evaluate("predict", voter)
+    vars(run.module)["predict_step"] = partial(_plain_step, run)
+    batches = run.evaluate("predict", voter) or []
+    is_collection = source_of(run.module.trainer, "predict").level == "graph"
+    write_csv(run, options.out, _graph_rows(run, batches) if is_collection else _node_rows(run, batches))
+
+
+def _plain_step(run: Run, batch: Any, *_: Any, **__: Any) -> Predictions:
+    return predict_plain(run.module, batch, run.cli.logits_fn)
+
+
+def _node_rows(run: Run, batches: list[Any]) -> Rows:
     require(len(batches) == 1, "predict needs a loader that yields one whole graph as its only batch.")
     rows = _as_rows(batches[0])
     if not isinstance(run.datamodule, GraphDataModule):
@@ -48,9 +54,9 @@ def _predict_nodes(run: Run, voter: Any) -> Rows:
     return rows.with_snapshots(served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 
-def _predict_graphs(run: Run, voter: Any) -> Rows:
+def _graph_rows(run: Run, batches: list[Any]) -> Rows:
     """One row per graph of a collection, in its order however many processes shared it."""
-    shares = Ranks.current().gather(run.evaluate("predict", voter) or [])
+    shares = Ranks.current().gather(batches)
     rows = Rows.join([_as_rows(batch) for share in shares for batch in share])
     if (ids := getattr(run.datamodule, "graph_ids", None)) is None:
         return rows
@@ -59,5 +65,4 @@ def _predict_graphs(run: Run, voter: Any) -> Rows:
 
 
 def _as_rows(batch: Any) -> Rows:
-    require(isinstance(batch, Rows | Predictions), "predict needs a predict_step like that of GraphClassifier.")
     return batch if isinstance(batch, Rows) else Rows(batch.ids, batch.label, batch.probabilities, {})

@@ -1,13 +1,17 @@
 """The claims that are measured and not proven: scores, and audits."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from lightning_graphtrust.core.claim import Chart, Claim, Figure, Series
 from lightning_graphtrust.report.wording import percent, words
 
 _MAIN_SCORES = ("accuracy", "acc", "accuracy_without_training_nodes", "r2", "micro_auroc", "auroc")
+_REFERENCE = "reference_"
+_NOTICEABLE, _LARGE = 0.02, 0.05  # Differences in the main score.
+_RANKS_WELL = 0.6
 
 
 def scores_claim(
@@ -33,6 +37,39 @@ def scores_claim(
         covered=len(safe) == len(metrics),
         public=scores_claim(kind, safe, covered) if 0 < len(safe) < len(metrics) else None,
     )
+
+
+def with_references(claim: Claim, references: Mapping[str, float]) -> Claim:
+    """The test's claim, with what its score has to beat and an alert if it does not."""
+    scores = {figure.name: figure.value for figure in claim.figures}
+    main = main_score(claim.figures)
+    if main is None or "constant" not in references:
+        return claim
+    is_accuracy, constant = main.name.startswith("acc"), references["constant"]
+    others = {"the commonest class" if is_accuracy else "a constant answer": constant}
+    if "edge_free" in references:
+        others["a linear model without edges"] = references["edge_free"]
+    elif "accuracy_without_edges" in scores:  # Under privacy, no second model may see the training data.
+        others["this model without edges"] = scores["accuracy_without_edges"]
+    alert = None
+    if main.value <= constant + _NOTICEABLE:
+        alert = f"The model has learnt nothing: it does no better than {next(iter(others))}."
+        if is_accuracy and scores.get("auroc", 0) > _RANKS_WELL:
+            alert = "The model's decisions are no better than the commonest class, though it ranks the nodes."
+    elif references.get("edge_free", -math.inf) > main.value + _LARGE:
+        alert = "A model without edges does clearly better. Try --model.arch auto."
+    return replace(
+        claim,
+        aside="Beside " + " and ".join(f"{shown_score(Figure(main.name, v))} for {name}" for name, v in others.items()),
+        alert=alert,
+        figures=[*claim.figures, *(Figure(f"{_REFERENCE}{name}", v, claim.covered) for name, v in references.items())],
+    )
+
+
+def references_of(claims: Iterable[Claim]) -> dict[str, float]:
+    """Those that :func:`with_references` has put in these claims."""
+    figures = (figure for claim in claims for figure in claim.figures if figure.name.startswith(_REFERENCE))
+    return {figure.name.removeprefix(_REFERENCE): figure.value for figure in figures}
 
 
 def main_score(figures: Collection[Figure]) -> Figure | None:
