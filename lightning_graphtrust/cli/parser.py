@@ -145,10 +145,12 @@ class GraphTrustCLI(LightningCLI):
     def of_kind(self, kind: registry.Kind) -> dict[str, Any]:
         return {key: callback for key, callback in self.guarantees.items() if registry.entry(key).kind == kind}
 
-    def hide_training_classes(self, datamodule: Any) -> bool:
-        """Under privacy, a class that only training rows have must not show in the model. True if there was one."""
-        hide = getattr(datamodule, "hide_training_classes", None)
-        return bool(self.config.privacy and hide and hide())
+    def protect_records(self, datamodule: Any) -> None:
+        """Before the data is read: its columns must not depend on the rows, nor its classes on private ones."""
+        if (self.config.privacy or self.config.unlearning) and hasattr(datamodule, "keep_constant_columns"):
+            datamodule.keep_constant_columns()
+        if self.config.privacy and hasattr(datamodule, "hide_training_classes"):
+            datamodule.hide_training_classes()
 
     def fitting_trainer(self, root: str, default_logger: Logger, scratch: str) -> Trainer:
         """``scratch`` takes the checkpoints among which ``--keep best`` chooses."""
@@ -199,7 +201,7 @@ class GraphTrustCLI(LightningCLI):
             return None
         datamodule = self.build_data(self.config)
         vars(self).pop("config_dump", None)  # LightningCLI has just cached the config, which is about to change.
-        self.hide_training_classes(datamodule)
+        self.protect_records(datamodule)
         if not isinstance(datamodule, GraphDataModule):
             datamodule.prepare_data()
             datamodule.setup("fit")

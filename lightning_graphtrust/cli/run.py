@@ -24,6 +24,7 @@ from lightning_graphtrust.core.graph import to_batch
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import Predictor, served_graph
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.core.state import decode_state, state_files
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.data.description import graph_counts, is_transparent, source_digest
@@ -106,12 +107,15 @@ class Run:
             )
             remaining.name = stored["name"]
             return remaining
-        is_hidden = self.cli.hide_training_classes(source) and source.class_names == stored["class_names"]
-        if isinstance(source, TableDataModule) and not is_hidden:
+        if isinstance(source, TableDataModule):
             source.follow(stored["schema"])
+        else:
+            self.cli.protect_records(source)
         if not self.unlearning and (found := source_digest(source)):
-            is_bound = self.report.data_digest or graph_counts(source) == self.report.graph  # Format 1 has no digest.
-            self._require_same_data(found if is_bound else None)
+            if not self.report.data_digest:  # Format 1 has only the counts, and the digests of its certificates.
+                self._require_same_data(found if graph_counts(source) == self.report.graph else None)
+                self.report.check_certified_graph(read_source(source.test_dataloader()).digest())
+            self._require_same_data(found)
         return source
 
     @property

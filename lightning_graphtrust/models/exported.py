@@ -44,6 +44,7 @@ def write_exported(
     if type(network) in _STOCK.values() and network._stock:
         arguments = {name: value for name, value in network.hparams.items() if not name.startswith("_")}
     description = {"model": type(network).__name__, "arguments": arguments, "ensemble": ensemble}
+    description["private_unit"] = (guarantees["privacy"] or {}).get("unit")
     files = {WEIGHTS: encode_tensors(weights), **states}
     folder.mkdir(parents=True, exist_ok=True)
     for name in (GUARANTEES, *listed_files(folder / SCHEMA), SCHEMA):
@@ -98,6 +99,6 @@ def load_exported(
         served.load_state_dict(weights)
     except RuntimeError as error:
         raise GraphTrustError(f"The weights in {folder} do not fit this module. {error}") from None
-    if not include_uncovered and (claims.get("privacy") or {}).get("unit") == "node":
+    if not include_uncovered and schema.get("private_unit", (claims.get("privacy") or {}).get("unit")) == "node":
         withhold(served, TrainingNodes())
     return served.eval()

@@ -122,6 +122,10 @@ class Report:
             self.data_digest = digest
             self._outdate(lambda claim: claim.kind == "certificates" and claim.data_digest not in ("", digest))
 
+    def check_certified_graph(self, digest: str) -> None:
+        """A certificate that names another graph than this one turns stale."""
+        self._outdate(lambda claim: claim.kind == "certificates" and claim.details["graph_digest"] != digest)
+
     def follow_store(self, unlearning: Any) -> None:
         """Catch up with the store of a ``ShardedUnlearning``. Refuses one that is not ahead of what is recorded."""
         result, recorded = unlearning.result, self["unlearning"]

@@ -141,6 +141,10 @@ class ReportFolder:
 
     @property
     def has_requests(self) -> bool:
+        """Whether the store has had a request or, should it be lost or rolled back, the report records one."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if json.loads(self.report.read_bytes())["unlearning"]["requests"]:
+                return True
         return any(self.store.glob("receipts/*.json")) or (self.store / "journal.json").exists()
 
     @property

@@ -12,6 +12,8 @@ import torch
 from plain import PlainData
 
 from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.core.withheld import withheld
+from lightning_graphtrust.data import SyntheticDataModule
 from lightning_graphtrust.models import load_exported
 
 FIT = "fit --data.num_nodes 60 --data.num_features 8 --model.hidden_channels 4 --trainer.max_epochs 2"
@@ -83,6 +85,28 @@ def test_changed_data_is_served_only_as_new_data(graphtrust):
     assert report("a") == before
 
 
+def test_a_format_1_certificate_turns_stale_on_other_data_with_the_same_counts(graphtrust, monkeypatch):
+    def load(self):
+        return (data := original(self)).update({"x": 1 - data.x})
+
+    shutil.copytree(FORMAT_1 / "private", "a")
+    original = SyntheticDataModule.load
+    monkeypatch.setattr(SyntheticDataModule, "load", load)
+    assert "Stale (Edge hashing)" in graphtrust("test --run_dir a").out
+
+
+def test_a_private_table_run_reopens_without_the_class_that_only_trains(graphtrust):
+    rows = [f"u{n},{n % 2},1,{'rare' if n == 0 else 'ab'[n % 2]},{'train' if n < 20 else 'test'}" for n in range(40)]
+    write_tables()
+    Path("n.csv").write_text("\n".join(["id,f,same,label,split", *rows]))
+    graphtrust(f"{TABLES} --model.arch gcn --data.split_column split --privacy.noise_multiplier 5 --run_dir a")
+    output = graphtrust("predict --run_dir a")
+    assert output.out.startswith("id,label,p_a,p_b\n") and "rare" not in json.dumps(report("a"))
+    graphtrust("export --run_dir a --out model")
+    Path("model/guarantees.json").unlink()
+    assert withheld(load_exported("model")) and not withheld(load_exported("model", include_uncovered=True))
+
+
 def test_a_users_own_data_must_not_change_either(graphtrust, monkeypatch):
     def changed(self):
         loader = original(self)
@@ -111,6 +135,7 @@ def test_a_store_that_is_behind_the_report_or_of_another_fit_is_refused(graphtru
         shutil.copy(f"{source}/store.key", "a")
         for command in ("predict", "report", "verify"):
             assert message in graphtrust(f"{command} --run_dir a", status=1).err
+    assert "deletion requests" in graphtrust(f"{FIT} --run_dir a --overwrite", status=1).err
     assert report("a") == before
 
 
