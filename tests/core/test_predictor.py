@@ -146,3 +146,27 @@ def test_what_validation_scores_is_served_when_training_adds_a_margin():
 
     module, data = Margin(), graph()
     assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module.scores(data))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "name",
+    [
+        "`forward` returns an embedding",
+        "Splits as `train_idx`",
+        "Two-dimensional masks",
+        "`HeteroData` with `HeteroConv`",
+        "Link prediction",
+        "Link prediction with `GAE`",
+        "A node sampler, with `[:batch.batch_size]`",
+        "Multi-label graphs",
+    ],
+)
+def test_the_scores_are_found_on_a_gpu(name):
+    module, (train, _) = IDIOMS[name]()
+    served = read_source(train, module).graph
+    on_cpu = Predictor.of(module.eval(), served)
+    expected = on_cpu(served)
+    on_gpu = Predictor.of(module.cuda(), read_source(train, module).graph)
+    assert on_gpu.to_dict() == on_cpu.to_dict()
+    torch.testing.assert_close(on_gpu(served.to("cuda")).cpu(), expected, atol=1e-4, rtol=1e-4)

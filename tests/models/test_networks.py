@@ -72,3 +72,20 @@ def test_wide_features_take_a_sparse_product_to_the_same_result(arch, edges):
     torch.testing.assert_close(ours, stock)
     gradients = [torch.autograd.grad(logits.square().sum(), model.parameters()) for logits in (ours, stock)]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.cuda
+def test_pagerank_avoids_the_sparse_product_where_cuda_must_be_deterministic(monkeypatch, request):
+    data, model = make_graph(), NodeClassifier(8, 3, "ppnp").eval()
+    expected = model(data.x, data.edge_index)
+    gradients = torch.autograd.grad(expected.square().sum(), list(model.parameters()))
+    monkeypatch.delattr(torch, "sparse_csr_tensor")
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    found = model.cuda()(data.x.cuda(), data.edge_index.cuda())
+    torch.testing.assert_close(found.cpu(), expected)
+    for ours, theirs in zip(
+        torch.autograd.grad(found.square().sum(), list(model.parameters())), gradients, strict=True
+    ):
+        torch.testing.assert_close(ours.cpu(), theirs, atol=1e-4, rtol=1e-4)

@@ -62,12 +62,16 @@ class _Walk(torch.autograd.Function):
         ctx: Any, values: Tensor, rows: Tensor, columns: Tensor, share: Tensor, damping: float, steps: int
     ) -> Any:
         ctx.reverse = (columns, rows, share, damping, steps)
+        scores = values = values.contiguous()
+        if values.is_cuda and torch.are_deterministic_algorithms_enabled():  # cuSPARSE adds in any order, unannounced.
+            for _ in range(steps):
+                scores = ((1 - damping) * values).index_add(0, rows, share[:, None] * scores[columns], alpha=damping)
+            return scores
         n, order = len(values), rows.argsort(stable=True)
         starts = torch.searchsorted(rows[order], torch.arange(n + 1, device=rows.device))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
             step = torch.sparse_csr_tensor(starts, columns[order], share[order], (n, n), check_invariants=False)
-        scores = values = values.contiguous()
         for _ in range(steps):
             scores = torch.addmm(values, step, scores, beta=1 - damping, alpha=damping)
         return scores
