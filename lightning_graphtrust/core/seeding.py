@@ -29,7 +29,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed every GPU, forked or not.
         if device.type != "cpu":
-            with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            is_another = device.type == "cuda" and device.index not in (None, torch.cuda.current_device())
+            with torch.cuda.device(device) if is_another else nullcontext():
                 torch.get_device_module(device).manual_seed(seed)
         yield
 
