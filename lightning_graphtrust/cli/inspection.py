@@ -77,6 +77,7 @@ def _of_graph(graph: Graph, class_names: list[str] | None) -> Facts:
         "duplicate_edges": int((keys[1:] == keys[:-1]).sum()),
         "weighted": "edge_weight" in graph.edges,
         "features": graph.x.size(-1),
+        "sparse": graph.x.is_sparse,
         **_classes(labels.tolist(), class_names),
         "splits": {
             name.removesuffix("_mask"): {"size": int(mask.sum()), "labelled": int((labels[mask] >= 0).sum())}
@@ -150,7 +151,11 @@ def _features(facts: Facts) -> str:
         return f"{entry['name']} ({how}{entry['type']}" + (f", {entry['width']})" if entry["width"] > 1 else ")")
 
     columns = _some([column(entry) for entry in facts["columns"]])
-    return f"{facts['features']:,}" + (f", with {facts['scaling']} scaling, from {columns}" if columns else "")
+    return (
+        f"{facts['features']:,}"
+        + ", sparse" * facts.get("sparse", False)
+        + (f", with {facts['scaling']} scaling, from {columns}" if columns else "")
+    )
 
 
 def _some(items: list[str]) -> str:

@@ -176,6 +176,9 @@ class TableDataModule(GraphDataModule):
         from lightning_graphtrust.data.tables.records import read_records
 
         require(nodes is not None or edges is not None, "Give a table of nodes, of edges, or both.")
+        require(
+            nodes is not None or (labels is None and features is None), "labels and features need a table of nodes."
+        )
         schema = self._options.schema or (self.graph is not None and self.schema) or None
         files = {"nodes": nodes, "edges": edges, "labels": labels, "features": features}
         options = replace(

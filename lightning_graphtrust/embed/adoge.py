@@ -29,7 +29,11 @@ class ADOGE(GraphTransformer):
 
     With eigenvectors vᵢ and node signals x and y, the density of states (DOS) weighs λᵢ by 1/n, the local one (LDOS)
     by (x·vᵢ)², and the coupled one (cLDOS) by (x·vᵢ)(y·vᵢ). A row holds the DOS, each LDOS and each cLDOS, and for
-    each the bins, the Chebyshev aggregates, the powers and the negative powers.
+    each the bins, the Chebyshev aggregates, the powers and the negative powers. The last are those of bins × centre,
+    which stay within float32. D signals give (1 + D(D + 1)/2)(bins + 2 aggregates) features.
+
+    The signals are the one-hot node labels, then the continuous attributes, centred in each graph; without either, the
+    centred degree. Each has unit length in each graph, or stays zero. Self-loops are kept, and none is added.
 
     Args:
         bins: The number of equal bins over [−1, 1]. It must be even.
@@ -43,7 +47,8 @@ class ADOGE(GraphTransformer):
         probes: For larger graphs, estimate the DOS from this many random vectors, which takes O(edges) in place of
             O(nodes × edges). The estimate depends on the order of the nodes.
         dos_total: Whether the DOS adds up to one, or to the number of nodes.
-        node_label: The node attribute that holds a category. Each value seen at fit becomes a signal.
+        node_label: The node attribute that holds a category. Each value seen at fit becomes a signal. If x holds
+            category numbers, give x here and unset node_features.
         node_features: The node attribute that holds numbers.
         label_columns: How many of its first columns are one-hot labels. The others are centred in each graph. By
             default, the columns that hold only 0 and 1 at fit are labels.

@@ -1,4 +1,8 @@
-"""Cat and dog owners on Pokec (Takac and Zabovsky, 2012): the task of Igamberdiev and Habernal."""
+"""Cat and dog owners on Pokec (Takac and Zabovsky, 2012): the task of Igamberdiev and Habernal.
+
+A profile's class is its whole answer on pets, and its features are the encoded answers in fields 10 to 58, without
+HTML. The answer on pets is left out, because it is the label. The paper's code includes it, so the scores differ.
+"""
 
 import gzip
 import heapq

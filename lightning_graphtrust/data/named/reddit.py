@@ -1,4 +1,8 @@
-"""The Reddit posts of Hamilton, Ying and Leskovec (2017), in the layout that DGL distributes."""
+"""The Reddit posts of Hamilton, Ying and Leskovec (2017), in the layout that DGL distributes.
+
+A tenth of each class, with the edges among those posts and their standard split, has the sizes that Igamberdiev and
+Habernal report.
+"""
 
 import zipfile
 from pathlib import Path

@@ -88,6 +88,7 @@ class Table:
         titles: The skipped rows above the table that are not comments.
         index_lists: Whether lists of whole numbers name the features that are 1, as they do in JSON.
         holds_edges_too: Whether the origin can have a table of edges beside this one.
+        ragged: Whether the rows name their own attributes, and not all the same ones.
         list_width: The number of features, if the file says so.
         decimal_marks: Whether some cell shows each mark, once that has been looked up.
     """
@@ -99,6 +100,7 @@ class Table:
     notes: dict[str, int | str] = field(default_factory=dict)
     titles: list[list[str]] = field(default_factory=list)
     index_lists: bool = False
+    ragged: bool = False
     holds_edges_too: bool = False
     list_width: int | None = None
     decimal_marks: dict[str, bool] = field(default_factory=dict, init=False)

@@ -57,7 +57,9 @@ def read_features(
     chosen = [column_of(key, "feature_columns") for key in options.feature_columns or ()]
     for column in set(chosen) & set(taken):
         raise GraphTrustError(f"The {column} has another job, so it cannot be in feature_columns.")
-    left_out = {*taken, *chosen, *map(find, options.ignore_columns)}
+    listed = set(chosen)
+    left_out = {*taken, *chosen, *map(table.find, options.ignore_columns)}
+    left_out |= {joined.find(key) for key in options.ignore_columns if joined is not None and not is_position(key)}
     rest = table.columns if options.feature_columns is None else []
     if joined is not None and not any(column.table is joined for column in chosen):
         rest += joined.columns
@@ -69,7 +71,8 @@ def read_features(
     for column in chosen:
         with found.collect(lambda column=column: _leaving_out(column, options)):  # type: ignore[misc]
             column.table.named(column.name)  # Refuses a name that two columns share.
-            kind = "category" if column in declared else types.get(column) or infer_type(column, numbers)
+            kind = "category" if column in declared else types.get(column)
+            kind = kind or infer_type(column, numbers, expects_indices=bool(options.index_width))
             is_inferred = options.feature_columns is None and column not in types and column not in declared
             if is_inferred and options.drops_constants and _is_constant(column, kind, numbers):
                 constant.append(column.name)
@@ -77,6 +80,8 @@ def read_features(
             entries[column] = _entry(column, kind, declared.get(column), options, numbers, graph_wide)
             if column.table is joined:
                 entries[column]["joined"] = True
+    if any(column.table.ragged and column not in listed for column in entries):
+        graph_wide.append("taking the columns from attributes that only some nodes have (set feature_columns)")
     if constant:
         notes["constant columns left out"] = listing(constant)
         graph_wide.append(f"leaving out the constant column(s) {listing(constant)} (list them in ignore_columns)")

@@ -40,7 +40,9 @@ def join(source: Any, role: str, ids: Column, options: TableOptions, notes: Note
     key = Column(table, key.position)
     own = read_ids(key)
     strangers = nodes.rows(own) < 0
-    if strangers.all() or (strangers.any() and options.unlisted_nodes != "drop" and not options.schema):
+    if strangers.all() or (
+        strangers.any() and options.unlisted_nodes != "drop" and (options.strict or not options.schema)
+    ):
         few = strangers.mean() < 0.5
         advice = (
             "Set unlisted_nodes to drop, which drops such rows."

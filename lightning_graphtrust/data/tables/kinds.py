@@ -22,14 +22,14 @@ _LIST = re.compile(r"\[([^,]*,.*|[\d.]*|'.*')\]")
 _DECLARE = "Give it the type indices, vector or text in column_types, or list it in ignore_columns."
 
 
-def infer_type(column: Column, numbers: dict[Column, np.ndarray]) -> str:
+def infer_type(column: Column, numbers: dict[Column, np.ndarray], expects_indices: bool = False) -> str:
     """number, category or, for lists, vector, indices or text. Numbers that are parsed are kept in ``numbers``."""
     if column in numbers:
         return "number"
     kind = column.cells.type
     leave_out = "list it in ignore_columns"
     if element := element_type(kind):
-        return _list_type(column, element)
+        return _list_type(column, element, expects_indices)
     require(
         not pa.types.is_temporal(kind) and not pa.types.is_nested(kind) and not pa.types.is_binary(kind),
         f"The {column} holds values of type {kind}, which are not features. Turn them into numbers, or {leave_out}.",
@@ -76,7 +76,7 @@ def element_type(kind: pa.DataType) -> str | None:
     return next((name for name, test in tests.items() if test(element)), None)
 
 
-def _list_type(column: Column, element: str) -> str:
+def _list_type(column: Column, element: str, expects_indices: bool) -> str:
     flat = pc.list_flatten(column.cells)
     if element == "text":
         numeric = as_mask(pc.match_substring_regex(flat, r"^[-+]?[\d.]+$"))
@@ -84,10 +84,14 @@ def _list_type(column: Column, element: str) -> str:
         return "text"
     if element == "entry":
         return "indices"
-    if not column.table.index_lists or np.nansum(np.asarray(flat.cast(pa.float64(), safe=False)) % 1):
+    if not column.table.index_lists:
+        return "vector"
+    is_fraction = np.asarray(flat.cast(pa.float64(), safe=False)) % 1 > 0
+    if count := len(np.unique(np.asarray(pc.list_parent_indices(column.cells))[is_fraction])):
+        require(count > 1, f"Of the lists in the {column}, one alone holds a fraction. {_DECLARE}")
         return "vector"
     lengths = pc.unique(pc.drop_null(pc.list_value_length(column.cells))).to_pylist()
-    if len(lengths) == 1 and lengths[0] > 1:
+    if len(lengths) == 1 and lengths[0] > 1 and not expects_indices:
         lists = np.asarray(flat).reshape(-1, lengths[0])
         if not (np.diff(lists) > 0).all():
             raise TableError(

@@ -128,6 +128,9 @@ def encode_nodes(
     with found.collect():
         if with_features:
             columns["x"], plan = _features(table, joined and joined[0], jobs, options, notes, graph_wide)
+    for target in () if options.schema else targets:
+        with found.collect():
+            _refuse_twin(target, [table, *(joined[:1] if joined else ())], options)
     found.refuse()
     if labels.unlabelled:
         notes["labels read as unlabelled"] = listing(labels.unlabelled)
@@ -140,6 +143,7 @@ def encode_nodes(
         "features": plan,
         "edges": {"weight_column": options.weight_column, **options.cleaning},
         "unnamed_columns": None if table.dialect.header else len(table.names),
+        **({} if options.labels is None else {"joined_labels": True}),
         **({} if options.number_rows_from is None else {"number_rows_from": options.number_rows_from}),
     }
     return EncodedNodes(columns | {"y": labels.y}, schema, bool(targets), graph_wide)
@@ -161,6 +165,9 @@ def _label_columns(table: Table, ids: Column | None, jobs: list[Column], options
     (key,) = keys
     rest = [column for column in table.columns if column != ids and column not in jobs] if len(table.names) < 4 else []
     is_alone = key == "label" and len(rest) == 1 and (options.labels is not None or not table.dialect.header)
+    if options.schema and options.schema.get("joined_labels") and options.labels is None:
+        names = [name for name in (key, options.schema["label_column"]) if name and not is_position(name)]
+        return [*filter(None, map(table.named, names))][:1]  # A position meant the other file.
     if options.schema and not (is_alone and options.labels is not None):
         column = find_again(table, key, options.schema["label_column"])
         return [column] if column else []
@@ -173,6 +180,17 @@ def _label_columns(table: Table, ids: Column | None, jobs: list[Column], options
     except GraphTrustError as error:
         missing = GraphTrustError(f"{error} Labels may also come in a file of their own, as labels.")
         raise with_other_labels(missing, table, [*jobs, *filter(None, [ids])], options) from None
+
+
+def _refuse_twin(target: Column, tables: list[Table], options: TableOptions) -> None:
+    """A copy of the labels among the features would give a perfect score."""
+    for table in tables if options.feature_columns is None and not is_position(target.name) else ():
+        twin = table.named(target.name)
+        if twin and twin != target and twin not in map(table.find, [*options.ignore_columns, *options.column_types]):
+            raise TableError(
+                f"The {twin} is named as the labels are, but would be a feature. List it in ignore_columns.",
+                {"ignore_columns": [twin.name]},
+            )
 
 
 def _split_column(table: Table, labelled: Table, options: TableOptions) -> Column | None:

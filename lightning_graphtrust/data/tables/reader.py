@@ -73,7 +73,9 @@ def read_table(
         content = _read_bytes(path)
         if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:1024]):
             return _typed(_read_parquet(pa.BufferReader(content)), str(path), dialect, first_row=1)
-        members = zipfile.ZipFile(io.BytesIO(content)).namelist() if content.startswith(b"PK\x03\x04") else []
+        packed = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK\x03\x04") else []
+        require_memory(sum(member.file_size for member in packed) * _TEXT_COPIES, f"Unpacking {path}", _SMALLER)
+        members = [member.filename for member in packed]
         if content.startswith(b"\x93NUMPY") or "format.npy" in members:
             matrix = (sparse.load_npz if members else np.load)(io.BytesIO(content))  # Neither opens a pickle.
             return _from_memory(matrix, role, str(path), dialect, first_row=0)
@@ -92,6 +94,10 @@ def read_table(
             require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
         text, encoding = decode(content, origin, dialect.encoding)
         dialect = replace(dialect, encoding=encoding)
+    require(
+        role != "requests" or not (_XML.match(text) or _JSON.match(text)),  # Parts of it could be passed over.
+        f"{path} is JSON or XML. Save the requests as CSV or Parquet.",
+    )
     if _XML.match(text):
         return _from_memory(formats.read_graph_file(content, text, origin), role, origin, dialect, first_row=1)
     if _JSON.match(text):
@@ -167,7 +173,10 @@ def _from_records(records: formats.Records, origin: str, dialect: Dialect, empty
     table = _from_memory(
         pd.DataFrame(records, columns=None if records else empty, dtype=object), "", origin, dialect, 1
     )
-    return replace(table, dialect=replace(table.dialect, header=not records or isinstance(records[0], dict)))
+    header = not records or isinstance(records[0], dict)
+    return replace(
+        table, dialect=replace(table.dialect, header=header), ragged=header and len(set(map(tuple, records))) > 1
+    )
 
 
 def _from_series(values: Any) -> pa.Array:

@@ -37,8 +37,9 @@ def build_snapshots(
 ) -> Snapshots:
     """``parts`` is 0, 1 or 2 for each training, validation or test node. With None, a node's arrival decides."""
     sizes = np.sum([(len(b.records), len(b.events)) for b in _blocks(history, periods, cumulative)], axis=0)
+    feature_bytes = 20 * len(history.x.values()) / len(history.x) if history.x.is_sparse else 4 * history.x.size(1)
     require_memory(
-        sizes[0] * (4 * history.x.size(1) + _BYTES_PER_ROW) + sizes[1] * _BYTES_PER_EVENT,
+        sizes[0] * (feature_bytes + _BYTES_PER_ROW) + sizes[1] * _BYTES_PER_EVENT,
         f"{len(periods):,} snapshots with {sizes[0]:,} nodes and {sizes[1]:,} edges in all",
         "Raise snapshot_every, lower train_snapshots, or set cumulative=False.",
     )
@@ -50,8 +51,9 @@ def build_snapshots(
     node = history.node[records]
     if parts is None:
         parts = periods.parts()[periods.of(history.arrivals())]
+    x = history.x.index_select(0, torch.from_numpy(records))
     nodes: dict[str, Any] = {
-        "x": history.x.index_select(0, torch.from_numpy(records)),
+        "x": x.coalesce() if x.is_sparse else x,
         "node_id": np.array(history.ids, object)[node].tolist(),
         "snapshot": torch.from_numpy(snapshot),
         **_labels_and_masks(history.y.numpy()[records], node, parts[node], periods.parts()[snapshot]),

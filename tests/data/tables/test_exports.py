@@ -16,7 +16,7 @@ from table_files import assert_same_graph, load, named_edges, tables, write
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
-from lightning_graphtrust.data import TableDataModule
+from lightning_graphtrust.data import EvolvingDataModule, TableDataModule
 
 ROWS = [(f"p{i}", 20 + i, i / 4, ["gold", "basic"][i % 2]) for i in range(8)]
 PAIRS = [(f"p{i}", f"p{(i + 1) % 8}") for i in range(8)]
@@ -282,3 +282,32 @@ def test_records_are_read_as_a_whole_new_table_would_be(plain):
 def test_doubtful_records_are_refused(plain, nodes, edges, message):
     with pytest.raises(GraphTrustError, match=message):
         plain.read_records(nodes and write("n.csv", nodes), edges and write("e.csv", edges), known=plain.node_ids)
+
+
+def test_a_copy_of_the_labels_is_no_feature(plain):
+    labels = write("labels.csv", NODES)
+    with pytest.raises(GraphTrustError, match="named as the labels are"):
+        load(NODES, EDGES, labels=labels)
+    assert_same_graph(load(NODES, EDGES, labels=labels, ignore_columns="label"), plain)
+
+
+def test_a_position_in_the_file_of_labels_never_means_a_feature_of_new_nodes():
+    nodes = "a,1\nb,0\nc,1\n"
+    schema = load(nodes, "a,b\n", labels=write("labels.csv", "a,0\nb,1\n"), label_column=1).schema
+    assert load(nodes, "a,b\n", schema=schema, label_column=1).graph.y.tolist() == [-1, -1, -1]
+
+
+def test_an_attribute_of_one_node_is_a_graph_wide_step():
+    graph = network()
+    assert not load(graph, None).graph_wide
+    graph.nodes["p0"].update(diagnosis="rare")
+    graph.nodes["p1"].update(diagnosis="rare")
+    assert "only some nodes" in load(graph, None).graph_wide[0]
+    assert not load(graph, None, feature_columns=["age", "diagnosis"]).graph_wide
+
+
+def test_snapshots_keep_their_features_sparse():
+    nodes = write("n.csv", "id,time,bio,label\na,1,cats,x\nb,1,dogs,y\nc,2,cats,x\n")
+    options = {"nodes": nodes, "edges": write("e.csv", "a,b\n"), "test_from": 2, "column_types": {"bio": "text"}}
+    x, dense = (EvolvingDataModule(**options, sparse=choice).graph.x for choice in (True, False))
+    assert x.is_sparse and torch.equal(x.to_dense(), dense)
