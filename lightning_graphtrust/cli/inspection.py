@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.source import read_source
+from lightning_graphtrust.core.task import decide_task, has_labels
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 from lightning_graphtrust.data.splits import MASKS
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.models.loaders import listed_graphs, only_graph
+from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.report.summary import table
 
 Facts = dict[str, Any]
@@ -48,7 +49,8 @@ def render(facts: Facts) -> str:
         rows.append(("Graphs", f"{facts['graphs']:,}"))
     rows += [("Nodes", _nodes(facts)), ("Edges", _edges(facts)), ("Features", _features(facts))]
     classes = _some([f"{name}: {count:,}" for name, count in facts["classes"].items()])
-    rows.append(("Classes", f"{len(facts['classes']):,} ({classes}); {facts['unlabelled']:,} unlabelled"))
+    counts = f"{len(facts['classes']):,} ({classes}); {facts['unlabelled']:,} unlabelled"
+    rows.append(("Task", facts["task"]) if "task" in facts else ("Classes", counts))
     if splits := facts.get("splits"):
         parts = (f"{name} {part['size']:,} ({part['labelled']:,} labelled)" for name, part in splits.items())
         rows.append(("Splits", ", ".join(parts)))
@@ -67,7 +69,10 @@ def _of_graph(graph: Graph, class_names: list[str] | None) -> Facts:
     keys = graph.edge_keys().sort().values
     linked = torch.zeros(graph.num_nodes, dtype=torch.bool)
     linked[graph.edge_index[:, source != target].view(-1)] = True
-    labels = graph.labels if "y" in graph.nodes else torch.full((graph.num_nodes,), -1)
+    task = decide_task(graph) if has_labels(graph) else None
+    labels = torch.full((graph.num_nodes,), -1)
+    if task and task.level == "node":  # Other targets than classes count as labelled, and are not listed.
+        labels = task.targets(graph) if task.classifies else task.labelled(graph).long() - 1
     facts = {
         "nodes": graph.num_nodes,
         "isolated_nodes": int((~linked).sum()),
@@ -79,6 +84,7 @@ def _of_graph(graph: Graph, class_names: list[str] | None) -> Facts:
         "features": graph.x.size(-1),
         "sparse": graph.x.is_sparse,
         **_classes(labels.tolist(), class_names),
+        **({"task": task.name, "classes": {}} if task and not (task.classifies and task.level == "node") else {}),
         "splits": {
             name.removesuffix("_mask"): {"size": int(mask.sum()), "labelled": int((labels[mask] >= 0).sum())}
             for name in MASKS
@@ -110,16 +116,11 @@ def _of_loader(datamodule: LightningDataModule) -> Facts:
     require(is_overridden(hook, datamodule), f"{type(datamodule).__name__} has no training or test loader.")
     datamodule.prepare_data()
     datamodule.setup(stage)
-    loader = getattr(datamodule, hook)()
+    source = read_source(getattr(datamodule, hook)(), datamodule=datamodule)
     names = getattr(datamodule, "class_names", None)
-    data = only_graph([loader])
-    if data is None and isinstance(getattr(loader, "data", None), Data):  # PyG's samplers.
-        data = loader.data
-    if data is not None:
-        return _of_graph(from_data(data, cuttable=False), names)
-    graphs = listed_graphs([loader])
-    require(graphs, f"inspect needs PyG Data graphs, and {hook} of {type(datamodule).__name__} yields something else.")
-    return _of_graphs(graphs or [], names)
+    if source.is_one_graph:
+        return _of_graph(source.graph, names)
+    return _of_graphs(list(source.items), names)
 
 
 def _classes(labels: list[int], names: list[str] | None) -> Facts:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ from lightning_graphtrust.data.timeline.periods import (
     spell,
 )
 from lightning_graphtrust.data.timeline.snapshots import build_snapshots
-from lightning_graphtrust.errors import require, require_choice, require_count
+from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 
 
 class EvolvingDataModule(TableDataModule):
@@ -126,6 +126,12 @@ class EvolvingDataModule(TableDataModule):
         self.local_features = local_features
         self.root = root
         self._check_table_options()
+
+    @override
+    def read_records(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise GraphTrustError(
+            "New records cannot be placed in snapshots by themselves. Give whole tables, with the old rows and the new."
+        )
 
     @override
     def load(self) -> Data:

@@ -188,3 +188,12 @@ def test_the_old_file_of_features_is_never_joined_to_new_nodes(graphtrust):
         rows(graphtrust(f"predict {flags}").out) for flags in ("--run_dir run", f"{NEW} --data.features new_x.npy")
     )
     assert_same_predictions(new, old)
+
+
+def test_inspect_names_a_task_without_classes():
+    class Own(LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader([Data(torch.ones(3, 2), torch.tensor([[0], [1]]), y=torch.tensor([0.5, 2.0, torch.nan]))])
+
+    facts = describe(Own())
+    assert (facts["classes"], facts["unlabelled"]) == ({}, 1) and "node regression" in render(facts)

@@ -66,7 +66,10 @@ class EncodedNodes:
 
         def extended(name: str, old: Tensor) -> Tensor:
             if old.is_sparse:
-                return torch.sparse_coo_tensor(old.indices(), old.values(), (len(old) + count, old.size(1))).coalesce()
+                shape = (len(old) + count, old.size(1))
+                return torch.sparse_coo_tensor(
+                    old.indices(), old.values(), shape, is_coalesced=True, check_invariants=False
+                )
             blank = {
                 "x": int(not self.schema["features"]["columns"]),
                 "y": torch.nan if old.is_floating_point() else -1,
