@@ -1,14 +1,18 @@
 """Choosing the data for a finished run: its own, or a graph that its model has never seen."""
 
 import json
+import warnings
 from argparse import Namespace as Options
+from contextlib import suppress
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
-
+from lightning_graphtrust.cli.joining import NewNodes, joined, with_split
 from lightning_graphtrust.cli.run import Run
-from lightning_graphtrust.data import TableDataModule
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.text import id_key
+from lightning_graphtrust.core.withheld import TrainingNodes
+from lightning_graphtrust.data import GraphDataModule, TableDataModule
+from lightning_graphtrust.errors import GraphTrustError, require, warn
 
 _COLLECTION = "lightning_graphtrust.data.GraphCollectionDataModule"
 _TABLES = "lightning_graphtrust.data.TableDataModule"
@@ -48,8 +52,12 @@ def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tab
     return ["--config", json.dumps({"data": data})]
 
 
-def choose_data(run: Run, options: Options, flags: list[str]) -> LightningDataModule:
-    """The run's own data, unless flags name other data. Tables are read with the run's stored schema."""
+def choose_data(run: Run, options: Options, flags: list[str], tested: bool = False) -> Any:
+    """The run's own data, unless flags name other data. Tables are read with the run's stored schema.
+
+    If their edges end at nodes that only the run knows, they are joined to its graph. With ``tested``, all of their
+    nodes that did not train become test nodes.
+    """
     stored = run.report["data"]
     own_tables = isinstance(run.cli.datamodule, TableDataModule) and stored["schema"] is not None
     flags = source_flags(options, stored, own_tables) + flags
@@ -58,11 +66,63 @@ def choose_data(run: Run, options: Options, flags: list[str]) -> LightningDataMo
     config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
     if own_tables:
         _unjoin(config.data.init_args, run.cli.config.data.init_args, flags)
-    datamodule: LightningDataModule = run.cli.build_data(config)
-    if own_tables and isinstance(datamodule, TableDataModule):
-        datamodule.follow(stored["schema"])
+    datamodule = run.cli.build_data(config)
+    if not isinstance(datamodule, TableDataModule):
+        _require_same_features(datamodule, stored)
+        return datamodule
+    if new_nodes := _joined_to_run(run, config, _follow(datamodule, stored)):
+        return new_nodes
     _require_same_features(datamodule, stored)
+    trained = _training_ids(run) if run.report.private or (tested and own_tables) else frozenset()
+    if trained is None and run.report.private:  # The tables' own split is then all that marks them.
+        return datamodule
+    if tested or run.report.private:
+        return NewNodes(with_split(from_data(datamodule.graph), trained or frozenset()), datamodule, stored)
     return datamodule
+
+
+def _follow(tables: TableDataModule, stored: dict[str, Any]) -> TableDataModule:
+    tables.keep_constant_columns()
+    if "columns" in (stored["schema"] or {}).get("features", ()):
+        tables.follow(stored["schema"])
+    return tables
+
+
+def _joined_to_run(run: Run, config: Any, tables: TableDataModule) -> NewNodes | None:
+    """None unless an edge ends at a node of the run that the tables do not list."""
+    stored, lenient = run.report["data"], config.clone()
+    files = {name: config.data.init_args.get(name) for name in ("nodes", "edges", "labels", "features")}
+    with suppress(GraphTrustError):
+        if config.data.init_args.unlisted_nodes == "error" and tables.graph is not None:
+            return None
+    lenient.data.init_args.unlisted_nodes = "add"
+    probe = _follow(run.cli.build_data(lenient), stored)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        unlisted = probe.node_ids[len(probe.read_records(**files | {"edges": None}, known=[], strict=False).ids) :]
+    try:
+        own = run.datamodule if unlisted else None
+    except GraphTrustError as error:
+        warn(f"The new nodes cannot be joined to the run's own graph, so they must stand alone. {error}")
+        return None
+    if not isinstance(own, GraphDataModule) or set(map(id_key, unlisted)).isdisjoint(map(id_key, own.node_ids)):
+        return None
+    tombstones = run.unlearning and run.unlearning.ensemble.tombstones
+    forgotten = [node for node in unlisted if tombstones and tombstones.covers(node)]
+    tables.follow(probe.schema)
+    records = tables.read_records(**files, known=own.node_ids + forgotten, strict=False)
+    _require_width(probe.num_features, stored)
+    return NewNodes(joined(from_data(own.graph), records, forgotten), tables, stored, records.ids)
+
+
+def _training_ids(run: Run) -> frozenset[str] | None:
+    """None if the run has not kept them, and its data can no longer be read."""
+    if run.cli.privacy and (kept := (run.cli.privacy.served_state() or {}).get("ids")):
+        return frozenset(kept)
+    with suppress(GraphTrustError):
+        if isinstance(run.datamodule, GraphDataModule):
+            return TrainingNodes.of(from_data(run.datamodule.graph)).ids
+    return None
 
 
 def _unjoin(new: Any, old: Any, flags: list[str]) -> None:
@@ -83,13 +143,16 @@ def _as_they_are(stored: dict[str, Any]) -> dict[str, Any]:
     return {"label_column": None, "class_names": stored["class_names"], "scaling": "none", "ignore_columns": ["label"]}
 
 
-def _require_same_features(datamodule: Any, stored: dict[str, Any]) -> None:
-    width = getattr(datamodule, "num_features", None)
+def _require_width(width: int | None, stored: dict[str, Any]) -> None:
     require(
         None in (width, stored["num_features"]) or width == stored["num_features"],
         f"The new data has {width} features, but the model was trained on {stored['num_features']}. "
         "`graphtrust inspect` shows what was read.",
     )
+
+
+def _require_same_features(datamodule: Any, stored: dict[str, Any]) -> None:
+    _require_width(getattr(datamodule, "num_features", None), stored)
     old, new = stored["schema"] or {}, getattr(datamodule, "schema", None) or {}
     for key in ("features", "feature_names"):
         require(

@@ -1,6 +1,7 @@
 """Predicting on a run's data, or on new data."""
 
 from argparse import Namespace
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -46,11 +47,15 @@ def _node_rows(run: Run, batches: list[Any]) -> Rows:
     if not isinstance(run.datamodule, GraphDataModule):
         return rows
     graph = run.datamodule.graph
-    remaining = run.unlearning.ensemble.served_graph(graph).num_nodes if run.unlearning else graph.num_nodes
-    if gone := graph.num_nodes - remaining:
+    listed = getattr(run.datamodule, "listed", None)
+    asked = Counter(listed or run.datamodule.node_ids)
+    remaining = asked & Counter(run.unlearning.ensemble.served_graph(graph).ids) if run.unlearning else asked
+    if gone := (asked - remaining).total():
         warn(f"{gone:,} node(s) have the ids of forgotten nodes, so they and their edges were left out.")
-    if hidden := remaining - len(rows.ids):
+    if hidden := (remaining - Counter(rows.ids)).total():
         warn(f"{hidden:,} training node(s) were left out, so that ε covers the predictions. See --include_uncovered.")
+    if listed:
+        return _in_order(rows, listed)
     return rows.with_snapshots(served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 
@@ -58,10 +63,13 @@ def _graph_rows(run: Run, batches: list[Any]) -> Rows:
     """One row per graph of a collection, in its order however many processes shared it."""
     shares = Ranks.current().gather(batches)
     rows = Rows.join([_as_rows(batch) for share in shares for batch in share])
-    if (ids := getattr(run.datamodule, "graph_ids", None)) is None:
-        return rows
+    ids = getattr(run.datamodule, "graph_ids", None)
+    return rows if ids is None else _in_order(rows, ids)
+
+
+def _in_order(rows: Rows, ids: list[str]) -> Rows:
     position = {name: row for row, name in enumerate(rows.ids)}
-    return rows.select(torch.tensor([position[name] for name in ids if name in position]))
+    return rows.select(torch.tensor([position[name] for name in ids if name in position], dtype=torch.long))
 
 
 def _as_rows(batch: Any) -> Rows:

@@ -22,6 +22,6 @@ def add(commands: Commands) -> None:
     predict.add_argument("--out", type=Path, help="the CSV file (default: standard output)")
     predict.add_argument("--plain", action="store_true", help="give the uncertified forward pass, not the vote")
     for command in (inspect, predict):
-        command.add_argument("--nodes", help="the node table of a new graph")
-        command.add_argument("--edges", help="its edge table")
+        command.add_argument("--nodes", help="a table of new nodes")
+        command.add_argument("--edges", help="their edges; for a run, these may also end at nodes of its own graph")
         command.add_argument("--graphs", help="a TU folder or archive of new graphs, for a graph classifier")

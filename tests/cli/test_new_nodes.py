@@ -1,0 +1,68 @@
+"""New nodes alone, joined to the graph that a run knows."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+FIT = (
+    "fit --data TableDataModule --data.nodes old.csv --data.edges old_edges.csv --model.arch gcn --trainer.max_epochs 5"
+)
+NEW, WHOLE = "--nodes new.csv --edges new_edges.csv", "--nodes all.csv --edges all_edges.csv"
+NEW_IDS = [f"u{number}" for number in range(50, 60)]
+
+
+@pytest.fixture(autouse=True)
+def tables():
+    random = np.random.default_rng(0)
+    nodes = pd.DataFrame({"id": [f"u{n}" for n in range(60)], "label": ["a", "b"] * 30})
+    nodes = nodes.assign(f=random.normal(np.arange(60) % 2), g=random.normal(size=60))
+    ends = random.integers(60, size=(150, 2))
+    edges, is_new = pd.DataFrame(np.char.add("u", ends.astype(str)), columns=["source", "target"]), ends.max(1) >= 50
+    parts = {"all": (nodes, edges), "old": (nodes[:50], edges[~is_new]), "new": (nodes[50:], edges[is_new])}
+    for name, (own, links) in parts.items():
+        own.to_csv(f"{name}.csv", index=False)
+        links.to_csv(f"{name}_edges.csv", index=False)
+
+
+def predicted(graphtrust, flags):
+    return pd.read_csv(io.StringIO(graphtrust(f"predict --run_dir a {flags}").out), index_col="id")
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--privacy.noise_multiplier 5", "--unlearning.num_shards 2 --edge_hash.num_subgraphs 2"]
+)
+def test_they_get_the_predictions_and_the_score_of_the_whole_graph(graphtrust, flags):
+    graphtrust(f"{FIT} {flags} --run_dir a")
+    if "unlearning" in flags:
+        graphtrust("forget --run_dir a --nodes u1 u2 u3")
+    before, whole = Path("a/report.json").read_bytes(), predicted(graphtrust, WHOLE)
+    for reading in ("", "--data.unlisted_nodes add", "--data.unlisted_nodes drop"):
+        pd.testing.assert_frame_equal(predicted(graphtrust, f"{NEW} {reading}"), whole.loc[NEW_IDS], atol=1e-5)
+    plain = predicted(graphtrust, f"{WHOLE} --plain").loc[NEW_IDS]
+    assert f"accuracy {(plain.label == ['a', 'b'] * 5).mean():.3f}" in graphtrust(f"test --run_dir a {NEW}").out
+    assert Path("a/report.json").read_bytes() == before
+    if "privacy" in flags:  # Only the nodes that really trained are withheld.
+        assert len(whole) == 60 - json.loads(before)["graph"]["train_nodes"]
+
+
+def test_an_id_that_nobody_has_is_refused_and_never_becomes_a_blank_node(graphtrust):
+    graphtrust(f"{FIT} --run_dir a")
+    expected = predicted(graphtrust, NEW)
+    with Path("new_edges.csv").open("a") as file:
+        file.write("u50,stranger\n")
+    for reading in ("", "--data.unlisted_nodes add"):
+        error = graphtrust(f"predict --run_dir a {NEW} {reading}", status=1).err
+        assert "stranger" in error
+    pd.testing.assert_frame_equal(predicted(graphtrust, f"{NEW} --data.unlisted_nodes drop"), expected)
+
+
+def test_a_run_that_was_not_fitted_on_tables_takes_new_nodes_too(graphtrust):
+    graphtrust("fit --data.num_nodes 40 --data.num_features 6 --trainer.max_epochs 3 --run_dir a")
+    Path("new.csv").write_text("id,a,b,c,d,e,f\nx,1,0,0,1,0,0\ny,1,0,0,1,0,0\n")
+    Path("new_edges.csv").write_text("source,target\nx,3\ny,20\ny,21\n")
+    rows = predicted(graphtrust, NEW)
+    assert list(rows.index) == ["x", "y"] and not rows.loc["x"].equals(rows.loc["y"])
