@@ -8,15 +8,14 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks import _tracking
 from lightning_graphtrust.callbacks._base import Guarantee, guarantees
-from lightning_graphtrust.callbacks._privacy_loggers import limit_validation
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data.description import graph_counts, public_facts
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration import tracking
+from lightning_graphtrust.integration.logger_filter import keep_to_epsilon
 from lightning_graphtrust.integration.observation import logged_scores, record_scores, stage_digest, trainer_config
 from lightning_graphtrust.integration.processes import ORIGINALS
 from lightning_graphtrust.integration.trainers import ranks_of
@@ -89,8 +88,7 @@ class TrustReport(Guarantee):
         self._validation = None
         is_guarded = any(each.role in registry.keys("privacy") for each in guarantees(trainer))
         if self._report.private and not (is_guarded or self.include_uncovered):
-            _tracking.keep_to_epsilon(trainer.loggers)
-            limit_validation(trainer, ())
+            keep_to_epsilon(trainer.loggers)
 
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
@@ -144,9 +142,7 @@ class TrustReport(Guarantee):
         elif self._module is not None:
             report.follow_weights(digest(self._module.state_dict()))
             for privacy in self._of_kind("privacy"):
-                # A report that came after the fit takes the first weights that it sees for those of the fit.
-                self._trained = self._trained or {report.weights_digest}
-                if report.weights_digest in self._trained:
+                if report.weights_digest in self._trained | privacy.weights_digests:
                     report.add_result(privacy.role, privacy.result)
 
     def _take_certificates(self, tested: Collection[Any] = (), covered: bool = False) -> None:

@@ -19,7 +19,6 @@ from lightning_graphtrust.cli.sweep_file import Parameters, SweepFile
 from lightning_graphtrust.core.files import read_json, write_json
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.trainers import planned_steps
-from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report.comparison import Spend
 
 FORMAT = 1
@@ -130,10 +129,10 @@ def run_trial(arguments: list[str], log: Path) -> int:
 def planned_spend(arguments: list[str]) -> Spend:
     """The most that a fit with these arguments can spend."""
     cli = _WithoutData(arguments)
-    if "privacy" not in cli.guarantees:
+    if cli.privacy is None:
         return None
-    mechanism, steps = cli.guarantees["privacy"]._mechanism, planned_steps(cli.config.trainer, "A private trial")
-    ledger = Ledger().spend(mechanism.noise_for(steps), mechanism.sample_rate, steps)
+    mechanism = cli.privacy.mechanism
+    ledger = mechanism.events(planned_steps(cli.config.trainer, "A private trial"))
     return {"ledger": ledger.to_list(), "delta": mechanism.delta}
 
 

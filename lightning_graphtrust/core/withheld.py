@@ -6,6 +6,7 @@ A prediction reads its neighbours' raw features, so ε covers it only on a graph
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
+from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import require
 
 _MARK = "_withheld_nodes"
@@ -22,7 +24,7 @@ _OPT_OUT = "or pass include_uncovered=True for results that ε does not cover."
 
 @dataclass(frozen=True)
 class TrainingNodes:
-    """Finds the protected nodes in a served graph: those in its ``train_mask``, or else those known by their ids.
+    """Finds the protected nodes in a served graph: by their ids if it shares them, and by its ``train_mask``.
 
     Attributes:
         snapshots: Whether training had snapshots. A node that trains in one of them is protected in all.
@@ -43,9 +45,9 @@ class TrainingNodes:
     def of(cls, graph: Graph) -> TrainingNodes:
         """Those in the ``train_mask`` of the graph that is trained on."""
         ids = frozenset(compress(graph.ids, graph.mask("train_mask").tolist()))
-        snapshots = "snapshot" in graph.nodes
-        numbered = not snapshots and all(node == str(row) for row, node in enumerate(graph.ids))
-        return cls(snapshots, ids, digest({"x": graph.x}) if numbered else None)
+        snapshots, column = "snapshot" in graph.nodes, graph.nodes.get("node_id", torch.zeros(0))
+        numbered = isinstance(column, Tensor) and bool((column.cpu().view(-1) == torch.arange(len(column))).all())
+        return cls(snapshots, ids, digest({"x": graph.x}) if numbered and not snapshots else None)
 
     def are_marked_in(self, graph: Graph) -> bool:
         """Whether the graph shows which of its nodes trained, so that none can be left in it unseen."""
@@ -53,7 +55,8 @@ class TrainingNodes:
             return False
         if self.snapshots and self.ids is not None:
             return "node_id" in graph.nodes
-        return "train_mask" in graph.nodes and (not self.snapshots or "snapshot" in graph.nodes)
+        by_mask = "train_mask" in graph.nodes and (not self.snapshots or "snapshot" in graph.nodes)
+        return by_mask or self._shares_ids(graph)
 
     def dropped(self, graph: Graph) -> Graph:
         """The other nodes, with their ids. A graph that has neither a mask nor known ids counts as all new."""
@@ -71,15 +74,25 @@ class TrainingNodes:
 
     def _rows(self, graph: Graph) -> Tensor:
         trains = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.x.device)
-        masked = "train_mask" in graph.nodes
-        if masked:
+        by_ids = self._shares_ids(graph)
+        # Names leave no doubt, while numbers may have been given anew. A mask may have been made up for a new table.
+        if "train_mask" in graph.nodes and not (by_ids and isinstance(graph.nodes.get("node_id"), list)):
             trains[graph.units[graph.mask("train_mask")]] = True
             trains = trains[graph.units]
-        if self.ids is not None and (self.snapshots or (not masked and self._shares_ids(graph))):
-            trains |= torch.tensor([node in self.ids for node in graph.ids], dtype=torch.bool, device=trains.device)
+        if by_ids:
+            known = self._keys
+            trains |= torch.tensor(
+                [id_key(node) in known for node in graph.ids], dtype=torch.bool, device=trains.device
+            )
         return trains
 
+    @cached_property
+    def _keys(self) -> frozenset[str]:
+        return frozenset(map(id_key, self.ids or ()))
+
     def _shares_ids(self, graph: Graph) -> bool:
+        if self.ids is None:
+            return False
         return "node_id" in graph.nodes if self.features is None else digest({"x": graph.x}) == self.features
 
 

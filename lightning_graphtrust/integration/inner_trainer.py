@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 
-from lightning_graphtrust.integration.packages import package_of
+from lightning_graphtrust.integration.packages import class_for, package_of
 from lightning_graphtrust.integration.trainers import quiet_lightning
 
 
@@ -38,9 +38,9 @@ def inner_trainer(
         trainer = package.Trainer(
             accelerator=device.type,
             devices=1 if device.index is None else [device.index],
-            plugins=[package.plugins.environments.LightningEnvironment()],
+            plugins=[class_for(module, "plugins.environments.LightningEnvironment")()],
             default_root_dir=undo.enter_context(tempfile.TemporaryDirectory(prefix="graphtrust-")),
-            logger=package.loggers.logger.DummyLogger(),
+            logger=class_for(module, "loggers.logger.DummyLogger")(),
             enable_autolog_hparams=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

@@ -1,1 +1,1 @@
-"""Differential privacy for nodes or whole graphs: the secret draw, clipping, accounting and the audit. Internal."""
+"""Differential privacy: the ledger, the result and the audit, and one folder for each mechanism."""

@@ -1,7 +1,8 @@
-"""The privacy ledger, on Opacus' PRV accountant."""
+"""The privacy ledger. Full batches add up to one Gaussian release, and sampled ones go to Opacus' PRV accountant."""
 
 from __future__ import annotations
 
+import math
 import warnings
 from bisect import bisect_right
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from opacus.accountants import PRVAccountant, RDPAccountant
 from opacus.accountants.utils import get_noise_multiplier
+from scipy import optimize, special
 
 from lightning_graphtrust.errors import GraphTrustError
 
@@ -94,6 +96,9 @@ def milestones(steps: int) -> list[int]:
 @lru_cache
 def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
     """A ``z`` with which ``steps`` steps spend just under ``epsilon``."""
+    if sample_rate == 1:
+        shift = optimize.brentq(lambda shift: _gaussian_delta(epsilon, shift) - delta, 1e-9, 1e3, xtol=1e-15)
+        return float(math.sqrt(steps) / shift * (1 + 1e-6))
     try:
         with _quietly():
             return float(
@@ -115,6 +120,8 @@ def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> f
 
 @lru_cache(maxsize=1024)
 def _epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> float:
+    if all(rate == 1 for _, rate, _ in history):
+        return _gaussian_epsilon(math.sqrt(sum(steps / z**2 for z, _, steps in history)), delta)
     renyi, prv = RDPAccountant(), PRVAccountant()
     renyi.history, prv.history = list(history), list(history)
     with _quietly():
@@ -126,9 +133,22 @@ def _epsilon(history: tuple[tuple[float, float, int], ...], delta: float) -> flo
     return max(bound, 0.0)
 
 
+def _gaussian_epsilon(shift: float, delta: float) -> float:
+    if _gaussian_delta(0, shift) <= delta:
+        return 0.0
+    root = optimize.brentq(lambda epsilon: _gaussian_delta(epsilon, shift) - delta, 0, shift * (shift + 40))
+    return float(root + 1e-9 * (1 + root))
+
+
+def _gaussian_delta(epsilon: float, shift: float) -> float:
+    """Exact, for two standard normal distributions so far apart (Balle and Wang, 2018)."""
+    first, second = (special.log_ndtr(sign * shift / 2 - epsilon / shift) for sign in (1, -1))
+    return math.exp(first) * -math.expm1(min(epsilon + second - first, 0))
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Opacus takes log(0) at a sample rate of 1, and advises on Rényi orders that users cannot set."""
+    """Opacus takes log(0) where a run has a sample rate of 1, and advises on Rényi orders that users cannot set."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         yield

@@ -12,9 +12,13 @@ import numpy as np
 from scipy import optimize, special, stats
 from torch import Tensor
 
+from lightning_graphtrust.errors import require, require_count
+from lightning_graphtrust.privacy import randomness
+
 # The shares of canaries to guess in, and as many out. Each share takes an equal part of the risk of a wrong bound.
 _GUESSED = (0.05, 0.2, 0.45)
 _FALSE_POSITIVES = 0.01
+_MAX_CANARIES = 10_000  # Their features are a dense identity matrix.
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,14 @@ class AuditResult:
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "passed": self.passed, "statement": self.statement}
+
+
+def draw_canaries(canaries: int, confidence: float) -> Tensor:
+    """Which of them are included."""
+    require_count("canaries", canaries, 100)
+    require(canaries <= _MAX_CANARIES, f"canaries must be at most {_MAX_CANARIES:,}, not {canaries:,}.")
+    require(0 < confidence < 1, f"confidence must lie between 0 and 1, not {confidence!r}.")
+    return randomness.uniform(canaries) < 0.5
 
 
 def judge(scores: Tensor, included: Tensor, epsilon: float, delta: float, confidence: float) -> AuditResult:

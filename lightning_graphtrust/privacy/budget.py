@@ -1,10 +1,13 @@
 """Which steps ε is charged for, across early stops, resumed fits and further fits."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.privacy.accounting import Ledger
-from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.privacy.journal import StepJournal
+from lightning_graphtrust.privacy.mechanism import PrivacyMechanism
 
 
 @dataclass
@@ -20,9 +23,10 @@ class Budget:
         last_step: The length of ``taken`` at which the present fit must end.
     """
 
-    mechanism: Mechanism
+    mechanism: PrivacyMechanism
     taken: Ledger = field(default_factory=Ledger)
     reserved: Ledger = field(default_factory=Ledger)
+    journal: StepJournal = field(default_factory=StepJournal)
     z: float = 0.0
     first_step: int = 0
     last_step: int = 0
@@ -39,16 +43,27 @@ class Budget:
         left = self.last_step - self.taken.steps
         return self.reserved.covering(self.taken.spend(self.z, self.mechanism.sample_rate, left))
 
+    def to_dict(self) -> dict[str, Any]:
+        """Anything may yet stop the fit, or pick this checkpoint, so its whole plan is reserved."""
+        return {"ledger": self.taken.to_list(), "reserved": self.planned.to_list(), "journal": self.journal.name}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.record(Ledger.from_list(state["ledger"]), Ledger.from_list(state.get("reserved", ())))
+        self.journal = StepJournal(state.get("journal", self.journal.name))
+
     def record(self, taken: Ledger, reserved: Ledger) -> None:
         """Loading an earlier checkpoint gives no privacy back, and another run's checkpoint brings its own cost."""
         self.taken, self.reserved = self.taken.covering(taken), self.reserved.covering(reserved)
 
-    def resume(self, journalled: Ledger | None) -> None:
+    def resume(self, ranks: Ranks) -> None:
         """Charge the steps that followed a checkpoint. Without their journal, that may be all of its plan."""
+        journalled = ranks.broadcast(self.journal.read())
         known, self.taken = self.taken.steps, self.charged if journalled is None else self.taken.covering(journalled)
         if self.taken.steps > known:
             verb = "may have taken" if journalled is None else "took"
             warn(f"The earlier run {verb} {self.taken.steps - known} more step(s) after this checkpoint. They count.")
+        if ranks.leads:
+            self.journal.start(self.taken)
 
     def choose_noise(self, planned: int) -> float:
         """A fit that follows another keeps its calibrated noise."""
@@ -78,5 +93,14 @@ class Budget:
             "Raise max_epsilon or the noise to train further.",
         )
 
-    def spend(self) -> None:
+    def spend(self, journals: bool = False) -> None:
         self.taken = self.taken.spend(self.z, self.mechanism.sample_rate)
+        if journals:
+            self.journal.update(self.taken)
+
+    def charge_release(self) -> float:
+        """Spend one Gaussian release, and return its σ."""
+        self.choose_noise(1)
+        self.begin(1, resumed=False)
+        self.spend()
+        return self.z

@@ -28,7 +28,9 @@ def without_noise(patch):
 
 def without_clipping(patch):
     for module in ("clipping", "loop"):
-        patch.setattr(f"lightning_graphtrust.privacy.{module}.clip_factors", lambda norms, _: torch.ones_like(norms))
+        patch.setattr(
+            f"lightning_graphtrust.privacy.dp_adam.{module}.clip_factors", lambda norms, _: torch.ones_like(norms)
+        )
 
 
 @pytest.mark.parametrize("settings", [{}, {"num_splits": 1000}, {"sample_rate": 0.5}])
@@ -105,7 +107,7 @@ def test_the_command_stores_the_audit_and_fails_with_it(graphtrust, tmp_path, mo
     after = report(tmp_path)
     audit = after["audit"]["privacy"]
     assert audit["passed"] and audit["epsilon_claimed"] == before["privacy"]["epsilon"]
-    assert 0.4 < audit["auc"] < 0.6 and audit["tpr_at_1_percent_fpr"] < 0.1 and after["audit"]["unlearning"] is None
+    assert 0.4 < audit["auc"] < 0.6 and audit["tpr_at_1_percent_fpr"] < 0.1 and not after["audit"].get("unlearning")
     assert f"AUC of {audit['auc']:.3f}" in audit["statement"]
     assert after["privacy"] == before["privacy"] and "audit" in after["outside_epsilon"]
     without_noise(monkeypatch)

@@ -53,6 +53,13 @@ def test_the_training_graph_is_recognised_without_its_mask_and_keeps_its_ids(ids
     assert len(make_trainer(privacy).predict(module, loader(new))[0].ids) == 60
 
 
+def test_named_training_nodes_are_withheld_whatever_a_new_tables_mask_says():
+    data = make_graph().update({"node_id": [f"person{row}" for row in range(60)]})
+    module, privacy = trained(NodeClassifier, data)
+    [rows] = make_trainer(privacy).predict(module, loader(data.update({"train_mask": torch.arange(60) % 2 == 0})))
+    assert rows.ids == data.node_id[36:]
+
+
 def test_a_certificate_without_a_trainer_leaves_them_out_too():
     (module, _), data = trained(), make_graph()
     first, second = (HashCertificate().certify(module, graph) for graph in (data, with_other_secrets(data)))

@@ -14,11 +14,11 @@ from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
-from lightning_graphtrust.privacy.clipping import Rows, clipped_sum
-from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
-from lightning_graphtrust.privacy.nodes import NodeCut, Nodes
-from lightning_graphtrust.privacy.single_pass import SinglePass
-from lightning_graphtrust.privacy.splitting import Draw, draw, poisson_sample
+from lightning_graphtrust.privacy.dp_adam.clipping import RowGradients, clipped_sum
+from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
+from lightning_graphtrust.privacy.dp_adam.nodes import NodeCut, Nodes
+from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
+from lightning_graphtrust.privacy.dp_adam.splitting import Draw, draw, poisson_sample
 
 WITH_WEIGHTS = [arch for arch in ARCHITECTURES + PAGERANK_ARCHITECTURES if arch != "label_propagation"]
 
@@ -120,7 +120,10 @@ def test_rows_that_nearly_cancel_cannot_escape_clipping(scale):
     g = torch.randn(1, 20, dtype=torch.float64) * torch.tensor([[1.0], [-1.0]])
     parameter = nn.Parameter(torch.empty(20, 50))
     assert (g.T @ a).norm() > 10
-    assert clipped_sum({parameter: Rows(torch.zeros(2, dtype=torch.long), g, a)}, 1, 1.0)[parameter].norm() <= 1 + 1e-6
+    assert (
+        clipped_sum({parameter: RowGradients(torch.zeros(2, dtype=torch.long), g, a)}, 1, 1.0)[parameter].norm()
+        <= 1 + 1e-6
+    )
 
 
 def test_draws_are_independent_and_ignore_the_seed():

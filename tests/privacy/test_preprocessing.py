@@ -15,8 +15,12 @@ from torch_geometric.utils import degree
 from lightning_graphtrust import GraphClassifier, GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.provenance import value_problems
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
-from lightning_graphtrust.privacy.preprocessing import check_record_local
+
+
+def check_record_local(graph):
+    assert not list(value_problems(graph, "records"))
 
 
 def scaled(data, rows, correction):

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric import transforms
-from torch_geometric.loader import DataLoader, RandomNodeLoader
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv, GraphNorm, LayerNorm, PairNorm
 from torchmetrics import MeanMetric
 
@@ -174,7 +174,6 @@ def test_an_accumulation_schedule_and_a_tuner():
     [
         (lambda: DataLoader([make_graph(ids=False)] * 2, batch_size=2), "one whole PyG Data graph"),
         (lambda: DataLoader([make_graph(ids=False)] * 2), "one whole PyG Data graph"),
-        (lambda: RandomNodeLoader(make_graph(), num_parts=1), "one whole PyG Data graph"),
         (lambda: DataLoader(OneGraph(transforms.NormalizeFeatures())), "subtracts a minimum"),
         (lambda: DataLoader(OneGraph(transforms.Compose([transforms.LocalDegreeProfile()]))), "LocalDegreeProfile"),
         (lambda: DataLoader(OneGraph(transforms.LargestConnectedComponents())), "LargestConnectedComponents"),
@@ -198,7 +197,7 @@ class LogsLoss(Plain):
 def test_steering_by_training_nodes(steering):
     with pytest.raises(GraphTrustError, match="monitors `train_loss`"):
         fit(LogsLoss(), make_graph(), DifferentialPrivacy(2.0), steering("train_loss"), validate=True)
-    unmarked = loader(changed(make_graph(), train_mask=None))
+    unmarked = loader(changed(make_graph(ids=False), train_mask=None))
     with pytest.raises(GraphTrustError, match="monitors `val_loss`"):
         make_trainer(DifferentialPrivacy(2.0), steering("val_loss")).fit(Plain(), loader(make_graph()), unmarked)
 

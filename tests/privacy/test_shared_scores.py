@@ -81,7 +81,9 @@ def test_validation_scores(make, marked, opted_in, expected):
     module, logger, data = make(), Offline(), make_graph()
     callbacks = DifferentialPrivacy(noise_multiplier=1), TrustReport("out", include_uncovered=opted_in)
     trainer = make_trainer(*callbacks, logger=logger, epochs=1)
-    trainer.fit(module, loader(data), loader(data if marked else data.clone().update({"train_mask": None})))
+    trainer.fit(
+        module, loader(data), loader(data if marked else data.clone().update({"train_mask": None, "node_id": None}))
+    )
     trainer.test(module, loader(data), verbose=False)
     assert {name.replace("/", "_") for name in logger.sent if name.startswith("val")} == expected
     assert "privacy_epsilon" in logger.sent

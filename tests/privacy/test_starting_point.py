@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GAT, GIN, MLP, GraphSAGE
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.privacy.pretraining import trained_parameter
 
@@ -45,6 +45,14 @@ def test_a_callback_goes_on_with_its_own_weights_only():
     with pytest.raises(GraphTrustError, match="trained or loaded before"):
         fit(module, make_graph(), privacy)
     assert privacy.result.steps == 2
+
+
+def test_a_late_report_gives_epsilon_only_to_the_weights_of_the_private_fit():
+    fit(module := Plain(), make_graph(), privacy := private(), epochs=1)
+    for is_private in (True, False):
+        make_trainer(privacy, report := TrustReport()).test(module, loader(make_graph()), verbose=False)
+        assert bool(report.result["privacy"]) == is_private
+        fit(module, make_graph(), epochs=1)
 
 
 @pytest.mark.parametrize(

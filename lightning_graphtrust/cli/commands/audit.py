@@ -4,17 +4,19 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch import LightningModule, Trainer
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._privacy_audit import attack_graphs, attack_nodes
 from lightning_graphtrust.cli.run import Run
+from lightning_graphtrust.core.graph import to_batch
+from lightning_graphtrust.core.predictor import served_graph
+from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.errors import GraphTrustError, require, warn
-from lightning_graphtrust.models.loaders import collection_of, stage_loaders, whole_graph
-from lightning_graphtrust.models.scoring import served_graph
+from lightning_graphtrust.integration.loaders import source_of
+from lightning_graphtrust.integration.packages import Callback, is_overridden
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.audit import AuditResult
+from lightning_graphtrust.privacy.membership import attack_graphs, attack_nodes
 from lightning_graphtrust.report.claims.scores import audit_claim
 
 
@@ -42,14 +44,15 @@ def audit(options: Namespace, _: list[str]) -> None:
 
 
 def _audit_privacy(run: Run, options: Namespace) -> AuditResult:
-    privacy, claim = run.cli.guarantees["privacy"], run.report["privacy"]
-    privacy._record(Ledger.from_list(claim["ledger"]), claim["unit"])
-    result: AuditResult = privacy.audit(options.canaries, options.confidence)
-    attack = _LossAttack(run)
+    privacy: Any = run.cli.privacy
+    claim, attack = run.report["privacy"], _LossAttack(run)
+    privacy.record(Ledger.from_list(claim["ledger"]), claim["unit"])
+    privacy.include_uncovered = True  # The attack needs the training nodes.
     if is_overridden("test_step", run.module) and is_overridden("test_dataloader", run.datamodule):
         run.evaluate("test", attack)
+    result: AuditResult = replace(privacy.audit(options.canaries, options.confidence), epsilon_claimed=claim["epsilon"])
     if attack.scores is None:
-        warn("The loss attack needs a test loader, logits, and labelled training and held-out data. It was left out.")
+        warn(f"The loss attack was left out. {attack.obstacle}")
         return result
     return replace(result, auc=attack.scores[0], tpr_at_1_percent_fpr=attack.scores[1])
 
@@ -60,18 +63,18 @@ class _LossAttack(Callback):
     def __init__(self, run: Run) -> None:
         self._run = run
         self.scores: tuple[float, float] | None = None
+        self.obstacle = "It needs a test loader."
 
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        run, loaders = self._run, stage_loaders(trainer, "test")
+        data: Any = self._run.datamodule
         try:
-            if run.report["privacy"]["unit"] == "graph":
-                data: Any = run.datamodule
+            source, logits_fn = source_of(trainer, "test"), self._run.cli.logits_fn
+            if source.level == "graph":
                 data.setup("fit")
-                members, held_out = collection_of([data.train_dataloader()]), collection_of(loaders)
-                self.scores = attack_graphs(pl_module, members, held_out) if members and held_out else None
+                members = read_source(data.train_dataloader(), pl_module).items
+                self.scores = attack_graphs(pl_module, members, source.items, logits_fn)
             else:
-                graph = served_graph(pl_module, whole_graph(loaders, "The loss attack")).to(pl_module.device)
-                self.scores = attack_nodes(pl_module, graph, run.cli.logits_fn)
+                self.scores = attack_nodes(pl_module, served_graph(pl_module, to_batch(source.graph)), logits_fn)
         except (GraphTrustError, TypeError, NotImplementedError) as error:  # A forward that takes other arguments.
-            warn(str(error))
+            self.obstacle = str(error)

@@ -89,7 +89,7 @@ def _check_private(job: Job, privacy: Any, graph: Graph, plan: ShardPlan, proble
         "Similarity weights are computed from the shards' edges without noise. Under privacy, use aggregate=mean.",
     )
     problems.require(
-        privacy._mechanism.max_epsilon is not None,
+        privacy.mechanism.max_epsilon is not None,
         "Privacy with shards needs max_epsilon, because every retraining spends more of a shard's budget. Set it to "
         "the ε that you can never pass (--privacy.max_epsilon); a shard that would pass it is dropped instead.",
     )

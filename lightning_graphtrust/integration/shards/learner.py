@@ -26,7 +26,7 @@ from lightning_graphtrust.integration.inner_trainer import inner_trainer
 from lightning_graphtrust.integration.packages import Callback, is_overridden
 from lightning_graphtrust.integration.trainers import optimizes_only
 from lightning_graphtrust.privacy.accounting import Ledger
-from lightning_graphtrust.privacy.mechanism import Mechanism
+from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.initialisation import initialise
 from lightning_graphtrust.unlearning.loss_watch import LossWatch
@@ -41,7 +41,7 @@ class ShardLearner(ShardTraining):
     def __init__(self, predictor: Predictor, recipe: Document, device_type: str) -> None:
         self.predictor, self.recipe = predictor, recipe
         self.task, self.num_classes, self.logits_fn = predictor.task, predictor.task.num_outputs, predictor.logits_fn
-        self.mechanism = Mechanism(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
+        self.mechanism = DPAdam(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
         self.private = self.mechanism is not None
         self.initial_weights = None if recipe["reset"] else predictor.module.state_dict()
         self._device_type = device_type

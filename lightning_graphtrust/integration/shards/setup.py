@@ -1,6 +1,6 @@
 """From the user's module to a learner: at the first fit, and again whenever a store is opened."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 from lightning.pytorch import LightningModule
@@ -119,13 +119,13 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         if (settings := each.certifier.training_settings()) is not None:
             recipe["augmenter"] = {"role": each.role, "settings": settings}
     if privacy := privacy_of(job):
-        mechanism = privacy._mechanism
+        mechanism = privacy.mechanism
         z = mechanism.noise_for(steps)
         require(
             mechanism.affordable(Ledger(), z, steps) == steps,
             f"One fit of {steps} steps would already pass max_epsilon. Raise it or the noise, or train for less.",
         )
-        recipe["privacy"] = {"mechanism": asdict(mechanism), "z": z, "steps": steps, "gradients": privacy._gradients}
+        recipe["privacy"] = {"mechanism": mechanism.settings(), "z": z, "steps": steps, "gradients": privacy.gradients}
     return recipe
 
 

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy import randomness
-from lightning_graphtrust.privacy.clipping import Gradients
+from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
 
 
 class PrivateOptimizer(DPOptimizerFastGradientClipping):

@@ -5,24 +5,23 @@ from contextlib import suppress
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from lightning_graphtrust.callbacks._base import ranks_of
-from lightning_graphtrust.callbacks._privacy_loggers import filtered_loggers
-from lightning_graphtrust.callbacks._privacy_monitors import Monitors
-from lightning_graphtrust.callbacks._privacy_schedule import USE_STEPS, Schedule
 from lightning_graphtrust.core.modules import perturbed
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import Problems, require, warn
+from lightning_graphtrust.integration.logger_filter import is_filtered
+from lightning_graphtrust.integration.private_fit.monitors import Monitors
+from lightning_graphtrust.integration.private_fit.schedule import USE_STEPS, Schedule
 from lightning_graphtrust.integration.steps import StepRunner
-from lightning_graphtrust.integration.trainers import planned_steps
-from lightning_graphtrust.privacy.population import Population
-from lightning_graphtrust.privacy.probe import probe
-from lightning_graphtrust.privacy.watch import DECLARE, StateWatch
+from lightning_graphtrust.integration.trainers import planned_steps, ranks_of
+from lightning_graphtrust.privacy.dp_adam.population import Population
+from lightning_graphtrust.privacy.dp_adam.probe import probe
+from lightning_graphtrust.privacy.initial_state import DECLARE, InitialState
 
 _CLOCKS = {"current_epoch", "global_step", "fit_loop"}
 
 
-class Vetting:
+class ModuleChecks:
     """Made before the module's own hooks have run, and asked after them, so that it sees what they did."""
 
     def __init__(
@@ -33,7 +32,7 @@ class Vetting:
         self._loss_reduction = loss_reduction
         self._single_pass = single_pass
         self._declared = declared
-        self._watch = StateWatch(module)
+        self._watch = InitialState(module)
         self.schedule = Schedule(trainer, module)
         self._warned: set[str] = set()
         self.monitors: Monitors | None = None
@@ -55,7 +54,7 @@ class Vetting:
                     [f"Training reads `{name}`, which may be a count or a statistic of the data. {DECLARE}"]
                 )
         problems.refuse()
-        shares = any(ranks_of(trainer).gather(bool(filtered_loggers(trainer))))
+        shares = any(ranks_of(trainer).gather(any(map(is_filtered, trainer.loggers))))
         self.monitors = Monitors(trainer, self._module, population, training_nodes, shares)
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._module.parameters()):
             warn("Gradient hooks on parameters, as wandb.watch sets, would see raw gradients. They will not be called.")
@@ -72,13 +71,15 @@ class Vetting:
         if self.monitors:
             self._watch.check_step()
 
-    def warn_of_logs(self) -> None:
+    def end_step(self) -> set[str] | None:
+        """Returns the validation metrics that are safe. None that training logs is among them."""
+        assert self.monitors is not None
         logged = {result.meta.name for result in self._trainer.fit_loop.epoch_loop._results.values()}
         if new := sorted(logged - self._warned):
             self._warned |= logged
             warn(f"Training logs {', '.join(new)}, which may be outside ε. Keep local logs as private as the data.")
-            if self.monitors:
-                self.monitors.distrust(new)
+            self.monitors.distrust(new)
+        return self.monitors.safe
 
     def _needs(self, name: str) -> bool:
         """Whether training goes otherwise without this attribute of the module or of the batch."""

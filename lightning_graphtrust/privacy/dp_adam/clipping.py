@@ -40,7 +40,7 @@ class SparseInput:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowGradients:
     """One parameter's gradient as rows: ``Σ gᵢaᵢᵀ``, or ``Σ gᵢ`` if ``a`` is None. Tensors are float64 matrices."""
 
     subgraph: Tensor
@@ -53,12 +53,12 @@ def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
     return torch.where(norms.isfinite(), clip_norm / norms.clamp(min=clip_norm), 0.0)
 
 
-def clipped_sum(rows: dict[nn.Parameter, Rows], count: int, clip_norm: float) -> Gradients:
+def clipped_sum(rows: dict[nn.Parameter, RowGradients], count: int, clip_norm: float) -> Gradients:
     """Clip the gradient of each of ``count`` subgraphs, over all parameters together, and add them up."""
     if not rows:
         return {}
-    layouts = {subgraph: _Layout(subgraph, count) for subgraph in {part.subgraph for part in rows.values()}}
-    squared = torch.stack([_squared_norm_bounds(part, layouts[part.subgraph]) for part in rows.values()]).sum(0)
+    memberships = {subgraph: _Membership(subgraph, count) for subgraph in {part.subgraph for part in rows.values()}}
+    squared = torch.stack([_squared_norm_bounds(part, memberships[part.subgraph]) for part in rows.values()]).sum(0)
     factors = clip_factors(squared.sqrt(), clip_norm)
     all_finite = bool(factors.all())
     sums = {}
@@ -73,7 +73,7 @@ def clipped_sum(rows: dict[nn.Parameter, Rows], count: int, clip_norm: float) ->
     return sums
 
 
-class _Layout:
+class _Membership:
     """Which rows belong to each subgraph."""
 
     def __init__(self, subgraph: Tensor, count: int) -> None:
@@ -103,20 +103,20 @@ class _Layout:
         return batches
 
 
-def _squared_norm_bounds(rows: Rows, layout: _Layout) -> Tensor:
+def _squared_norm_bounds(rows: RowGradients, membership: _Membership) -> Tensor:
     """An upper bound on each subgraph's squared norm that holds despite rounding.
 
     Large rows that nearly cancel can make the computed norm far too small, and the gradient would escape clipping.
     The error is at most (operations in the longest chain) × eps × (Σ|aᵢ||gᵢ|)², which is added.
     """
     g, a = rows.g, rows.a
-    chain = g.size(1) + 2 * layout.sizes
+    chain = g.size(1) + 2 * membership.sizes
     if a is None:
-        mass, squared = layout.totals(g.norm(dim=1)), layout.totals(g).square().sum(1)
+        mass, squared = membership.totals(g.norm(dim=1)), membership.totals(g).square().sum(1)
     else:
-        mass = layout.totals(g.norm(dim=1) * (a.lengths if isinstance(a, SparseInput) else a.norm(dim=1)))
+        mass = membership.totals(g.norm(dim=1) * (a.lengths if isinstance(a, SparseInput) else a.norm(dim=1)))
         squared = mass.square()  # Exact for one row.
-        for members, index, real in layout.batches:
+        for members, index, real in membership.batches:
             squared[members] = _squared_norms(g, _dense(a), index, real)
         chain = chain + _dense(a).size(1)
     return squared.clamp(min=0) + _EPS * mass.square() * chain

@@ -13,10 +13,10 @@ from typing_extensions import override
 from lightning_graphtrust.core.graph import Graph, to_batch
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.task import Task
-from lightning_graphtrust.privacy.clipping import SparseInput
-from lightning_graphtrust.privacy.labels import Labels
-from lightning_graphtrust.privacy.population import Augment, Cut, Population, with_outliers
-from lightning_graphtrust.privacy.splitting import Draw
+from lightning_graphtrust.privacy.dp_adam.clipping import SparseInput
+from lightning_graphtrust.privacy.dp_adam.labels import Labels
+from lightning_graphtrust.privacy.dp_adam.population import Augment, Cut, Population, with_outliers
+from lightning_graphtrust.privacy.dp_adam.splitting import Draw
 
 
 class NodeCut(Cut):

@@ -17,7 +17,7 @@ from lightning_graphtrust.privacy.pretraining import trained_parameter
 DECLARE = "If that does not come from the private data, pass independent_weights=True."
 
 
-class StateWatch:
+class InitialState:
     """Remembers a module as it was constructed. Hooks can see the whole graph, so what they store is suspect."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -85,7 +85,8 @@ class StateWatch:
 
 
 def constant_doubts(module: nn.Module) -> Iterator[str]:
-    if names := ", ".join(f"`{name}`" for name in _digests(held_tensors(module))):
+    held = (name for name in _digests(held_tensors(module)) if "_hparams_initial" not in name)  # Lightning's copy.
+    if names := ", ".join(f"`{name}`" for name in held):
         yield (
             f"The module holds {names}. Class weights, feature means and other statistics of the data would reach the "
             f"model without noise. {DECLARE}"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_graphtrust.privacy.clipping import Gradients, clip_factors
-from lightning_graphtrust.privacy.population import Cut, Loss
+from lightning_graphtrust.privacy.dp_adam.clipping import Gradients, clip_factors
+from lightning_graphtrust.privacy.dp_adam.population import Cut, Loss
 
 
 def gradient(loss: Loss, cut: Cut, parameters: Sequence[nn.Parameter], loss_reduction: str) -> Tensor:

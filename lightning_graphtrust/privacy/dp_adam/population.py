@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.privacy.clipping import SparseInput
-from lightning_graphtrust.privacy.splitting import Draw
+from lightning_graphtrust.privacy.dp_adam.clipping import SparseInput
+from lightning_graphtrust.privacy.dp_adam.splitting import Draw
+from lightning_graphtrust.privacy.result import Unit
 
-Unit = Literal["node", "graph"]
 Loss = Callable[[Batch], Tensor | None]
 Augment = Callable[[Graph], Graph]
 

@@ -17,8 +17,8 @@ from torch.nn import functional
 from torch_geometric.data import Batch
 from torch_geometric.nn import GATv2Conv, LayerNorm, Linear, SuperGATConv
 
-from lightning_graphtrust.privacy.clipping import Gradients, Rows, SparseInput, clipped_sum
-from lightning_graphtrust.privacy.population import Cut
+from lightning_graphtrust.privacy.dp_adam.clipping import Gradients, RowGradients, SparseInput, clipped_sum
+from lightning_graphtrust.privacy.dp_adam.population import Cut
 
 # Parameters that act on edges: the hook that sees those edges, how to find their target nodes, and the names.
 _PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {
@@ -90,7 +90,9 @@ class SinglePass:
                 subgraph, g = torch.cat(subgraphs), torch.cat(gs)
                 if a is not None:
                     a = torch.cat([each.dense if isinstance(each, SparseInput) else each for each in inputs])
-            rows[parameter] = Rows(subgraph, g.detach().double() * scale, a.double() if isinstance(a, Tensor) else a)
+            rows[parameter] = RowGradients(
+                subgraph, g.detach().double() * scale, a.double() if isinstance(a, Tensor) else a
+            )
         return clipped_sum(rows, self._cut.count, clip_norm)
 
     def _watch(self, name: str, layer: Any, own: dict[str, nn.Parameter]) -> None:

@@ -9,27 +9,24 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.copies import has_copies, place_of
+from lightning_graphtrust.core.graph.copies import place_of
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import fingerprint
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.privacy.labels import Labels
-from lightning_graphtrust.privacy.population import Augment, Cut, Population, is_real, with_outliers
-from lightning_graphtrust.privacy.splitting import Draw
+from lightning_graphtrust.privacy.dp_adam.labels import Labels
+from lightning_graphtrust.privacy.dp_adam.population import Augment, Cut, Population, is_real, with_outliers
+from lightning_graphtrust.privacy.dp_adam.splitting import Draw
 
 Collate = Callable[[list[Data]], Batch]
 
-REPEATED = (
-    "The training set holds the same graph several times, and ε would cover only one copy. Weight the loss instead of "
-    "oversampling or, if these are distinct records, give each a `graph_id`."
-)
 _EXAMPLES = 100  # Graphs that show which attributes belong to nodes, to edges and to the graph.
 
 
@@ -140,24 +137,16 @@ def identify(graph: Data) -> str | None:
     return None if value is None else str(value.tolist() if isinstance(value, Tensor) else value)
 
 
-def has_one_label(graph: object) -> bool:
-    """Whether this is a graph with one label, or one row of targets, and no training nodes of its own."""
-    if not isinstance(graph, Data) or "train_mask" in graph or graph.y is None:
-        return False
-    return isinstance(graph.y, int | float) or (isinstance(graph.y, Tensor) and graph.y.shape[:1] in ((), (1,)))
-
-
 def _check(graphs: Sequence[Data]) -> None:
-    require(graphs, "The training loader holds no graph.")
     for number, graph in enumerate(graphs):
-        require(has_one_label(graph), f"Training graph {number} needs one label `y`, and no train_mask.")
+        one_label = graph.y is not None and np.shape(graph.y) == np.shape(graphs[0].y) and "train_mask" not in graph
+        require(one_label, f"Training graph {number} needs a label `y` like the first one's, and no train_mask.")
         require(graph.num_nodes, f"Training graph {number} has no nodes. Remove it.")
         for name, value in graph.items():
             if name != "y" and is_real(value) and not value.isfinite().all():
                 raise GraphTrustError(f"`{name}` is NaN or infinite in training graph {number}. Replace such values.")
     for name, count in Counter(filter(None, map(identify, graphs))).most_common(1):
         require(count == 1, f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy.")
-    require(not has_copies(graphs), REPEATED)
 
 
 def _attributes(graphs: Sequence[Data]) -> Graph:

@@ -16,9 +16,9 @@ from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, perturbed
 from lightning_graphtrust.core.seeding import generator_states, seeded
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.privacy.loop import clipped_sum_by_loop, gradient
-from lightning_graphtrust.privacy.population import Cut, Population, is_real
-from lightning_graphtrust.privacy.single_pass import SinglePass
+from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop, gradient
+from lightning_graphtrust.privacy.dp_adam.population import Cut, Population, is_real
+from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 
 Step = Callable[[Any, Batch], Tensor | None]
 

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from torch import nn
 
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.privacy.clipping import Gradients
-from lightning_graphtrust.privacy.loop import clipped_sum_by_loop
-from lightning_graphtrust.privacy.mechanism import Mechanism
-from lightning_graphtrust.privacy.population import Augment, Loss, Population
+from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
+from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
+from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
+from lightning_graphtrust.privacy.dp_adam.population import Augment, Loss, Population
+from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
+from lightning_graphtrust.privacy.dp_adam.splitting import draw_share
 from lightning_graphtrust.privacy.randomness import secret_generators
-from lightning_graphtrust.privacy.single_pass import SinglePass
-from lightning_graphtrust.privacy.splitting import draw_share
 
 
 class PrivateStep:
@@ -30,7 +30,7 @@ class PrivateStep:
         module: nn.Module,
         parameters: list[nn.Parameter],
         population: Population,
-        mechanism: Mechanism,
+        mechanism: DPAdam,
         loss: Loss,
         single_pass: bool,
         augment: Augment | None = None,

@@ -1,25 +1,23 @@
 """A metric that steers training, or that is shared as covered by ε, must be computed without training data."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
-from lightning_graphtrust.callbacks._privacy_scoring import shows_training_nodes
 from lightning_graphtrust.core.modules import attributes, clone, perturbed
 from lightning_graphtrust.core.seeding import seeded
-from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
+from lightning_graphtrust.integration.coverage import is_stock, shows_training_nodes
 from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.integration.steps import StepRunner
 from lightning_graphtrust.integration.trainers import callbacks_of
-from lightning_graphtrust.privacy.graphs import Graphs
-from lightning_graphtrust.privacy.population import Population
+from lightning_graphtrust.privacy.dp_adam.graphs import Graphs
+from lightning_graphtrust.privacy.dp_adam.population import Population
 
 _PUBLIC_METRICS = ("epoch", "step")
 # These may keep a training loss for validation to read. A trial of them would step real optimizers and write files.
@@ -49,7 +47,7 @@ class Monitors:
         tries = self._steering or shares or not is_stock(module)
         if tries or population.unit == "graph":
             try:
-                if not self._is_held_out(nodes):
+                if trainer.limit_val_batches == 0 or not self._is_held_out(nodes):
                     self.safe = set()
                 elif tries:
                     self.safe = self._safe_metrics()
@@ -94,11 +92,12 @@ class Monitors:
 
     def _is_held_out(self, nodes: TrainingNodes) -> bool:
         """Whether validation will run without any training data."""
-        source: GraphSource | None = None
-        with suppress(GraphTrustError):
-            source = None if self._trainer.limit_val_batches == 0 else source_of(self._trainer, "fit_validation")
-        if source is None or isinstance(self._population, Graphs):
-            return source is not None and not self._population.overlaps(source.items)  # type: ignore[attr-defined]
+        try:
+            source = source_of(self._trainer, "fit_validation")
+        except GraphTrustError:
+            return False
+        if isinstance(self._population, Graphs):
+            return not self._population.overlaps(source.items)
         if not source.is_one_graph or not shows_training_nodes(source.items[0], nodes):
             return False
         Problems(source.provenance.problems("records")).refuse()
@@ -135,11 +134,6 @@ class Monitors:
         if split == "val" and population.unit == "node":
             batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
         return batch
-
-
-def is_stock(module: LightningModule) -> bool:
-    """Whether its steps are ours, which score nothing but their batch."""
-    return type(module).__module__.startswith("lightning_graphtrust.")
 
 
 def _steering(trainer: Trainer, module: LightningModule) -> dict[str, str]:

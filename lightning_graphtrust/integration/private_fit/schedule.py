@@ -28,11 +28,8 @@ class Schedule:
 
     def __init__(self, trainer: Trainer, module: LightningModule) -> None:
         self._trainer, self._module, self._runner = trainer, module, StepRunner(trainer)
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        with _replaced(self._module, "configure_optimizers", self._configure) as self._own:
-            yield
+        self.undo = ExitStack()
+        self.undo.enter_context(_replaced(module, "configure_optimizers", self._configure))
 
     def data_read(self, steps: int) -> set[str]:
         """What was taken from the DataModule, or would be by a schedule that is a function."""
@@ -43,10 +40,11 @@ class Schedule:
         return self._runner.data_read
 
     def _configure(self) -> Any:
+        self.undo.close()
         undo = replace_loader(self._trainer, "fit", OneStepEpoch())
         try:
             with self._without_loaders():
-                return self._own()
+                return self._module.configure_optimizers()
         except AttributeError as error:
             if not isinstance(error.obj, OneStepEpoch):
                 raise
@@ -70,12 +68,11 @@ class Schedule:
 
 
 @contextmanager
-def _replaced(owner: object, method: str, function: Any) -> Iterator[Any]:
-    """Yields the owner's own method."""
-    own, saved = getattr(owner, method), {name: value for name, value in vars(owner).items() if name == method}
+def _replaced(owner: object, method: str, function: Any) -> Iterator[None]:
+    saved = {name: value for name, value in vars(owner).items() if name == method}
     vars(owner)[method] = function
     try:
-        yield own
+        yield
     finally:
         del vars(owner)[method]
         vars(owner).update(saved)

@@ -1,0 +1,123 @@
+"""Taking the training nodes out of the batches that are scored, and knowing which scores ε then covers."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning.pytorch import LightningModule
+from torch_geometric.data import Data
+
+from lightning_graphtrust.core.graph import from_data, overwrite
+from lightning_graphtrust.core.predictor import Predictor, served_graph
+from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
+from lightning_graphtrust.data import GraphCollectionDataModule
+from lightning_graphtrust.errors import GraphTrustError, warn
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.loaders import source_of, validates_by_hook
+from lightning_graphtrust.privacy.result import Unit
+from lightning_graphtrust.privacy.scores import CoveredScores
+
+
+@dataclass
+class Coverage:
+    """What a privacy callback knows of the data that its module is scored on.
+
+    Attributes:
+        safe: The validation metrics that were shown to be free of training data, or None if none was tried.
+        stock: Whether the module's steps are ours. Those of a user may read anything that training left behind.
+        results: Whether the last test or prediction is known to have read no protected data.
+        scores: The last test's :class:`CoveredScores`.
+    """
+
+    unit: Unit = "node"
+    nodes: TrainingNodes = field(default_factory=TrainingNodes)
+    safe: set[str] | None = None
+    stock: bool = False
+    results: bool = False
+    scores: dict[str, float] = field(default_factory=dict)
+
+    def covers(self, metric: str) -> bool:
+        if metric.startswith("val"):
+            return self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe)
+        return metric.removeprefix("test_") in self.scores or (self.results and self.stock)
+
+    def mark(self, module: LightningModule, withholds: bool) -> None:
+        known = withheld(module)
+        if known and self.nodes.ids is None and (known.ids is not None or known.snapshots):
+            self.nodes = known  # As an ensemble has them from its store.
+        self.stock = is_stock(module)
+        withhold(module, self.nodes if withholds and self.unit == "node" else None)
+
+    def start_serving(self, job: Job, covered: bool) -> None:
+        held_out = isinstance(job.trainer.test_loop._data_source.instance, GraphCollectionDataModule)
+        self.results = (
+            covered or (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
+        )
+
+    def validate(self, job: Job, batch: Any) -> Callable[[], None]:
+        """Take the training nodes out of a validation batch. Returns the undo."""
+        if self.unit == "graph" and job.stage != "fit" and not validates_by_hook(job.trainer):
+            self.safe = set()  # Only the fit can tell whether a loader holds training graphs.
+        if self.unit != "node":
+            return _nothing
+        if shows_training_nodes(batch, self.nodes):
+            return self._drop(job.module, batch)
+        warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
+        self.safe = set()
+        with suppress(GraphTrustError):
+            return self._drop(job.module, batch)
+        return _nothing
+
+    def serve(self, job: Job, batch: Any) -> Callable[[], None]:
+        """The same for a test or a prediction, unless the module is served on whole graphs."""
+        if not withheld(job.module):
+            return _nothing
+        self.results &= shows_training_nodes(batch, self.nodes)
+        return self._drop(job.module, batch)
+
+    def score(self, job: Job, batch: Any, scores: CoveredScores) -> None:
+        if self.unit == "node" and shows_training_nodes(batch, self.nodes) and "test_mask" in batch:
+            try:
+                graph = self.nodes.dropped(served_graph(job.module, batch))
+                scores.update(Predictor.of(job.module, graph, job.logits_fn, job.kind), graph)
+            except Exception as error:  # The module's own test must not fail over figures that it did not ask for.
+                warn(f"The scores without training nodes and without edges are left out. {error}")
+
+    def _drop(self, module: LightningModule, batch: Any) -> Callable[[], None]:
+        rest = self.nodes.dropped(served_graph(module, batch))
+        if rest.num_nodes == batch.num_nodes:
+            return _nothing
+        from_data(batch)  # Refuses an attribute that cannot be cut, and would still hold their data.
+        return overwrite(batch, rest)
+
+
+def is_stock(module: LightningModule) -> bool:
+    return type(module).__module__.startswith("lightning_graphtrust.")
+
+
+def shows_training_nodes(batch: object, nodes: TrainingNodes) -> bool:
+    """Whether this is one graph from which all the training nodes can be taken."""
+    is_one_graph = isinstance(batch, Data) and getattr(batch, "num_graphs", 1) == 1
+    return is_one_graph and nodes.are_marked_in(from_data(batch, cuttable=False))
+
+
+def hide_training_classes(job: Job) -> None:
+    """Class names count as public, so undeclared ones must not come from training rows."""
+    datamodule: Any = getattr(job.trainer, "datamodule", None)
+    if getattr(datamodule, "training_only_classes", None):
+        width = None
+        with suppress(GraphTrustError):  # The module may be built only now, with the classes that remain.
+            width = Predictor.of(job.module, source_of(job.trainer, job.stage).graph, job.logits_fn).task.num_outputs
+        if job.stage == "fit" or width != datamodule.num_classes:
+            datamodule.hide_training_classes(width)
+
+
+def _bare(name: str) -> str:
+    """However Lightning or the report spells a validation score."""
+    return re.sub(r"^val[_/]|_(epoch|step)$", "", name)
+
+
+def _nothing() -> None:
+    pass

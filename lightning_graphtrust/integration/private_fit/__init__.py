@@ -1,0 +1,1 @@
+"""What DP-Adam needs of a Trainer: its checks, its loader, its optimizer and its steps."""

@@ -1,0 +1,139 @@
+"""Making a Trainer's steps private, for the length of one fit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities import rank_zero_info
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
+from torch_geometric.data import Batch
+
+from lightning_graphtrust.core.modules import refuse_hidden_graph
+from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.core.withheld import TrainingNodes
+from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.private_fit.module_checks import ModuleChecks
+from lightning_graphtrust.integration.private_fit.stand_in import StandInLoader
+from lightning_graphtrust.integration.steps import StepRunner
+from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
+from lightning_graphtrust.privacy.dp_adam.graphs import Graphs
+from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
+from lightning_graphtrust.privacy.dp_adam.nodes import Nodes
+from lightning_graphtrust.privacy.dp_adam.optimizer import PrivateOptimizer
+from lightning_graphtrust.privacy.dp_adam.population import Augment, Population
+from lightning_graphtrust.privacy.dp_adam.splitting import sensitivity
+from lightning_graphtrust.privacy.dp_adam.step import PrivateStep
+
+
+class PrivateFit:
+    """Made in ``setup``, before the module's own hooks have run.
+
+    Args:
+        job: The fit.
+        mechanism: Its settings.
+        single_pass: Whether to take one pass for all subgraphs, where the probe allows it.
+        declared: Whether the user has declared that the module's weights and constants are independent of the data.
+    """
+
+    def __init__(self, job: Job, mechanism: DPAdam, single_pass: bool, declared: bool) -> None:
+        self._job, self._mechanism, trainer = job, mechanism, job.trainer
+        self.checks = ModuleChecks(trainer, job.module, mechanism.loss_reduction, single_pass, declared)
+        self._step: PrivateStep | None = None
+        # The number of batches would tell the size of the data. Set now, so that schedulers plan for the right length.
+        self._limit = trainer.limit_train_batches
+        trainer.limit_train_batches = 1 if self._limit else 0
+
+    def start(self, task: Task | None, z: float, account: Callable[[], None], augment: Augment | None) -> None:
+        """Take over the loader and the optimizer. ``account`` is called before each update of the weights."""
+        job, mechanism, source = self._job, self._mechanism, self._job.source()
+        self._augment = augment
+        self._population: Population
+        if source.level == "graph":
+            require(hasattr(source.loader, "collate_fn"), "For whole graphs, use a torch_geometric.loader.DataLoader.")
+            self._population = Graphs(source.items, source.loader.collate_fn, job.module.device, task)
+            if len(source.loader) > 1:
+                rank_zero_info("Under privacy an epoch is one step, and sample_rate takes the place of the batch size.")
+        else:
+            self._population = Nodes(source.cuttable().to(job.module.device), task, mechanism.num_splits == "singleton")
+        self._loader = StandInLoader(job, self._population.made_up([2]).batch())
+        self._optimizer = PrivateOptimizer(
+            job.trainer.optimizers[0],
+            self._clipped_sum,
+            noise_multiplier=sensitivity(mechanism.num_splits) * z,
+            clip_norm=mechanism.clip_norm,
+            denominator=mechanism.divisor,
+            ranks=job.ranks,
+        )
+        # Opacus' own hook would record the optimizer's multiplier, which includes the sensitivity, and understate ε.
+        self._optimizer.attach_step_hook(lambda _: account())
+        job.trainer.strategy.optimizers = [self._optimizer]
+
+    def check(self, first_batch: Any, nodes: TrainingNodes, continues: bool) -> None:
+        """Once the module's own hooks have run. ``continues`` says that the ledger accounts for the present weights."""
+        job, population = self._job, self._population
+        self._loader.check_first(first_batch)
+        rows = job.source().graph.num_nodes if population.unit == "node" else None
+        refuse_hidden_graph(job.module, rows, f"{population.unit}s would influence each other's gradients")
+        if any(map(is_lazy, job.module.parameters())):  # A first step gives lazy layers their shapes.
+            StepRunner(job.trainer).training_loss(job.module, population.made_up([6]).batch())
+        self.checks.start(population, nodes, continues)
+
+    @contextmanager
+    def step(self, batch: Any) -> Iterator[None]:
+        """Inside, ``batch`` holds this process's subgraphs of a secret draw, and the optimizer may step once."""
+        trainer, module = self._job.trainer, self._job.module
+        require(
+            trainer.optimizers == [self._optimizer] and trainer.accumulate_grad_batches == 1,
+            "The optimizer or gradient accumulation changed during private training, which ε would not cover.",
+        )
+        with ExitStack() as undo:
+            if isinstance(trainer.strategy.model, DistributedDataParallel):  # The optimizer adds up the clipped sums.
+                undo.enter_context(trainer.strategy.model.no_sync())
+            self._step = PrivateStep(
+                module,
+                self._optimizer.params,
+                self._population,
+                self._mechanism,
+                partial(StepRunner(trainer).training_loss, module),
+                self.checks.allows_single_pass(),
+                self._augment,
+                self._job.ranks,
+            )
+            undo.callback(self._step.close)
+            undo.callback(setattr, self, "_step", None)
+            undo.enter_context(_holding(batch, self._step.batch))
+            yield
+
+    def end_pass(self) -> None:
+        """Hooks that log gradient norms find zeros, and not the raw gradients."""
+        if self._step is not None:
+            self._step.end_pass()
+        self._job.module.zero_grad(set_to_none=False)
+        for parameter in self._optimizer.params:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+
+    def close(self) -> None:
+        self.checks.schedule.undo.close()
+        self._job.trainer.limit_train_batches = self._limit
+
+    def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
+        step, self._step = self._step, None
+        if step is None:
+            raise GraphTrustError("The optimizer was stepped twice on one secret draw, which ε would not cover.")
+        return step.clipped_sum(parameters)
+
+
+@contextmanager
+def _holding(batch: Batch, other: Batch) -> Iterator[None]:
+    """Hooks cannot replace a batch, so it borrows the other's storage, with the sizes that PyG keeps there."""
+    own, vars(batch)["_store"] = batch._store, other._store
+    try:
+        yield
+    finally:
+        vars(batch)["_store"] = own

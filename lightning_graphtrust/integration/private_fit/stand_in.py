@@ -1,0 +1,58 @@
+"""Standing in for the training loader, once its data has been read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch_geometric.data import Batch
+
+from lightning_graphtrust.core.graph import from_data, to_batch
+from lightning_graphtrust.core.hashing import digest, fingerprint, graph_digest
+from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.loaders import replace_loader, source_of
+
+_FIRST_GRAPHS = 32
+
+
+class StandInLoader:
+    """Makes an epoch one step, and keeps a step from paying for the whole graph.
+
+    Its first batch is real data, read a second time, which shows whether anything alters a batch on its way. The
+    later ones are copies of ``made_up``. The callback replaces the content of all of them by a secret draw.
+    """
+
+    def __init__(self, job: Job, made_up: Batch) -> None:
+        source, self._made_up = job.source(), made_up
+        self._digest = fingerprint if source.level == "graph" else lambda batch: graph_digest(from_data(batch))
+        self._expected = self._digest(_first_batch(source))
+        self._first: Batch | None = _first_batch(source_of(job.trainer, "fit"))
+        if job.ranks.size > 1:
+            require(
+                len(set(job.ranks.gather(digest({"graphs": list(map(fingerprint, source.items))})))) == 1,
+                "The processes' training loaders hold different data. Under privacy they share one secret draw, so "
+                "give each the whole training set, split with a fixed seed.",
+            )
+        undo = replace_loader(job.trainer, "fit", self)
+        try:
+            job.trainer.fit_loop.setup_data()
+        finally:
+            undo()  # Other callbacks can still ask for the user's own.
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        first, self._first = self._first, None
+        yield self._made_up.clone() if first is None else first
+
+    def check_first(self, batch: Any) -> None:
+        require(
+            self._digest(batch) == self._expected,
+            "The batch differs from the loader's graph, so a hook, callback or random transform changes it before "
+            "it is cut, where one record can affect others. Move that work into training_step.",
+        )
+
+
+def _first_batch(source: GraphSource) -> Batch:
+    return source.loader.collate_fn(source.items[:_FIRST_GRAPHS]) if source.level == "graph" else to_batch(source.graph)
