@@ -70,7 +70,7 @@ def _rate(
     module: nn.Module, data: Data, noise: Noise, samples: int, clock: Callable[[], float] = time.process_time
 ) -> float:
     """The whole call, with its checks and its radii."""
-    smoothing = SmoothingCertificate(**vars(noise), samples=samples - 100, pre_samples=100)
+    smoothing = SmoothingCertificate(**noise.settings(), samples=samples - 100, pre_samples=100)
     return samples / seconds(lambda: smoothing.predict(module, data), 1, clock)
 
 

@@ -1,8 +1,10 @@
 """The guarantees and their report, each as a Lightning callback. Their order in the list never matters."""
 
 from lightning_graphtrust.callbacks.certificate import Certificate
+from lightning_graphtrust.callbacks.distilled import DistilledCertificate
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
 from lightning_graphtrust.callbacks.pagerank import PageRankCertificate
+from lightning_graphtrust.callbacks.poisoning import PoisoningCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
 from lightning_graphtrust.callbacks.report import TrustReport
 from lightning_graphtrust.callbacks.smoothing import SmoothingCertificate
@@ -11,8 +13,10 @@ from lightning_graphtrust.callbacks.unlearning import ShardedUnlearning
 __all__ = [
     "Certificate",
     "DifferentialPrivacy",
+    "DistilledCertificate",
     "HashCertificate",
     "PageRankCertificate",
+    "PoisoningCertificate",
     "ShardedUnlearning",
     "SmoothingCertificate",
     "TrustReport",

@@ -13,8 +13,8 @@ from typing_extensions import Self, override
 
 from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
 from lightning_graphtrust.certify.attack.bound import attack_section
-from lightning_graphtrust.certify.baseline import edge_free_baseline
-from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
+from lightning_graphtrust.certify.baseline import student_baseline, with_exposure
+from lightning_graphtrust.certify.certifier import Certifier, Result, is_ensemble, require_agreement, tested
 from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.votes import UNREACHED
@@ -24,7 +24,7 @@ from lightning_graphtrust.core.predictor import LogitsFn, Predictor, served_grap
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.source import GraphSource, read_source
 from lightning_graphtrust.core.task import Kind
-from lightning_graphtrust.core.withheld import withheld
+from lightning_graphtrust.core.withheld import TrainingNodes, withheld
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.batches import augment_batch, require_unchanged_batches, serve_predictions
 from lightning_graphtrust.integration.job import Job
@@ -37,7 +37,7 @@ class Certificate(Guarantee, Generic[Result]):
 
     Args:
         certifier: The method.
-        baseline: If the attacker changes edges, also score a model that ignores them.
+        baseline: If the attacker changes edges, also score a model that ignores them. None if that is no choice.
         plain: Let predict serve the module's own, uncertified prediction.
         logits_fn: A function (module, data) that returns the logits, if they cannot be found otherwise.
         task: binary or multiclass, if the labels do not tell.
@@ -46,7 +46,7 @@ class Certificate(Guarantee, Generic[Result]):
     def __init__(
         self,
         certifier: Certifier,
-        baseline: bool = True,
+        baseline: bool | None = True,
         plain: bool = False,
         logits_fn: LogitsFn | None = None,
         task: Kind | None = None,
@@ -58,6 +58,7 @@ class Certificate(Guarantee, Generic[Result]):
         self._result: Result | None = None
         self._certified: tuple[Predictor, Any] | None = None  # With the tombstones that its module had.
         self._graph: Graph | None = None  # The one that is being tested, or was last certified.
+        self._fitted: tuple[nn.Module, Graph | None] | None = None  # The last fit's module and graph.
         self._is_news = False  # Whether the result is from the Trainer's current call.
 
     @property
@@ -65,11 +66,14 @@ class Certificate(Guarantee, Generic[Result]):
         """The last certificate. It turns stale when the model changes, and loses the nodes that are forgotten."""
         if self._certified:
             _catch_up(self._certified[0].module)
-        self.on_store_change()
+        self._expire()
         return self._result
 
-    def on_store_change(self, unlearning: Any = None) -> None:
-        """Bring the result up to date with its module. A store calls this after each request."""
+    def on_store_change(self, unlearning: Any) -> None:
+        """A store calls this after each request, so that forgotten nodes leave the result at once."""
+        self._expire()
+
+    def _expire(self) -> None:
         if self._result is None or self._certified is None:
             return
         predictor, known = self._certified
@@ -143,7 +147,10 @@ class Certificate(Guarantee, Generic[Result]):
         test = job.known_source("test")
         for source in sources + ([test] if test else []):
             with problems.collect():
-                predictor = self._predictor(job.module, source)
+                try:
+                    predictor = job.predictor  # The other guarantees' own, found before they changed the module.
+                except GraphTrustError:
+                    predictor = self._predictor(job.module, source)
                 problems.extend(self.certifier.problems(predictor.task, source, predictor))
                 if source is test and predictor.task.classifies:
                     tested(predictor, source.graph)
@@ -156,14 +163,20 @@ class Certificate(Guarantee, Generic[Result]):
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self.undo.close()
-        if (
-            self.certifier.training_settings() is not None and not self.certifier.private
-        ):  # Privacy does, after its cut.
+        # Privacy augments by itself, after its cut.
+        if self.certifier.training_settings() is not None and not self.certifier.private:
             self.undo.callback(augment_batch(batch, pl_module, self.certifier.augment))
 
     @override
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self.undo.close()
+
+    @override
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A later call of the Trainer forgets the loader. A sharded fit's graph is not kept, as requests would miss it.
+        self._fitted = (
+            None if find(trainer, "unlearning") or not self._checks else (pl_module, self._training(pl_module))
+        )
 
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -181,7 +194,8 @@ class Certificate(Guarantee, Generic[Result]):
     @override
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         predictor, graph = vars(self).pop("_testing")
-        result = self._certify(predictor, graph, self._context(trainer))
+        context = replace(self._context(trainer), training=self._training(pl_module))
+        result = self._certify(predictor, graph, context)
         if withheld(pl_module) or not self._is_private(pl_module):  # Otherwise it has read private nodes.
             prefix = f"{self.role}_" * (len(certificates(trainer)) > 1)
             log_metrics(trainer, {prefix + name: value for name, value in result.metrics().items()})
@@ -217,7 +231,7 @@ class Certificate(Guarantee, Generic[Result]):
         refuse_template(module, type(self).__name__)
         predictor = self._predictor(module, source)
         Problems(self.certifier.problems(predictor.task, source, predictor)).refuse()
-        return predictor, served_graph(module, to_batch(source.graph))
+        return predictor, served_graph(module, to_batch(source.graph, None))
 
     def _predictor(self, module: nn.Module, source: GraphSource) -> Predictor:
         refuse_hidden_graph(module, source.graph.num_nodes, UNREACHED)
@@ -225,20 +239,42 @@ class Certificate(Guarantee, Generic[Result]):
 
     def _predict(self, predictor: Predictor, graph: Graph, context: Context) -> Rows:
         require_agreement(predictor, graph, context.ranks)
-        return self.certifier.predict(predictor, graph, context).with_snapshots(graph)
+        rows = self.certifier.predict(predictor, graph, context).with_snapshots(graph)
+        return rows.select(graph.predicted.cpu()) if graph.is_hetero else rows
 
     def _certify(self, predictor: Predictor, graph: Graph, context: Context) -> Result:
-        module, ranks, baseline = predictor.module, context.ranks, None
+        module, ranks, private = predictor.module, context.ranks, self._is_private(predictor.module)
         require_agreement(predictor, graph, ranks)
+        if self._fitted and self._fitted[0] is module and self._fitted[1]:
+            context = replace(context, training=self._fitted[1])
+        if private and not graph.is_collection:
+            context = replace(context, training=self._public(module, graph))
         result: Any = self.certifier.certify(predictor, graph, context)
-        if self._baseline and "edges" in self.certifier.protects and not graph.is_collection:
-            with ranks.together():
-                baseline = edge_free_baseline(predictor, graph, self._is_private(module)) if ranks.leads else None
-        settings = result.settings | {"baseline": self._baseline}
-        self._result = result = replace(result, settings=settings, baseline=ranks.broadcast(baseline))
+        if result.baseline is None and result.fixed_weights and not graph.is_collection:
+            # Shards and private models learn from their training nodes alone, whatever else the graph holds.
+            result = with_exposure(
+                result, predictor, graph, None if private or is_ensemble(predictor) else context.training
+            )
+            if self._baseline and "edges" in self.certifier.protects:
+                with ranks.together():
+                    baseline = student_baseline(predictor, graph, context.training) if ranks.leads else None
+                result = replace(result, baseline=ranks.broadcast(baseline))
+        chosen = {} if self._baseline is None else {"baseline": self._baseline}
+        self._result = result = replace(result, settings=result.settings | chosen)
         self._certified = predictor, getattr(module, "tombstones", None)
         self._graph, self._is_news = graph.to("cpu"), True
         return result
+
+    def _training(self, module: nn.Module) -> Graph | None:
+        """What is left of the graph behind the Trainer's training loader, if it has one that can be read."""
+        with suppress(GraphTrustError):
+            if not self._is_private(module) and (source := self.job.known_source("fit")) and source.level == "node":
+                return served_graph(module, to_batch(source.graph, None))
+        return None
+
+    def _public(self, module: nn.Module, graph: Graph) -> Graph:
+        """What a student may learn from. It is kept, so under privacy it never sees a training node."""
+        return TrainingNodes("snapshot" in graph.nodes).dropped(graph) if self._is_private(module) else graph
 
     def _context(self, trainer: Trainer) -> Context:
         return Context(self.job.ranks, trainer.progress_bar_callback is not None and trainer.is_global_zero)

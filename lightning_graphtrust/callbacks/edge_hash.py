@@ -17,7 +17,7 @@ class HashCertificate(Certificate[CertificateResult]):
         seed: The key of the hash. It is part of the classifier, and need not be secret.
         train_hashed: Train on the subgraphs, without which the vote is less accurate.
         plain: Let predict serve the module's own, uncertified prediction.
-        baseline: Also score an MLP, which ignores the edges and so every attack on them.
+        baseline: Also score a student of the model that ignores the edges, and so every attack on them.
         logits_fn: A function (module, data) that returns the logits, if they cannot be found otherwise.
         task: binary or multiclass, if the labels do not tell.
 

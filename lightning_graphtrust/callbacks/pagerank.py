@@ -40,7 +40,7 @@ class PageRankCertificate(Certificate[PageRankResult]):
         fixed: The edges that never change, in place of the spanning tree. Given like fragile, with each direction.
         robust_loss: rce trains on the cross-entropy of the worst margins. cem adds a hinge on them to the loss.
         margin: The worst margin that cem aims at.
-        baseline: Also train an MLP, which no attack on the edges can move, and report its accuracy.
+        baseline: Also score a student of the model that ignores the edges, and so every attack on them.
         logits_fn: A function (module, data) that returns the logits, if they cannot be found otherwise.
         task: binary or multiclass, if the labels do not tell.
 

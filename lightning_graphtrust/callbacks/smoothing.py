@@ -3,6 +3,7 @@
 from lightning_graphtrust.callbacks.certificate import Certificate
 from lightning_graphtrust.certify.collective.section import CollectiveOptions
 from lightning_graphtrust.certify.smoothing.certifier import SmoothingCertifier
+from lightning_graphtrust.certify.smoothing.gaussian import GaussianNoise
 from lightning_graphtrust.certify.smoothing.noise import Noise
 from lightning_graphtrust.certify.smoothing.result import SmoothingResult
 from lightning_graphtrust.core.predictor import LogitsFn
@@ -11,16 +12,20 @@ from lightning_graphtrust.models.fast_pass import fast_pass
 
 
 class SmoothingCertificate(Certificate[SmoothingResult]):
-    """Certifies a model's majority vote under random edge and feature flips against an attacker's flips.
+    """Certifies a model's majority vote under random noise against changes to edges and features.
 
     fit trains on noisy batches, test ends with the certificate of the test nodes, and predict serves the vote.
-    The method is sparse smoothing (Bojchevski, Gasteiger and Günnemann, ICML 2020).
+    The method is sparse smoothing (Bojchevski, Gasteiger and Günnemann, ICML 2020), and Gaussian smoothing
+    for real-valued features (Cohen, Rosenfeld and Kolter, ICML 2019).
 
     Args:
-        edge_noise: (p+, p-), the probabilities of adding an absent edge and of deleting a present one.
+        edge_noise: (p+, p-), the probabilities of adding an absent edge and of deleting a present one. By
+            default (0, 0.4), or no noise if feature_sigma is set.
         feature_noise: The same for features that are zero, and for those that are not.
         samples: The number of votes, at most 10,000,000. It caps the radius that can be certified.
         alpha: The probability, for each node, that its certificate is wrong.
+        feature_sigma: For real-valued features, the deviation of Gaussian noise. The radius is then an L2 norm, in
+            the units of x. With a list of one per column it is counted in those deviations, and 0 fixes a column.
         pre_samples: The number of separate votes that pick the class to certify.
         undirected: Flip both directions of an edge together, and count radii in undirected edges.
         categories: The number of values, from 0 up, that a feature can take.
@@ -36,7 +41,7 @@ class SmoothingCertificate(Certificate[SmoothingResult]):
         collective_exact: Solve the integer program, which is tighter and slower.
         collective_time_limit: The seconds for each integer program.
         collective_hops: How far the model looks. By default it is derived from its layers.
-        baseline: Under edge noise, also score an MLP, which ignores the edges and so every attack on them.
+        baseline: Under edge noise, also score a student of the model that ignores the edges.
         train_noise: Train on noisy batches, without which the vote is less accurate.
         plain: Let predict serve the module's own, uncertified prediction.
         seed: Makes the votes repeatable. By default each vote draws a secret one, since an attacker who knows the noise
@@ -56,17 +61,18 @@ class SmoothingCertificate(Certificate[SmoothingResult]):
 
     def __init__(
         self,
-        edge_noise: tuple[float, float] = (0.0, 0.4),
+        edge_noise: tuple[float, float] | None = None,
         feature_noise: tuple[float, float] = (0.0, 0.0),
         samples: int = 10_000,
         alpha: float = 0.01,
         *,
+        feature_sigma: float | list[float] | None = None,
         pre_samples: int = 100,
         undirected: bool = True,
         categories: int = 2,
         multi_class: bool = False,
         simultaneous: bool = False,
-        radius: int | dict[str, int] | None = None,
+        radius: int | float | dict[str, int | float] | None = None,
         collective: bool = False,
         collective_budgets: list[int] | None = None,
         collective_kinds: list[str] | None = None,
@@ -93,8 +99,11 @@ class SmoothingCertificate(Certificate[SmoothingResult]):
             collective_time_limit,
             collective_hops,
         )
+        gaussian = None if feature_sigma is None else GaussianNoise(feature_sigma)
+        if edge_noise is None:
+            edge_noise = (0.0, 0.0 if gaussian else 0.4)
         certifier = SmoothingCertifier(
-            Noise(edge_noise, feature_noise, undirected, categories),
+            Noise(edge_noise, feature_noise, undirected, categories, gaussian),
             samples,
             pre_samples,
             alpha,

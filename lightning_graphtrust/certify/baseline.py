@@ -1,90 +1,65 @@
-"""A model that ignores the edges: the figure that any certificate against edge changes has to beat."""
+"""What a certificate against edge changes has to beat, and what limits or flatters its figures."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from lightning_graphtrust.certify.certifier import tested as tested_rows
+from lightning_graphtrust.certify.certifier import Result, tested
+from lightning_graphtrust.certify.distilled.student import Student
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import Predictor
-from lightning_graphtrust.core.seeding import seeded
+from lightning_graphtrust.errors import GraphTrustError
 
-_EPOCHS, _CHECK_EVERY = 100, 10
-_MOST_ROWS = 20_000  # In one step.
-_SPARSE = 0.02  # Below this share of non-zero features, a sparse product is the faster.
+_ISOLATING = ("edge_flips", "edge_deletions")
 
 
-def edge_free_baseline(predictor: Predictor, graph: Graph, private: bool) -> dict[str, Any] | None:
-    """The accuracy on the test nodes of an MLP whose weights are then dropped. None without one training mask.
+def student_baseline(predictor: Predictor, graph: Graph, training: Graph | None) -> dict[str, Any] | None:
+    """The test accuracy of the model's edge-free student, which is then dropped. None if there can be no student.
 
-    ``graph`` is the served one, so that forgotten data has no part in the figure.
+    Args:
+        graph: The one that was certified.
+        training: The one that the model learnt from. If it is unknown, the student learns from ``graph``.
     """
-    masks = [graph.tensor(name) for name in ("train_mask", "val_mask") if name in graph.nodes]
-    if (
-        "train_mask" not in graph.nodes
-        or graph.x.dim() != 2
-        or any(m.dim() != 1 or m.dtype != torch.bool for m in masks)
-    ):
-        return None
-    with training_aside(graph.x.device):
-        labels, tested = predictor.task.targets(graph).clone(), tested_rows(predictor, graph).to(graph.x.device)
-        known = (labels >= 0) & ~tested
-        train = (graph.mask("train_mask") & known).nonzero().view(-1)
-        held_out = graph.mask("val_mask") & known if "val_mask" in graph.nodes else torch.zeros_like(known)
-        if not len(train):
-            return None
-        x, classes = graph.x[train].float(), max(2, int(labels[train].max()) + 1)
-        net = nn.Sequential(nn.Linear(x.size(1), 64), nn.ReLU(), nn.Dropout(0.5), nn.Linear(64, classes)).to(x)
-
-        if x.is_cpu and len(x) <= _MOST_ROWS and x.count_nonzero() < _SPARSE * x.numel():
-            x = x.to_sparse()
-
-        def loss() -> Tensor:
-            if len(x) <= _MOST_ROWS:
-                return functional.cross_entropy(net(x), labels[train])
-            rows = torch.randperm(len(x))[:_MOST_ROWS]
-            return functional.cross_entropy(net(x[rows]), labels[train[rows]])
-
-        def accuracy(mask: Tensor) -> float:
-            with torch.no_grad():
-                return int((net(graph.x[mask].float()).argmax(1) == labels[mask]).sum()) / max(1, int(mask.sum()))
-
-        # The epoch is chosen on the validation nodes. Of equals, and without any, the last is taken.
-        _, _, tested_accuracy = max((accuracy(held_out), epoch, accuracy(tested)) for epoch in train_briefly(net, loss))
-    privacy = (
-        " It was trained without privacy, so the figure is outside ε, and a private MLP would score less." * private
-    )
-    return {
-        "statement": "A two-layer MLP on the same training nodes reads no edges, so it keeps this accuracy under any "
-        f"attack on them; its weights were not kept.{privacy}",
-        "accuracy": tested_accuracy,
-    }
+    with suppress(GraphTrustError):
+        targets = tested(predictor, graph)
+        votes = Student.distil(predictor, training or graph)(graph.x).argmax(1)
+        accuracy = float((votes == predictor.task.targets(graph).cpu())[targets].double().mean())
+        seen = seen_share(graph, targets, training or graph)
+        memory = " It learnt the model's answers for test nodes, so it would score less on new ones." * bool(seen)
+        return {
+            "name": "Student, which reads no edges",
+            "statement": "A ridge model that learnt this model's answers reads no edges, so it keeps this accuracy "
+            f"under any attack on them. DistilledCertificate serves such a student.{memory}",
+            "accuracy": accuracy,
+        }
+    return None
 
 
-@contextmanager
-def training_aside(device: torch.device) -> Iterator[None]:
-    """Gradients and a fixed seed, wherever the caller is, without disturbing its random generators."""
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
-        seeded(0, device),
-    ):
-        yield
+def with_exposure(result: Result, predictor: Predictor, graph: Graph, training: Graph | None) -> Result:
+    """With the share of test nodes that each radius could isolate, and that were in ``training``, if it is known."""
+    targets, notes, isolable = tested(predictor, graph), list(result.notes), None
+    if result.radius_unit in _ISOLATING:
+        keys, n = graph.edge_keys().unique().cpu(), graph.num_nodes
+        degree = (keys % n)[keys // n != keys % n].bincount(minlength=n)[targets]
+        isolable = {str(radius): float((degree <= radius).double().mean()) for radius in result.certified_ratio}
+        shown = [radius for radius in ("1", "3", "5", "10") if radius in isolable]
+        shares = ", ".join(f"{isolable[radius]:.0%} with {radius}" for radius in shown)
+        sentence = f"Deleting edges can cut a test node off from all its neighbours: {shares}. For those nodes, no "
+        notes.append(("Isolation", sentence + "model can certify more than one without edges gets right."))
+    if seen := seen_share(graph, targets, training) if training else None:
+        sentence = f"{seen:.0%} of the test nodes were in the graph that was learnt from. These figures hold only if "
+        notes.append(("Seen in training", sentence + "that graph was clean, and may be lower for new nodes."))
+    return replace(result, notes=notes, isolable=isolable, seen_in_training=seen)
 
 
-def train_briefly(net: nn.Module, loss: Callable[[], Tensor]) -> Iterator[int]:
-    """Pauses every few epochs, in eval mode, and yields their number."""
-    optimizer = torch.optim.Adam(net.parameters(), lr=0.01, weight_decay=5e-4)
-    for epoch in range(1, _EPOCHS + 1):
-        net.train()
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-        if epoch % _CHECK_EVERY == 0:
-            net.eval()
-            yield epoch
+def seen_share(graph: Graph, targets: Tensor, training: Graph) -> float | None:
+    """The share of the targets that are nodes of ``training``. None if the two graphs' rows cannot be matched."""
+    if "node_id" in graph.nodes and "node_id" in training.nodes:
+        known = set(training.ids)
+        return float(torch.tensor([node in known for node in graph.ids])[targets].double().mean())
+    is_same = digest({"x": graph.x}) == digest({"x": training.x})
+    return 1.0 if is_same else None

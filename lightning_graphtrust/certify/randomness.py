@@ -34,6 +34,11 @@ class RandomStream:
             return torch.rand(shape, dtype=torch.float64, generator=self._generator, device=self.device)
         return torch.from_numpy(self._generator.random(shape))
 
+    def normal(self, *shape: int) -> Tensor:
+        if isinstance(self._generator, torch.Generator):
+            return torch.randn(shape, dtype=torch.float64, generator=self._generator, device=self.device)
+        return torch.from_numpy(self._generator.standard_normal(shape))
+
     def toss(self, p: float, *shape: int) -> Tensor:
         """Booleans, each true with probability ``p``."""
         return (self.uniform(*shape) < p).to(self.device)

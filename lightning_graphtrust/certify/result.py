@@ -13,16 +13,11 @@ from typing_extensions import Self
 
 from lightning_graphtrust.core.graph import Graph
 
-NOT_COVERED = (
-    "that a prediction is correct",
-    "poisoned training data: the weights are taken as they are",
-    "any other graph or weights than those that the digests name",
-)
 _DESCRIBED = (
     *("method", "classifier", "statement", "not_covered", "settings", "threat", "level", "radius_unit", "mean_radius"),
     *("weights_digest", "graph_digest", "stale"),
 )
-_OPTIONAL = ("headline", "collective", "attack", "baseline", "aggregation_weights")
+_OPTIONAL = ("headline", "collective", "attack", "baseline", "isolable", "seen_in_training", "aggregation_weights")
 
 
 class Rows(NamedTuple):
@@ -33,7 +28,7 @@ class Rows(NamedTuple):
         label: The predicted class, or -1 for an abstention.
         shares: ``[rows, classes]``: each class's share of the votes, or its probability.
         radius: For each kind of change, such as ``edge_deletions``, how many of that kind alone the prediction
-            survives. -1 for an abstention. The main kind comes first.
+            survives. -1 for an abstention, and infinite if it survives any number. The main kind comes first.
         details: Further columns, each with one number or text per row.
     """
 
@@ -80,6 +75,7 @@ class CertificateResult:
         classifier: What was certified, in words.
         statement: One sentence with the guarantee and its conditions.
         exclusions: What this method leaves out. ``not_covered`` adds what every certificate does.
+        fixed_weights: Whether the attacker acts after training only.
         radii: For each kind of change that has a curve, the radii on it. By default all, up to the largest.
         threat: The settings that define the attacker, apart from the radius. Runs are compared only where they agree.
         notes: Further findings for the report, each as a name and a sentence.
@@ -93,12 +89,15 @@ class CertificateResult:
         collective: How many predictions survive one attack on all of them, if that was asked for.
         attack: The accuracy under a real attack, which bounds the certified accuracy from above.
         baseline: The accuracy of a model that ignores the edges, and so every attack on them.
+        isolable: By radius, the share of test nodes that so many changes can cut off from all their neighbours.
+        seen_in_training: The share of test nodes that were in the graph that was learnt from, if that is known.
     """
 
     method: str
     classifier: str
     statement: str
     exclusions: Sequence[str] = ()
+    fixed_weights: bool = True
     radii: Mapping[str, Sequence[float]] | None = None
     threat: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[tuple[str, str]] = ()
@@ -114,10 +113,14 @@ class CertificateResult:
     collective: dict[str, Any] | None = None
     attack: dict[str, Any] | None = None
     baseline: dict[str, Any] | None = None
+    isolable: dict[str, float] | None = None
+    seen_in_training: float | None = None
 
     @property
     def not_covered(self) -> list[str]:
-        return [*NOT_COVERED, *self.exclusions]
+        poisoning = ["poisoned training data: the weights are taken as they are"] * self.fixed_weights
+        others = "any other graph or weights than those that the digests name"
+        return ["that a prediction is correct", *poisoning, others, *self.exclusions]
 
     @property
     def votes(self) -> Rows:
@@ -168,10 +171,7 @@ class CertificateResult:
             for kind in self.radii or self.predictions.radius
         }
         abstained = self._mean(self.predictions.label < 0)
-        abstains = (
-            "Abstentions",
-            f"The classifier abstains on {abstained:.1%} of the test set, which counts as wrong.",
-        )
+        abstains = ("Abstentions", f"It abstains on {abstained:.1%} of the test set, which counts as wrong.")
         return {
             **curves[self.radius_unit],
             **{name: getattr(self, name) for name in _DESCRIBED},

@@ -70,13 +70,20 @@ def mixing(logits: Logits, graph: Graph) -> float:
     """
     x = graph.x
     edgeless = graph.keep_edges(graph.edge_index.new_empty(0))
-    # A model that looks its features up in a table takes only values that occur.
-    for unlike in (3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x), x.amax(0).expand_as(x)):
+    for unlike in _unlike(x):
         parts = [graph, edgeless.with_nodes(x=unlike), graph]
         with suppress(RuntimeError, IndexError, ValueError, AssertionError, GraphTrustError):
             alone = torch.stack([logits(part.copy()) for part in parts])
             return max(map(relative_gap, alone, logits(stack(parts)).view_as(alone)))
     return float("inf")  # The model is tied to the number of nodes.
+
+
+def _unlike(x: Tensor) -> Iterator[Tensor]:
+    if x.is_sparse:
+        yield 3 * x
+    else:
+        yield 3 * x.flip(0) + 1 if x.is_floating_point() else torch.zeros_like(x)
+        yield x.amax(0).expand_as(x)  # A model that looks its features up in a table takes only values that occur.
 
 
 def require_independent_graphs(gap: float) -> None:

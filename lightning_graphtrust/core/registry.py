@@ -93,4 +93,6 @@ register("privacy", "privacy", "Differential privacy", "lightning_graphtrust.cal
 register("smoothing", "certificate", "Randomized smoothing", "lightning_graphtrust.callbacks:SmoothingCertificate")
 register("edge_hash", "certificate", "Edge hashing", "lightning_graphtrust.callbacks:HashCertificate")
 register("pagerank", "certificate", "PageRank", "lightning_graphtrust.callbacks:PageRankCertificate")
+register("distilled", "certificate", "Distilled student", "lightning_graphtrust.callbacks:DistilledCertificate")
+register("poisoning", "certificate", "Poisoning vote", "lightning_graphtrust.callbacks:PoisoningCertificate")
 register("unlearning", "unlearning", "Sharded unlearning", "lightning_graphtrust.callbacks:ShardedUnlearning")

@@ -1,6 +1,7 @@
 """The folder that ``graphtrust export`` writes: weights, schema and guarantees."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.graph_classifier import GraphClassifier
 from lightning_graphtrust.models.node_classifier import NodeClassifier
 from lightning_graphtrust.unlearning.codec import decode_tensors, encode_tensors
+from lightning_graphtrust.unlearning.shards import ShardPlan
 
 FORMAT = 2
 FILES = WEIGHTS, SCHEMA, GUARANTEES = ("model.safetensors", "schema.json", "guarantees.json")
@@ -39,6 +41,7 @@ def write_exported(
     if hasattr(served, "member_predictors"):
         require(network.members, "No shard is left, so there is no model to export.")
         ensemble = {"shards": list(map(int, network.members)), "repair": network.repair, "call": network.call}
+        ensemble["plan"] = network.plan and asdict(network.plan)  # A poisoning vote hashes the served ids by it.
         network = next(iter(network.members.values()))
     arguments = None
     if type(network) in _STOCK.values() and network._stock:
@@ -93,6 +96,7 @@ def load_exported(
         served = clone(module)
     else:
         served = ensemble = ShardEnsemble(schema["ensemble"]["repair"], logits_fn, schema["ensemble"].get("call"))
+        ensemble.plan = ShardPlan(**plan) if (plan := schema["ensemble"].get("plan")) else None
         members = {number: clone(module) for number in schema["ensemble"]["shards"]}
         ensemble.set_members(members, torch.empty_like(weights["log_priors"]))
     try:

@@ -7,7 +7,12 @@ from plain import Plain, make_graph
 from torch_geometric.data import Data
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import HashCertificate, PageRankCertificate, SmoothingCertificate
+from lightning_graphtrust.callbacks import (
+    DistilledCertificate,
+    HashCertificate,
+    PageRankCertificate,
+    SmoothingCertificate,
+)
 from lightning_graphtrust.certify.attack.search import Flips
 from lightning_graphtrust.core.ranks import Ranks
 
@@ -109,17 +114,18 @@ def test_an_attack_needs_the_certificate_of_the_same_nodes():
         certificate.attack(module, graphs)
 
 
-def test_the_baseline_reads_neither_edges_nor_test_labels_nor_the_global_generator():
+def test_the_baseline_is_the_student_and_reads_neither_test_labels_nor_the_global_generator():
     module, data = Plain(), make_graph()
+    fit(module, data, epochs=20)
 
     def baseline(**changes):
         return HashCertificate(2).certify(module, data.clone().update(changes)).baseline
 
     state, found = torch.get_rng_state(), baseline()
-    assert found["accuracy"] > 0.6 and torch.equal(torch.get_rng_state(), state)
-    assert baseline(edge_index=data.edge_index[:, :0]) == found
-    assert baseline(train_mask=data.train_mask | data.test_mask) == found
-    assert baseline(train_mask=data.test_mask) is None
+    assert found["accuracy"] > 0.6 and torch.equal(torch.get_rng_state(), state) and "test nodes" in found["statement"]
+    assert found["accuracy"] == DistilledCertificate(margin=0).certify(module, data).certified_accuracy[10]
+    wrong = torch.where(data.test_mask, (data.y + 1) % 3, data.y)
+    assert baseline(train_mask=data.train_mask | data.test_mask, y=wrong)["accuracy"] <= 1 - found["accuracy"]
     assert SmoothingCertificate((0, 0), (0.05, 0.5), samples=100).certify(module, data).baseline is None
 
 

@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import runpy
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +28,7 @@ from lightning_graphtrust.callbacks import (
 )
 from lightning_graphtrust.certify import collective_counts
 from lightning_graphtrust.certify.collective.program import Attacker
+from lightning_graphtrust.certify.pagerank import kernels
 from lightning_graphtrust.certify.pagerank.local import LocalSolver
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.core.ranks import Ranks
@@ -262,7 +265,7 @@ def test_the_models_train_under_privacy_in_one_pass_and_are_certified(arch, spli
     before, privacy = weights(model), DifferentialPrivacy(8, num_splits=splits)
     fit(model, data, privacy, callback).test(model, loader(data), verbose=False)
     assert privacy.result.steps == 3 and not torch.equal(weights(model), before)
-    assert not callback.result.stale and callback.result.baseline is None
+    assert not callback.result.stale and "test nodes" in callback.result.baseline["statement"]
 
 
 @pytest.mark.parametrize("loss", ["rce", "cem"])
@@ -364,3 +367,23 @@ def test_mixed_precision_is_refused_unless_the_model_ignores_it():
     torch.testing.assert_close(served.probabilities[data.test_mask], callback.result.rows().shares)
     with pytest.raises(GraphTrustError, match="bf16-mixed"):
         trainer.test(NodeClassifier(8, 3, net=stock.net), loader(data), verbose=False)
+
+
+def test_rce_against_added_edges_does_not_collapse_to_one_class():
+    data, model, callback = (
+        make_graph(),
+        NodeClassifier(8, 3, "ppnp", 8, lr=0.05),
+        certificate("add_remove", local_budget=3, robust_loss="rce"),
+    )
+    fit(model, data, callback, epochs=30)
+    assert callback.certify(model, data).certified_accuracy[0] > 0.8
+
+
+def test_the_kernels_load_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    sweep = runpy.run_path(kernels.__file__)["sweep"]
+    with pytest.raises(RuntimeError, match="no locator"):
+        numba.njit(cache=True)(sweep.py_func)
+    value = np.zeros(1)
+    sweep(np.array([0, 1]), np.array([0]), np.ones(1), 0.5, value, 60)
+    assert value == pytest.approx(2)

@@ -191,7 +191,7 @@ def test_joint_budgets_and_the_heat_map():
         assert [row[0] for row in heat[name]] == list(curves["feature_deletions"][name].values())
         assert 0 < section["requested"][name] == heat[name][2][1] < heat[name][0][1]
     assert not result.withstands(edge_additions=1).any()
-    assert SmoothingCertificate(**section["settings"]).certify(module, data) == result
+    assert SmoothingCertificate(**section["settings"]).certify(module, data).heat_map == result.heat_map
     with pytest.raises(GraphTrustError, match="says nothing of 'feature_changes'"):
         result.withstands(feature_changes=1)
 
@@ -241,7 +241,7 @@ def test_the_votes_are_secret_unless_a_seed_is_given():
     module, data = Plain(), make_graph()
 
     def results(**settings):
-        certificate = SmoothingCertificate(samples=300, baseline=False, **settings)
+        certificate = SmoothingCertificate(feature_noise=(0.3, 0.5), samples=300, baseline=False, **settings)
         return [(torch.manual_seed(0), certificate.certify(module, data))[1] for _ in range(2)]
 
     first, second = results()

@@ -34,7 +34,12 @@ class Kernels(TorchDispatchMode):
                     DEVICE.generator.set_state(torch.get_rng_state())
             else:
                 result = kernel(*args, **kwargs)
-            return mark(result, given) if DEVICE.in_backward else result
+            return mark(result, given) if DEVICE.in_backward and not left_mps(result) else result
+
+
+def left_mps(result):
+    """A backward pass has float64 only where the forward pass, which would have been refused, went to the CPU."""
+    return DEVICE.kind == "mps" and any(tensor.dtype == torch.float64 for tensor in tensors_in(result))
 
 
 def check_cuda_has(name, args, given):

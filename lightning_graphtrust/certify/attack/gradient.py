@@ -10,15 +10,16 @@ from torch.nn import functional
 from torch_geometric.nn import GCN
 
 from lightning_graphtrust.certify.attack.search import Flips, search, steepness
-from lightning_graphtrust.certify.baseline import train_briefly
 from lightning_graphtrust.certify.certifier import Attack, tested
 from lightning_graphtrust.certify.parts import parts_of
+from lightning_graphtrust.certify.smoothing.noise import nonzero_cells
 from lightning_graphtrust.certify.votes import Logits
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
 
+_IMITATION_EPOCHS = 100
 _NEW_EDGES = 100_000
 _MOST_FEATURES = 2_000_000
 
@@ -72,14 +73,20 @@ def vote_attack(
 
 
 def feature_candidates(graph: Graph, unit: str) -> Flips:
-    entries = (graph.x == 0 if unit.endswith("additions") else graph.x != 0).view(-1).nonzero().view(-1)
+    entries = nonzero_cells(graph.x)[0]
+    if unit.endswith("additions"):
+        size = graph.x.shape.numel()
+        tried = torch.arange(size) if size <= _MOST_FEATURES else torch.randint(size, (_MOST_FEATURES,)).unique()
+        entries = tried.to(entries)[~torch.isin(tried.to(entries), entries)]
     entries = entries if len(entries) <= _MOST_FEATURES else entries[torch.randperm(len(entries))[:_MOST_FEATURES]]
     return Flips(torch.stack([entries // graph.x.size(1), entries % graph.x.size(1)]), of_features=True)
 
 
 def edge_candidates(predictor: Predictor, graph: Graph, unit: str, mirrored: bool) -> Flips:
     n, targets = graph.num_nodes, tested(predictor, graph).nonzero().view(-1).to(graph.x.device)
-    keys = graph.edge_keys()[: 0 if unit.endswith("additions") else None]
+    keys, counts = graph.edge_keys().unique(return_counts=True)
+    if unit != "edge_flips":  # Deleting the edges of several types between two nodes would cost more than one.
+        keys = keys[(counts == 1) & unit.endswith("deletions")]
     if not unit.endswith("deletions") and graph.edges.keys() <= {"edge_weight"}:
         keys = torch.cat([keys, absent_edges(graph, torch.arange(n).to(targets), targets)])
     entries = torch.stack([keys // n, keys % n])
@@ -110,7 +117,10 @@ def _imitation(logits: Logits, graph: Graph) -> Logits:
         def imitated(graph: Graph) -> Tensor:
             return net(graph.x.float(), graph.edge_index, graph.edges.get("edge_weight"))
 
-        for _ in train_briefly(net, lambda: functional.cross_entropy(imitated(graph), scores.argmax(1))):
-            pass
+        optimizer = torch.optim.Adam(net.parameters(), lr=0.01, weight_decay=5e-4)
+        for _ in range(_IMITATION_EPOCHS):
+            optimizer.zero_grad()
+            functional.cross_entropy(imitated(graph), scores.argmax(1)).backward()
+            optimizer.step()
     net.requires_grad_(False)
     return imitated

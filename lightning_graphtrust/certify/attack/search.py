@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightning_graphtrust.certify.smoothing.noise import nonzero_cells
 from lightning_graphtrust.certify.votes import Logits
 from lightning_graphtrust.core.graph import Graph
 
@@ -49,6 +50,12 @@ class Flips:
             amount = amount / (spent[rows] / self.row_budget[rows]).clamp(min=1)
         if self.of_features:
             x = graph.x if graph.x.is_floating_point() else graph.x.float()
+            if x.is_sparse:
+                keys, cells = self.entries[0] * x.size(1) + self.entries[1], nonzero_cells(x)
+                place = torch.searchsorted(cells[0], keys).clamp(max=len(cells[0]) - 1)
+                change = amount * torch.where(cells[0][place] == keys, -cells[1][place], 1)
+                added = torch.sparse_coo_tensor(self.entries, change.to(x.dtype), x.shape, check_invariants=False)
+                return graph.with_nodes(x=(x + added).coalesce())
             old = x[tuple(self.entries)]
             return graph.with_nodes(x=x.index_put(tuple(self.entries), old + amount * torch.where(old == 0, 1, -old)))
         entries, n = self.entries, graph.num_nodes
@@ -77,7 +84,7 @@ class Flips:
 def steepness(logits: Logits, graph: Graph, flips: Flips, labels: Tensor, targets: Tensor) -> Tensor | None:
     """How fast each flip raises the attack's loss on the clean graph. None if the model has no such gradient."""
     amount = torch.full((len(flips),), 1e-7, device=graph.x.device, requires_grad=True)
-    loss = _loss(logits(flips.relaxed(graph, amount)), labels, targets)
+    loss = attack_loss(logits(flips.relaxed(graph, amount)), labels, targets)
     gradient = torch.autograd.grad(loss, amount, allow_unused=True)[0] if loss.requires_grad else None
     return None if gradient is None else gradient.nan_to_num(0, 0, 0)
 
@@ -104,7 +111,7 @@ def search(
     lr = 0.5 * size / budget / float(slopes[order[:budget]].clamp(min=0).mean())
     model = _Auxiliary(lambda amount: logits(flips.relaxed(graph, amount)), len(flips), size)
     # Its block is drawn with replacement: at this size, it misses one pair in 3,000.
-    attack = PRBCDAttack(model, 8 * size**2, _EPOCHS, 0, _loss, lr=lr, is_undirected=False, log=False)
+    attack = PRBCDAttack(model, 8 * size**2, _EPOCHS, 0, attack_loss, lr=lr, is_undirected=False, log=False)
     _, pairs = attack.attack(slopes.new_zeros(size, 1), order.new_empty(2, 0), labels, budget, targets)
     chosen = model.numbers(pairs).sort().values
     chosen = chosen[chosen < len(flips)]
@@ -115,7 +122,7 @@ def search(
     return flips.take(chosen)
 
 
-def _loss(scores: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+def attack_loss(scores: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
     """The mean lead of the best wrong class, in probability. It spends nothing on nodes that are lost or far away."""
     known = targets[labels[targets] < scores.size(1)]
     shares = scores[known].float().softmax(1)

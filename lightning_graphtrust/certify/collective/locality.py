@@ -123,8 +123,13 @@ def _with_other_features(
     graph: Graph, fields: Fields, targets: np.ndarray, hops: int, rng: np.random.Generator
 ) -> Trials:
     for chosen in _choices(fields.nodes, fields, targets, hops, rng):
-        x, rows = graph.x.clone(), np.flatnonzero(chosen)
-        x[rows] = (x[rows] == 0).to(x.dtype)
+        rows = torch.from_numpy(np.flatnonzero(chosen)).to(graph.x.device)
+        if graph.x.is_sparse:  # Each of these rows becomes a multiple of the next one.
+            order = torch.arange(graph.num_nodes).to(rows).index_put((rows,), (rows + 1) % graph.num_nodes)
+            scale = torch.ones(graph.num_nodes, 1).to(graph.x.device, graph.x.dtype).index_fill(0, rows, 3)
+            x = (graph.x.index_select(0, order) * scale).coalesce()
+        else:
+            x = graph.x.index_put((rows,), (graph.x[rows] == 0).to(graph.x.dtype))
         yield graph.with_nodes(x=x), fields.around(chosen, hops)
 
 

@@ -14,7 +14,7 @@ from lightning_graphtrust.certify.collective.locality import Reach, checked_reac
 from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.pagerank.layer import pagerank_layers
 from lightning_graphtrust.certify.smoothing.bounds import VoteBounds
-from lightning_graphtrust.certify.smoothing.noise import Noise
+from lightning_graphtrust.certify.smoothing.noise import Noise, nonzero_cells
 from lightning_graphtrust.certify.smoothing.result import VoteTest
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.predictor import Predictor
@@ -119,6 +119,8 @@ def _reach_or_obstacle(
 ) -> Reach | str:
     if noise.edge_noise[0] or "edge_additions" in kinds:
         return "added edges, the noise's or the attacker's, can bring any node into any receptive field"
+    if graph.is_hetero:
+        return "its program counts one edge between two nodes, and HeteroData may have one of each type"
     if pagerank_layers(predictor.module):
         return "exact PageRank propagation sees the whole graph"
     if weighs_by_graph(predictor):
@@ -133,8 +135,9 @@ def _reach_or_obstacle(
 
 
 def _flippable(graph: Graph, kinds: list[str]) -> dict[str, Tensor]:
-    present = graph.x.flatten(1).count_nonzero(1).cpu()
-    absent = graph.x[0].numel() - present
+    width = graph.x.shape[1:].numel()
+    present = (nonzero_cells(graph.x)[0].cpu() // width).bincount(minlength=graph.num_nodes)
+    absent = width - present
     return {kind: absent if kind == "feature_additions" else present for kind in kinds if kind.startswith("feature")}
 
 

@@ -23,7 +23,9 @@ class PageRankPropagation(nn.Module):
 
     def forward(self, logits: Tensor, edge_index: Tensor) -> Tensor:
         tolerance = max(EXACT, torch.finfo(logits.dtype).eps) if self.training else EXACT
-        return propagate(logits, edge_index, self.damping, tolerance=tolerance).to(logits.dtype)
+        device = "cpu" if logits.is_mps else logits.device  # MPS has neither float64 nor CSR tensors.
+        scores = propagate(logits.to(device), edge_index.to(device), self.damping, tolerance=tolerance)
+        return scores.to(logits.dtype).to(logits.device)
 
 
 def pagerank_layers(module: nn.Module) -> list[PageRankPropagation]:

@@ -36,16 +36,16 @@ class _Margins(torch.autograd.Function):
         for (own, rival), graph in worst.items():
             margins[labels == own, rival] = -graph.bound[nodes[labels == own]]
         ctx.held = solver, nodes, labels, ranks, worst
-        return ranks.sum(torch.from_numpy(margins)).to(logits)
+        return ranks.sum(torch.from_numpy(margins)).to(logits.dtype).to(logits.device)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> Any:
         solver, nodes, labels, ranks, worst = ctx.held
         # Each rank holds some of the graphs, so it does their part for the mean of all ranks' losses.
-        n, weights = solver.threat.num_nodes, ranks.sum(outer.double().cpu()).numpy() / ranks.size
+        n, weights = solver.threat.num_nodes, ranks.sum(outer.cpu().double()).numpy() / ranks.size
         gradient = np.zeros((n, outer.size(1)))
         for (own, rival), graph in worst.items():
             flow = solver.gradient(graph, np.bincount(nodes, weights[:, rival] * (labels == own), n))
             gradient[:, own] += flow
             gradient[:, rival] -= flow
-        return ranks.sum(torch.from_numpy(gradient)).to(outer), None, None, None, None
+        return ranks.sum(torch.from_numpy(gradient)).to(outer.dtype).to(outer.device), None, None, None, None

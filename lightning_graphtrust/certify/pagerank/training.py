@@ -57,7 +57,7 @@ class RobustStep:
         if self._loss == "cem":
             self._penalty = hinge(margins, labels, self._margin)
         elif addable is None or len(addable):
-            self._penalty = functional.cross_entropy(-margins, labels)
+            self._penalty = _safe_weight(scores[nodes], margins, labels) * functional.cross_entropy(-margins, labels)
         else:
             return scores.index_put((nodes,), -margins)
         return scores
@@ -68,3 +68,10 @@ class RobustStep:
             with torch.enable_grad():
                 loss.add_(self._penalty * scale)
         self._penalty = None
+
+
+@torch.no_grad()
+def _safe_weight(scores: Tensor, margins: Tensor, labels: Tensor) -> Tensor:
+    """At most 1, and so small that shrinking all logits to zero costs the clean loss twice what RCE gains by it."""
+    clean = (scores.gather(1, labels[:, None]) - scores).mean().clamp(min=0)
+    return (clean / (-2 * margins.mean()).clamp(min=1e-12)).clamp(max=1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.certify.attack.gradient import edge_candidates, feature_candidates, vote_attack
+from lightning_graphtrust.certify.attack.lengths import l2_attack
 from lightning_graphtrust.certify.certifier import Attack, Certifier, name_of, tested, weighs_by_graph
 from lightning_graphtrust.certify.collective.section import CollectiveOptions, certify_collectively
 from lightning_graphtrust.certify.context import Context
@@ -44,7 +45,7 @@ class SmoothingCertifier(Certifier):
     alpha: float
     multi_class: bool
     simultaneous: bool
-    radius: int | dict[str, int] | None
+    radius: float | dict[str, Any] | None
     collective: CollectiveOptions | None
     train_noise: bool
     seed: int | None
@@ -58,6 +59,12 @@ class SmoothingCertifier(Certifier):
         check_budget(self._requested or {}, self.noise)
         check_budget(dict.fromkeys((self.collective and self.collective.kinds) or (), 0), self.noise)
         self.protects = ["edges" if name == "edge" else "features" for name in self.noise.channels]
+        if self.noise.gaussian:
+            self.protects = [*self.protects, "features"]
+        require(
+            not self.collective or (self.noise.kinds and set(self.collective.kinds or ()) <= set(self.noise.kinds)),
+            "The collective certificate counts flips, and Gaussian noise has none. Add edge_noise, or drop collective.",
+        )
 
     @override
     def settings(self) -> dict[str, Any]:
@@ -112,7 +119,8 @@ class SmoothingCertifier(Certifier):
             statement=test.statement(classifier, level, f"{1 - self.alpha:.10g} for {scope}"),
             exclusions=["the plain forward pass", *test.exclusions, *known_seed],
             radii=test.radii,
-            threat={} if self.noise.undirected else {"undirected": False},
+            threat=self.noise.threat(),
+            headline=self._headline,
             test=test,
             requested=self._requested,
             collective=collective,
@@ -123,18 +131,32 @@ class SmoothingCertifier(Certifier):
         def classify(attacked: Graph) -> Tensor:
             return self._count(predictor, attacked, Context())[0].argmax(1)  # Even where the vote would abstain.
 
+        if self.noise.gaussian:
+            return l2_attack(predictor, graph, self.noise.gaussian, classify)
         if (unit := result.radius_unit).startswith("feature"):
             return vote_attack(predictor, graph, feature_candidates(graph, unit), classify)
         return vote_attack(predictor, graph, edge_candidates(predictor, graph, unit, self.noise.undirected), classify)
 
     @property
-    def _requested(self) -> dict[str, int] | None:
-        return self.radius if isinstance(self.radius, dict | None) else {self.noise.kinds[0]: self.radius}
+    def _requested(self) -> dict[str, Any] | None:
+        return self.radius if isinstance(self.radius, dict | None) else {self.noise.main_kind: self.radius}
+
+    @property
+    def _typical(self) -> Any:
+        """The radius that the report leads with."""
+        return self.noise.gaussian.scale if self.noise.gaussian else 1
+
+    @property
+    def _headline(self) -> dict[str, Any] | None:
+        if not self.noise.gaussian:
+            return None
+        sigmas = " sigma" * (self.noise.main_kind == "feature_sigmas")
+        return {"radius": self._typical, "threat": f"a change of the features of L2 norm {self._typical:g}{sigmas}"}
 
     def _test(self, predictor: Predictor, predictions: int) -> VoteTest:
         alpha = self.alpha / predictions if self.simultaneous else self.alpha
         test = VoteTest(self.noise, self.samples, alpha, self.multi_class, predictor.task.num_outputs)
-        if shortfall := test.shortfall(self._requested or {self.noise.kinds[0]: 1}):
+        if shortfall := test.shortfall(self._requested or {self.noise.main_kind: self._typical}):
             warn(shortfall)
         return test
 

@@ -77,11 +77,12 @@ class FastPass:
 
     @cached_property
     def _lengths(self) -> Tensor:
-        return self.sampler.graph.x.to(self._loops.dtype).norm(dim=1, keepdim=True)
+        x = self.sampler.graph.x.to(self._loops.dtype)
+        return ((x * x) @ self._loops.new_ones(x.size(1), 1)).sqrt()
 
     def _logits(self, number: int, batch: SparseBatch) -> Tensor:
         network, (first, *rest) = self._networks[number], self._steps[number]
-        clean = batch.draw.cells is None
+        clean = batch.draw.cells is None and batch.draw.x is None
         products = self._products[number] if clean else [batch.features_times(weight) for weight in first.weights]
         if network.unit_rows:
             lengths = self._lengths if clean else batch.feature_lengths

@@ -28,7 +28,7 @@ class Pass(Protocol):
 
 
 class PlainPass:
-    """Hands the model a block-diagonal graph with dense features.
+    """Hands the model a block-diagonal graph.
 
     Args:
         on_features: Told of each feature tensor that will be passed again and again, unchanged.
@@ -46,7 +46,7 @@ class PlainPass:
     def __call__(self, draw: Draw) -> Tensor:
         if draw.count != self._count:
             self._count, self._columns = draw.count, self.sampler.columns(draw.count)
-            if draw.cells is None and isinstance(x := self._columns["x"], Tensor):
+            if draw.cells is None and draw.x is None and isinstance(x := self._columns["x"], Tensor):
                 self._on_features(x)
         scores = self._logits(self.sampler.graph_of(draw, self._columns))
         require(
@@ -57,7 +57,7 @@ class PlainPass:
 
     def batch_size(self) -> int:
         x = self.sampler.graph.x
-        return fitting(x.numel() + self.sampler.entries * _GUESSED_WIDTH, x.device)
+        return fitting(x.numel() * (not x.is_sparse) + self.sampler.entries * _GUESSED_WIDTH, x.device)
 
 
 def fitting(values: int, device: torch.device) -> int:

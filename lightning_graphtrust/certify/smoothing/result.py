@@ -1,5 +1,6 @@
 """What a smoothing certificate claims."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -42,7 +43,10 @@ class VoteTest:
 
     def shortfall(self, budget: Budget) -> str | None:
         """Why not even a unanimous vote could certify the budget, or None if it could."""
-        needed = samples_needed(self.noise.channels, budget, self._level)
+        if (gaussian := self.noise.gaussian) and gaussian.unit in budget:
+            needed = gaussian.samples_needed(budget[gaussian.unit], self._level)
+        else:
+            needed = samples_needed(self.noise.channels, budget, self._level)
         if needed is not None and needed <= self.samples:
             return None
         advice = f"That takes at least {needed:,} samples, or more noise." if needed else "It takes other noise."
@@ -51,6 +55,7 @@ class VoteTest:
     def statement(self, classifier: str, level: str, scope: str) -> str:
         """``scope`` gives the confidence, and the predictions that it is about."""
         kinds = [kind.replace("_", " ") for kind, limit in self.reach.items() if limit]
+        kinds[:0] = [self.noise.gaussian.change] if self.noise.gaussian else []
         if not kinds:
             return f"With this noise and {self.samples} samples, {classifier} is certified against no change."
         edges = f" ({'undirected' if self.noise.undirected else 'directed'} edges)" * any(self.noise.edge_noise)
@@ -64,16 +69,18 @@ class VoteTest:
     @property
     def exclusions(self) -> list[str]:
         kinds = (f"{name}_{change}" for name in ("edge", "feature") for change in ("additions", "deletions"))
-        unreached = [kind.replace("_", " ") for kind in kinds if not self.reach.get(kind)]
+        covered = ("feature_additions", "feature_deletions") * bool(self.noise.gaussian)
+        unreached = [kind.replace("_", " ") for kind in kinds if not self.reach.get(kind) and kind not in covered]
         return [
             ", ".join([*unreached, "and nodes that are added or removed"]).removeprefix("and "),
             *["changes to self-loops, or to the attributes of edges"] * any(self.noise.edge_noise),
         ]
 
     @property
-    def radii(self) -> dict[str, range]:
-        main = self.noise.kinds[0]
-        return {kind: range(max(1, limit) + 1) for kind, limit in self.reach.items() if limit or kind == main}
+    def radii(self) -> dict[str, Sequence[float]]:
+        gaussian, main = self.noise.gaussian, self.noise.main_kind
+        lengths: dict[str, Sequence[float]] = {main: gaussian.curve(self.samples, self._level)} if gaussian else {}
+        return lengths | {kind: range(max(1, limit) + 1) for kind, limit in self.reach.items() if limit or kind == main}
 
     def bounds(self, votes: Tensor, pre_votes: Tensor) -> VoteBounds:
         return VoteBounds.of(votes.numpy(), pre_votes.argmax(1).numpy(), self.alpha, self.multi_class)
@@ -81,7 +88,8 @@ class VoteTest:
     def decide(self, ids: Sequence[str], votes: Tensor, pre_votes: Tensor) -> Rows:
         """Each row's class, and its radius for each kind of change alone."""
         bounds = self.bounds(votes, pre_votes)
-        radius = {
+        radius = {self.noise.main_kind: self.noise.gaussian.radii(bounds)} if self.noise.gaussian else {}
+        radius |= {
             kind: torch.from_numpy(bounds.grid(self.noise.channels, {kind: limit}).sum(1) - 1)
             for kind, limit in self.reach.items()
         }
@@ -106,9 +114,11 @@ class SmoothingResult(CertificateResult):
     test: VoteTest = field(repr=False)
     requested: Budget | None = None
 
-    def withstands(self, **budget: int) -> Tensor:
+    def withstands(self, **budget: Any) -> Tensor:
         """Which predictions survive these changes together: ``withstands(edge_deletions=2, feature_additions=1)``."""
         check_budget(budget, self.test.noise)
+        if self.test.noise.gaussian and self.radius_unit in budget:
+            return self.predictions.radius[self.radius_unit] >= budget[self.radius_unit]
         if any(radius > self.test.reach[kind] for kind, radius in budget.items()):
             return torch.zeros(len(self.labels), dtype=torch.bool)
         return torch.from_numpy(self._bounds.withstand(self.test.noise.channels, budget))
@@ -116,6 +126,7 @@ class SmoothingResult(CertificateResult):
     def grid(self, **limits: int) -> Tensor:
         """The same for every budget up to the limits: ``[rows, *(limit + 1 for each kind)]`` booleans."""
         check_budget(limits, self.test.noise)
+        require(limits.keys() <= self.test.reach.keys(), "A grid counts flips. For a length, use withstands.")
         return torch.from_numpy(self._bounds.grid(self.test.noise.channels, limits))
 
     @cached_property
@@ -151,8 +162,13 @@ class SmoothingResult(CertificateResult):
 
 
 def check_budget(budget: Budget, noise: Noise) -> None:
+    if noise.gaussian and (unit := noise.main_kind) in budget:
+        require(len(budget) == 1, f"A radius in {unit} holds only while nothing else changes. Ask for it alone.")
+        require(0 <= budget[unit] < math.inf, f"{unit} must be finite and not negative, not {budget[unit]!r}.")
+        return
+    covered = ", ".join(dict.fromkeys([noise.main_kind, *noise.kinds]))
     for kind, radius in budget.items():
-        require(kind in noise.kinds, f"This noise says nothing of {kind!r}. It covers {', '.join(noise.kinds)}.")
+        require(kind in noise.kinds, f"This noise says nothing of {kind!r}. It covers {covered}.")
         require_count(kind, radius, minimum=0)
         require(radius <= RADIUS_LIMIT, f"Radii are computed up to {RADIUS_LIMIT}, but {kind} is {radius}.")
 

@@ -11,9 +11,12 @@ from torch import Tensor
 
 from lightning_graphtrust.certify.parts import parts_of
 from lightning_graphtrust.certify.randomness import RandomStream
-from lightning_graphtrust.certify.smoothing.noise import Noise
-from lightning_graphtrust.core.graph import Graph, stack
+from lightning_graphtrust.certify.smoothing.edges import LOOP, edge_units, new_typed_edges, possible_edges
+from lightning_graphtrust.certify.smoothing.noise import Noise, nonzero_cells
+from lightning_graphtrust.core.graph import EDGE_TYPE, Graph, stack
 from lightning_graphtrust.core.graph.container import Column
+
+_FEATURES_PER_ENTRY = 4  # An edge costs the sampler several times the memory of a dense feature.
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,10 @@ class Draw:
     Attributes:
         target: Each edge's target, as a row among all samples.
         source: Each edge's source, as a row within its sample.
-        origin: Each edge's place in the clean graph, if edges have attributes.
+        origin: Each edge's place in the clean graph, if edges have attributes. With added edges, its type.
         cells: The flat positions of the non-zero features. None if the features have no noise.
         values: The features at those positions. None if they are bits.
+        x: The features of all samples, if they have Gaussian noise.
     """
 
     count: int
@@ -39,6 +43,7 @@ class Draw:
     width: int
     cells: Tensor | None
     values: Tensor | None
+    x: Tensor | None = None
 
     @property
     def edge_index(self) -> Tensor:
@@ -60,7 +65,7 @@ class Draw:
                 cells = _span(self.cells, first * self.width, end * self.width)
                 values = None if self.values is None else self.values[cells]
                 part = replace(part, cells=self.cells[cells] - first * self.width, values=values)
-            yield part
+            yield part if self.x is None else replace(part, x=self.x[first:end])
 
 
 class NoiseSampler:
@@ -78,46 +83,56 @@ class NoiseSampler:
         self._width = graph.x.shape[1:].numel()
         self.entries = n + int((source != target).sum())
         if any(noise.edge_noise):
-            if noise.undirected:
-                source, target = source.minimum(target), source.maximum(target)
             # Loops share the last key, whose coin is never tossed.
-            keys = torch.where(source == target, n * n, target * n + source)
-            self._pairs, inverse = torch.cat([keys, keys.new_tensor([n * n])]).unique(return_inverse=True)
+            keys = edge_units(self.graph, noise.undirected)
+            self._pairs, inverse = torch.cat([keys, keys.new_tensor([LOOP])]).unique(return_inverse=True)
             self._pair_of_edge = inverse[:-1]
         if noise.edge_noise[0]:
             parts, self._rows_by_part = parts_of(graph).sort(stable=True)
             self._sizes = parts.unique_consecutive(return_counts=True)[1]
-            self._area = int(self._sizes.square().sum())
+            self._area = possible_edges(graph)
             self.entries += int(noise.edge_noise[0] * self._area)
         if any(noise.feature_noise):
-            self._is_zero = graph.x.reshape(-1) == 0
-            self._cells = _where(~self._is_zero)
-            self._values = graph.x.reshape(-1)[self._cells].long()
-            self.entries += len(self._cells) + int(noise.feature_noise[0] * len(self._is_zero))
+            self._is_zero = None if graph.x.is_sparse else graph.x.reshape(-1) == 0
+            self._cells, values = nonzero_cells(graph.x)
+            self._values = values.long()
+            self.entries += len(self._cells) + int(noise.feature_noise[0] * n * self._width)
+        if noise.gaussian:
+            self.entries += n * self._width // _FEATURES_PER_ENTRY
 
     def __call__(self, stream: RandomStream) -> Graph:
         return self.graph_of(self.draw(stream, 1), self.columns(1))
 
     def draw(self, stream: RandomStream, count: int) -> Draw:
         edges = self._flip_edges(stream, count)
-        features = self._flip_features(stream, count) if any(self._noise.feature_noise) else (None, None)
-        return Draw(count, self.graph.num_nodes, *edges, self._width, *features)
+        cells, values = self._flip_features(stream, count) if any(self._noise.feature_noise) else (None, None)
+        x = self._noise.gaussian.added(self.graph.x, stream, count) if self._noise.gaussian else None
+        return Draw(count, self.graph.num_nodes, *edges, self._width, cells, values, x)
 
     def columns(self, count: int) -> dict[str, Column]:
         """The node columns that have no noise, for ``count`` samples."""
         fixed = dict(self.graph.nodes)
-        if any(self._noise.feature_noise):
-            fixed["x"] = self.graph.x.new_empty(self.graph.num_nodes, 0)
+        if any(self._noise.feature_noise) or self._noise.gaussian:
+            fixed["x"] = self._source.new_empty(self.graph.num_nodes, 0)
         return fixed if count == 1 else stack([Graph(self.graph.edge_index[:, :0], fixed)] * count).nodes
 
     def graph_of(self, draw: Draw, columns: dict[str, Column]) -> Graph:
-        """The samples as one block-diagonal graph with dense features."""
+        """The samples as one block-diagonal graph, whose features are sparse if the clean ones are."""
         clean = self.graph
-        if draw.cells is not None:
+        if draw.x is not None:
+            columns = columns | {"x": draw.x}
+        elif draw.cells is not None and clean.x.is_sparse:
+            places = torch.stack([draw.cells // draw.width, draw.cells % draw.width])
+            values = (torch.ones_like(draw.cells) if draw.values is None else draw.values).to(clean.x.dtype)
+            shape = (draw.count * draw.n, draw.width)
+            columns = columns | {"x": torch.sparse_coo_tensor(places, values, shape, check_invariants=False).coalesce()}
+        elif draw.cells is not None:
             x = clean.x.new_zeros(draw.count * draw.n, *clean.x.shape[1:])
             x.view(-1)[draw.cells] = 1 if draw.values is None else draw.values.to(x.dtype)
             columns = columns | {"x": x}
-        edges = {} if draw.origin is None else clean.keep_edges(draw.origin).edges
+        edges: dict[str, Column] = {}
+        if draw.origin is not None:
+            edges = {EDGE_TYPE: draw.origin} if self._noise.edge_noise[0] else clean.keep_edges(draw.origin).edges
         return Graph(draw.edge_index, columns, edges, clean.constants)
 
     def _flip_edges(self, stream: RandomStream, count: int) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -132,6 +147,11 @@ class NoiseSampler:
         target, source = self._target.index_select(0, origin).add_(offset), self._source.index_select(0, origin)
         if not p_plus or not n:
             return target, source, origin if self.graph.edges else None
+        if self.graph.is_hetero:
+            kept = torch.stack([target, source, torch.as_tensor(self.graph.edges[EDGE_TYPE])[origin]])
+            entries = torch.cat([kept, new_typed_edges(self.graph, self._noise.undirected, p_plus, stream, count)], 1)
+            target, source, types = entries[:, (entries[0] * n + entries[1]).argsort(stable=True)]
+            return target, source, types
         keys = _merged(target * n + source, self._new_edges(stream, count))
         return keys // n, keys % n, None
 
@@ -153,10 +173,12 @@ class NoiseSampler:
 
     def _flip_features(self, stream: RandomStream, count: int) -> tuple[Tensor, Tensor | None]:
         p_plus, p_minus = self._noise.feature_noise
-        size, categories = len(self._is_zero), self._noise.categories
+        size, categories = self.graph.num_nodes * self._width, self._noise.categories
         changed = stream.toss(p_minus, count, len(self._cells))
         added = stream.heads(p_plus, count * size)
-        added = added.index_select(0, _where(self._is_zero.index_select(0, added % size if count > 1 else added)))
+        cells = added % size if count > 1 else added
+        is_zero = ~torch.isin(cells, self._cells) if self._is_zero is None else self._is_zero.index_select(0, cells)
+        added = added.index_select(0, _where(is_zero))
         if categories == 2:
             offset, kept = _offsets_and_columns(~changed, size)
             return _merged(self._cells.index_select(0, kept).add_(offset), added), None

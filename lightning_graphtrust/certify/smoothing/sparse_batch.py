@@ -33,10 +33,12 @@ class SparseBatch:
 
     def features_times(self, weight: Tensor) -> Tensor:
         """XW for the noisy X."""
-        return sparse_product(*self._features, weight)
+        return sparse_product(*self._features, weight) if self.draw.x is None else self.draw.x.to(weight) @ weight
 
     @cached_property
     def feature_lengths(self) -> Tensor:
+        if self.draw.x is not None:
+            return self.draw.x.to(self._loops).norm(dim=1, keepdim=True)
         starts, columns, values = self._features
         return sparse_product(starts, columns, values.square(), values.new_ones(self.draw.width, 1)).sqrt()
 

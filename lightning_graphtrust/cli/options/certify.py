@@ -22,7 +22,7 @@ def add(commands: Commands) -> None:
     certify.add_argument(
         "--attack",
         nargs="*",
-        type=int,
+        type=float,
         metavar="BUDGET",
         help="also attack the certified classifier, for an upper bound; by default at three of the certificate's radii",
     )

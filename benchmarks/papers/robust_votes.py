@@ -1,0 +1,96 @@
+"""The distilled, poisoning and Gaussian certificates: ``python -m benchmarks.papers.robust_votes [PART ...]``."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from lightning.pytorch import seed_everything
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+
+from benchmarks.common import bare_trainer, fit, graphtrust, run_parts, spread, table
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.callbacks import DistilledCertificate, HashCertificate
+from lightning_graphtrust.data import CitationDataModule, SocialDataModule
+
+SEEDS = range(3)
+RADII = (0, 1, 3, 5, 10)
+
+
+def inductive_cora_ml(seed: int) -> tuple[Data, Data]:
+    """The training graph and the whole. A fifth of the test nodes is scored, and the rest stay as unlabelled nodes."""
+    whole = CitationDataModule("Cora-ML", "per_class", largest_component=True, split_seed=seed).graph
+    whole.test_mask &= torch.rand(whole.num_nodes, generator=torch.Generator().manual_seed(seed)) < 0.2
+    return whole.subgraph(~(whole.test_mask | whole.val_mask)), whole
+
+
+def inductive_facebook(seed: int) -> tuple[Data, Data]:
+    whole = SocialDataModule("Facebook-pages", split_seed=seed).graph
+    return whole.subgraph(whole.train_mask), whole
+
+
+def distilled(split: Callable[[int], tuple[Data, Data]], epochs: int, weight_decay: float) -> str:
+    found: dict[str, list[list[float]]] = {}
+    for seed in SEEDS:
+        training, whole = split(seed)
+        gated, hashed = DistilledCertificate(), HashCertificate(12, baseline=False)
+        for certificate in (hashed, gated):
+            seed_everything(seed, verbose=False)
+            module, trainer = NodeClassifier(weight_decay=weight_decay), bare_trainer(certificate, max_epochs=epochs)
+            trainer.fit(module, DataLoader([training]))
+            [scores] = trainer.test(module, DataLoader([whole]), verbose=False)
+        assert gated.result and hashed.result
+        section = gated.result.to_dict()
+        assert section["seen_in_training"] == 0
+        curves = {
+            f"Gated vote, {kind.replace('_', ' ')}": c["certified_accuracy"] for kind, c in section["curves"].items()
+        }
+        curves["12 edge hashes, edge flips"] = hashed.result.to_dict()["certified_accuracy"]
+        curves["Student by itself"] = dict.fromkeys(map(str, RADII), section["baseline"]["accuracy"])
+        curves["Teacher, a GCN"] = {"0": scores["test_accuracy"]}
+        curves["Share that can be isolated"] = section["isolable"]
+        for name, curve in curves.items():
+            found.setdefault(name, []).append([curve.get(str(radius), 0.0) for radius in RADII])
+    rows = [(name, *map(spread, zip(*runs, strict=True))) for name, runs in found.items()]
+    return table(["Certified accuracy by radius", *map(str, RADII)], rows)
+
+
+def cora_ml() -> str:
+    return distilled(inductive_cora_ml, epochs=150, weight_decay=1e-3)
+
+
+def facebook() -> str:
+    return distilled(inductive_facebook, epochs=50, weight_decay=5e-4)
+
+
+def poisoning() -> str:
+    found: dict[str, list[list[float]]] = {}
+    for seed in SEEDS:
+        with TemporaryDirectory() as folder:
+            run, seeds = Path(folder, "run"), f"--seed_everything {seed} --data.split_seed {seed}"
+            own = graphtrust(f"fit -c configs/papers/poisoning_facebook_pages.yaml {seeds}", run)
+            curves = {"Own senders": own["certificates"]["poisoning"]["certified_accuracy"]}
+            attacked = graphtrust(f"certify --attack {' '.join(map(str, RADII))}", run)
+            curves["Own senders, under attack"] = attacked["certificates"]["poisoning"]["attack"]["accuracy"]
+            whole = graphtrust("certify --poisoning.own_senders false", run)
+            curves["Whole graph"] = whole["certificates"]["poisoning"]["certified_accuracy"]
+            curves["The ensemble's mean"] = {"0": own["test"]["accuracy"]}
+        for name, curve in curves.items():
+            found.setdefault(name, []).append([curve.get(str(radius), 0.0) for radius in RADII])
+    rows = [(name, *map(spread, zip(*runs, strict=True))) for name, runs in found.items()]
+    return table(["Accuracy by poisoned nodes", *map(str, RADII)], rows)
+
+
+def gaussian() -> str:
+    rows, radii = [], (0.0, 0.05, 0.1, 0.25, 0.5)
+    for sigma in (0.1, 0.2, 0.4):
+        report = fit(f"-c configs/nba.yaml --smoothing.feature_sigma {sigma} --smoothing.samples 2000")
+        curve = {float(at): share for at, share in report["certificates"]["smoothing"]["certified_accuracy"].items()}
+        shares = [next((share for at, share in curve.items() if at >= radius), 0.0) for radius in radii]
+        rows.append((f"sigma = {sigma}", *shares, report["test"]["accuracy"]))
+    return table(["Certified accuracy by L2 norm", *(f"{radius:g}" for radius in radii), "Plain pass"], rows)
+
+
+if __name__ == "__main__":
+    run_parts({part.__name__: part for part in (cora_ml, facebook, poisoning, gaussian)})
