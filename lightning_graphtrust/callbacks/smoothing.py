@@ -3,7 +3,6 @@
 from lightning_graphtrust.callbacks.certificate import Certificate
 from lightning_graphtrust.certify.collective.section import CollectiveOptions
 from lightning_graphtrust.certify.smoothing.certifier import SmoothingCertifier
-from lightning_graphtrust.certify.smoothing.gaussian import GaussianNoise
 from lightning_graphtrust.certify.smoothing.noise import Noise
 from lightning_graphtrust.certify.smoothing.result import SmoothingResult
 from lightning_graphtrust.core.predictor import LogitsFn
@@ -99,11 +98,10 @@ class SmoothingCertificate(Certificate[SmoothingResult]):
             collective_time_limit,
             collective_hops,
         )
-        gaussian = None if feature_sigma is None else GaussianNoise(feature_sigma)
         if edge_noise is None:
-            edge_noise = (0.0, 0.0 if gaussian else 0.4)
+            edge_noise = (0.0, 0.4 if feature_sigma is None else 0.0)
         certifier = SmoothingCertifier(
-            Noise(edge_noise, feature_noise, undirected, categories, gaussian),
+            Noise(edge_noise, feature_noise, undirected, categories, feature_sigma),
             samples,
             pre_samples,
             alpha,

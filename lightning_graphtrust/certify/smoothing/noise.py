@@ -23,21 +23,21 @@ class Noise:
     """``(p₊, p₋)`` for edges and for features. With ``undirected``, both directions of an edge flip together.
 
     Features take the values 0 to ``categories - 1``. One that changes takes each other value with equal probability.
-    Real-valued features get ``gaussian`` noise instead.
+    Real-valued features get Gaussian noise of deviation ``feature_sigma`` instead.
     """
 
     edge_noise: Flips
     feature_noise: Flips
     undirected: bool
     categories: int = 2
-    gaussian: GaussianNoise | None = None
+    feature_sigma: float | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         require_count("categories", self.categories, minimum=2)
         for name, categories in (("edge_noise", 2), ("feature_noise", self.categories)):
             object.__setattr__(self, name, _checked(name, getattr(self, name), categories))
         require(
-            self.channels or self.gaussian,
+            self.gaussian or self.channels,
             "edge_noise and feature_noise are both zero, so nothing could be certified. Set one, or feature_sigma.",
         )
         require(
@@ -46,14 +46,17 @@ class Noise:
         )
 
     def settings(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "gaussian"}
-        own |= {"feature_sigma": self.gaussian.sigma} if self.gaussian else {}
+        own = {name: value for name, value in vars(self).items() if value is not None}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in own.items()}
 
     def threat(self) -> dict[str, Any]:
         """The settings that change what a radius means."""
         scales = {"feature_sigma": self.settings()["feature_sigma"]} if self.main_kind == "feature_sigmas" else {}
         return scales if self.undirected else scales | {"undirected": False}
+
+    @property
+    def gaussian(self) -> GaussianNoise | None:
+        return None if self.feature_sigma is None else GaussianNoise(self.feature_sigma)
 
     @property
     def channels(self) -> dict[str, Channel]:
