@@ -75,12 +75,12 @@ def as_rows(output: Any, module: nn.Module, graph: Graph, task: Task) -> Tensor:
     rows = task.num_rows(graph)
     if graph.is_hetero:
         output = output.get(form_of(graph)["labelled"], output) if isinstance(output, Mapping) else output
-        is_flat = hasattr(module, "graph_logits") and len(output) == rows
+        is_flat = hasattr(module, "graph_logits") and output.size(0) == rows
         output, rows = output[graph.predicted] if is_flat else output, int(graph.predicted.sum())
     if isinstance(output, Tensor) and output.dim() < 2 and not output.numel() % max(rows, 1):  # It was squeezed.
         output = output.reshape(rows, -1 if rows else 1)
     least = 2 if task.kind == "multiclass" else 1
-    if not isinstance(output, Tensor) or output.dim() != 2 or len(output) != rows or output.size(1) < least:
+    if not isinstance(output, Tensor) or output.dim() != 2 or output.size(0) != rows or output.size(1) < least:
         found = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         wanted = "one score for each of two or more classes" if least == 2 else "one row of scores for each"
         advice = ADVICE + ' Or pass task="binary" if it is a logit, or "regression" if it is a value.' * (

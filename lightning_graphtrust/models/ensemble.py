@@ -14,6 +14,7 @@ from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.core.tracing import is_traced
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.served_loader import served_provenance
 from lightning_graphtrust.models.scoring import NodeScorer
@@ -174,6 +175,7 @@ class ShardEnsemble(NodeScorer):
 
     def _similarity(self, graph: Graph) -> Tensor:
         assert self.histograms is not None
+        require(not is_traced(), "Similarity weights cannot be traced. Trace inside `with ensemble.frozen(graph):`.")
         return similarity_weights(graph, self.histograms).float()
 
     def _weights_from(self, given: Data | Graph | Mapping[str, float]) -> dict[str, float]:

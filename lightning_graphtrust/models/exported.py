@@ -20,6 +20,7 @@ from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.core.state import decode_state
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.modules import allow_tracing
 from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.graph_classifier import GraphClassifier
@@ -105,4 +106,5 @@ def load_exported(
         raise GraphTrustError(f"The weights in {folder} do not fit this module. {error}") from None
     if not include_uncovered and schema.get("private_unit", (claims.get("privacy") or {}).get("unit")) == "node":
         withhold(served, TrainingNodes())
+    allow_tracing(served)
     return served.eval()

@@ -146,7 +146,7 @@ class GraphClassifier(Scorer):
         if self.net is None:
             raise GraphTrustError("The network is not built yet. Pass in_channels and num_classes, or fit it first.")
         require_features(x)
-        batch = edge_index.new_zeros(len(x)) if batch is None else batch
+        batch = edge_index.new_zeros(x.size(0)) if batch is None else batch
         if not self._stock:
             return self.net(x, edge_index, batch)
         require(

@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch_geometric.nn import GCNConv, GINConv
 from torch_geometric.utils import degree, scatter
 
+from lightning_graphtrust.core.tracing import is_traced, traced_size
 from lightning_graphtrust.errors import require
 
 MESSAGE_PASSING = ("gin", "gcn")
@@ -42,14 +43,14 @@ class PooledNetwork(nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         x = x.to_dense().to(next(self.parameters()).dtype)
         if self.degree_features:
-            buckets = (2 * (degree(edge_index[1], len(x)) + 1).log2()).round().long().clamp(max=_DEGREE_BUCKETS - 1)
+            buckets = (2 * (degree(edge_index[1], x.size(0)) + 1).log2()).round().long().clamp(max=_DEGREE_BUCKETS - 1)
             x = torch.cat([x, functional.one_hot(buckets, _DEGREE_BUCKETS).to(x.dtype)], dim=1)
         weights = None if edge_weight is None else edge_weight.to(x.dtype)
         for layer in self.layers:
             x = layer(x, edge_index, weights) if isinstance(layer, GCNConv) else layer(x, edge_index)
             # A sum grows with the degree or the graph. The logarithm keeps what it tells, at a scale that trains.
             x = x.relu().log1p()
-        pooled = scatter(x, batch, reduce=self.pooling)
+        pooled = scatter(x, batch, dim_size=traced_size(batch.max() + 1) if is_traced() else None, reduce=self.pooling)
         return self.head(pooled.log1p() if self.pooling == "sum" else pooled)
 
 

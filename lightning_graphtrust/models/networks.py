@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.nn import APPNP, GATConv, GATv2Conv, GCNConv, GINConv, SAGEConv, SuperGATConv
+from torch_geometric.utils import degree as in_degree
 
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.modules import evaluating
+from lightning_graphtrust.core.tracing import is_traced
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.models.layerwise import LayerwiseGraph, incoming_matrix, is_large
 from lightning_graphtrust.models.sparse_input import aggregate_after_transforming, row_lengths
@@ -38,7 +40,9 @@ class Stack(nn.Module):
         x = x.to(next(self.parameters()).dtype)
         edge_weight = None if edge_weight is None else edge_weight.to(x.dtype)
         layerwise = None
-        if not (self.training or torch.is_grad_enabled()) and is_large(edge_index, self._message_width(x)):
+        if not (is_traced() or self.training or torch.is_grad_enabled()) and is_large(
+            edge_index, self._message_width(x)
+        ):
             layerwise = LayerwiseGraph(edge_index, edge_weight, len(x))
 
         def convolve(layer: nn.Module, x: Tensor) -> Tensor:
@@ -66,7 +70,7 @@ class Stack(nn.Module):
 def _is_wide_input(x: Tensor) -> bool:
     """Only on the CPU, where the sparse product is deterministic, and in the precisions that it supports."""
     exact = x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
-    return x.is_cpu and exact and not x.requires_grad and x.size(1) > _WIDE
+    return not is_traced() and x.is_cpu and exact and not x.requires_grad and x.size(1) > _WIDE
 
 
 class PropagatedLinear(nn.Module):
@@ -106,7 +110,7 @@ class WithDegrees(nn.Module):
 
     def forward(self, data: Data) -> Tensor:
         x, edge_index = data.x, data.edge_index
-        degree = data[FULL_DEGREE] if FULL_DEGREE in data else torch.bincount(edge_index[1], minlength=len(x))
+        degree = data[FULL_DEGREE] if FULL_DEGREE in data else in_degree(edge_index[1], x.size(0), torch.long)
         steps = torch.bucketize((degree + 1) ** 2, 2 ** torch.arange(1, self.WIDTH, device=x.device), right=True)
         codes = functional.one_hot(steps, self.WIDTH).to(x.dtype)
         wider = torch.cat([x, codes.to_sparse()], 1).coalesce() if x.is_sparse else torch.cat([x, codes], 1)

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_graphtrust.certify.pagerank.walk import EXACT, check_damping, propagate
+from lightning_graphtrust.certify.pagerank.walk import EXACT, check_damping, propagate, propagate_plainly
+from lightning_graphtrust.core.tracing import is_traced
 
 
 class PageRankPropagation(nn.Module):
@@ -22,6 +23,8 @@ class PageRankPropagation(nn.Module):
         self.damping = damping
 
     def forward(self, logits: Tensor, edge_index: Tensor) -> Tensor:
+        if is_traced():
+            return propagate_plainly(logits, edge_index, self.damping).to(logits.dtype)
         tolerance = max(EXACT, torch.finfo(logits.dtype).eps) if self.training else EXACT
         device = "cpu" if logits.is_mps else logits.device  # MPS has neither float64 nor CSR tensors.
         scores = propagate(logits.to(device), edge_index.to(device), self.damping, tolerance=tolerance)

@@ -54,6 +54,20 @@ def propagate(
     return _Walk.apply(logits, *walk)
 
 
+def propagate_plainly(logits: Tensor, edge_index: Tensor, damping: float) -> Tensor:
+    """:func:`propagate` to the precision of the logits, in operations that can be traced and exported."""
+    steps = math.ceil(math.log(torch.finfo(logits.dtype).eps / 2) / math.log(damping))
+    logits, n = logits.double(), logits.size(0)
+    keys = (edge_index[0] * n + edge_index[1]).unique()
+    rows, columns = keys // n, keys % n
+    degree = logits.new_zeros(n).index_add(0, rows, torch.ones_like(rows, dtype=logits.dtype))[:, None]
+    restart = torch.where(degree > 0, (1 - damping) * logits, logits)
+    scores, share = logits, (damping / degree.clamp(min=1))[rows]
+    for _ in range(steps):
+        scores = restart.index_add(0, rows, share * scores[columns])
+    return scores
+
+
 class _Walk(torch.autograd.Function):
     """The map is linear, so its gradient is the same walk against the edges, and no step need be remembered."""
 

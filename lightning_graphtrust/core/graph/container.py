@@ -51,7 +51,7 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        return len(self.x)
+        return self.x.size(0)  # len() would fix the number in a trace.
 
     @property
     def num_edges(self) -> int:

@@ -185,7 +185,7 @@ def _filled(data: Any, graph: Graph, split: str | None) -> Any:
     setattr(data._store, _KINDS, {name: kind for kind, columns in groups.items() for name in columns})
     if isinstance(data, Batch):
         data.batch, data._num_graphs = numbers, len(starts)
-        data.ptr = torch.cat([starts, starts.new_tensor([graph.num_nodes])])
+        data.ptr = torch.cat([starts, starts.new_full((1,), graph.num_nodes)])
     return data
 
 
