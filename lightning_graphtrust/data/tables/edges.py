@@ -158,6 +158,8 @@ def find_ends(
         if needed == len(fitting) == 2:
             message += f"The values of {listing(column.name for column in fitting)} are ids of nodes. "
         raise TableError(message + "Set source_column and target_column.", fix if needed == len(fitting) == 2 else None)
+    if needed == 2 and len(free) > 2 and nodes is not None and not table.dialect.numbered_record:
+        _refuse_other_shapes(table, free, nodes)
     first, second = (column or free.pop(0) for column in given)
     require(first != second, f"source_column and target_column are both the {first}.")
     require(
@@ -166,6 +168,21 @@ def find_ends(
         "are not supported. Give all nodes ids of one kind.",
     )
     return first, second
+
+
+def _refuse_other_shapes(table: Table, free: list[Column], nodes: IdIndex) -> None:
+    """Without a header, the first two of several columns are the ends, unless the rest look like more of the same."""
+    is_matrix = len(table) == len(nodes) > 3 and len(free) - len(nodes) in (0, 1)
+    # A weight or a step may pass for an id, but has far fewer values.
+    are_ids = _share_listed(free[2], nodes) == 1 and len(free[2].distinct()[0]) * 2 >= len(free[1].distinct()[0])
+    if is_matrix or are_ids or len(free) > 32:
+        raise TableError(
+            f"{table.origin} has no header and {len(table.names):,} columns, and may be a matrix, lists of neighbours "
+            "or an edge_index on its side. Give each edge a row of its own. If it has, set source_column and "
+            "target_column.",
+            {"source_column": free[0].key, "target_column": free[1].key},
+            offered=False,
+        )
 
 
 def _share_listed(column: Column, nodes: IdIndex) -> float:

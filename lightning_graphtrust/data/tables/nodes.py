@@ -15,13 +15,18 @@ from lightning_graphtrust.data.tables.encoders import encode_features
 from lightning_graphtrust.data.tables.features import read_features
 from lightning_graphtrust.data.tables.ids import unique_rows
 from lightning_graphtrust.data.tables.joins import join
-from lightning_graphtrust.data.tables.labels import Labels, TooManyClasses, names_splits, read_labels, read_split
+from lightning_graphtrust.data.tables.labels import Labels, TooManyClasses, read_labels, read_split
 from lightning_graphtrust.data.tables.matching import with_better_ids, with_other_labels
 from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.problems import Findings, TableError
 from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.schema import FORMAT, find_again, stored_columns
-from lightning_graphtrust.data.tables.scope import kind_columns, refuse_link_prediction, refuse_totals
+from lightning_graphtrust.data.tables.scope import (
+    kind_columns,
+    refuse_link_prediction,
+    refuse_totals,
+    refuse_unused_splits,
+)
 from lightning_graphtrust.errors import GraphTrustError, require
 
 
@@ -232,14 +237,7 @@ def _features(
         if options.feature_columns is None:
             with found.collect():
                 unfit = kind_columns(table, "node", jobs, options)
-            stray = table.named("split")
-            if stray and stray not in [*jobs, *map(table.find, options.ignore_columns)] and names_splits(stray):
-                raise TableError(
-                    f"The {stray} names training and test nodes. Set split_column to it, or list it in ignore_columns "
-                    "to split by a hash of each id.",
-                    {"split_column": stray.key},
-                    basic=True,
-                )
+            refuse_unused_splits(table, jobs, options)
         with found.collect():
             x, plan, used = read_features(table, options, [*jobs, *unfit], joined, notes, graph_wide)
         found.refuse()

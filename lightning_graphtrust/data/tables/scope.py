@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table, is_text, listing, normal
+from lightning_graphtrust.data.tables.labels import names_splits
 from lightning_graphtrust.data.tables.numbers import try_numbers
 from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.problems import TableError
@@ -14,6 +15,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _DIRECTIONS = {"directed", "undirected", "mutual", ""}  # Gephi's Type.
+_MASK_COLUMNS = ("train mask", "val mask", "valid mask", "test mask", "is train", "is val", "is test")
 _KIND_COLUMNS = {
     "node": ("node type", "nodetype", "ntype", "entity type"),
     "edge": (
@@ -44,6 +46,26 @@ def kind_columns(table: Table, owner: str, jobs: Collection[Column], options: Ta
                 basic=True,
             )
     return columns
+
+
+def refuse_unused_splits(table: Table, jobs: Collection[Column], options: TableOptions) -> None:
+    """As features they would be harmless, but the user's test nodes would be trained on."""
+    said = {*jobs, *map(table.find, (*options.ignore_columns, *options.column_types))}
+    if (stray := table.named("split")) and stray not in said and names_splits(stray):
+        raise TableError(
+            f"The {stray} names training and test nodes. Set split_column to it, or list it in ignore_columns to "
+            "split by a hash of each id.",
+            {"split_column": stray.key},
+            basic=True,
+        )
+    if masks := [column.name for column in map(table.named, _MASK_COLUMNS) if column and column not in said]:
+        raise TableError(
+            f"The column(s) {listing(masks)} of {table.origin} mark a split, but would be features. Merge them into "
+            "one split_column of train, val and test, or list them in ignore_columns to split by a hash of each id.",
+            {"ignore_columns": masks},
+            offered=False,
+            basic=True,
+        )
 
 
 def refuse_arbitrary_directions(edges: Table) -> None:

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from datetime import UTC, datetime
 
+import numpy as np
 import pandas as pd
 import pytest
 from table_files import EDGES, NODES, assert_same_graph, load, named_edges, write
@@ -49,7 +50,7 @@ def test_positions_in_lists_may_be_text(options):
 
 
 def test_an_ignored_position_means_the_node_table_alone():
-    data = load("a,1,x\nb,2,y\nc,3,x\n", "a,b,c\nb,c,a\n", label_column=2, ignore_columns=["1"], directed=True)
+    data = load("a,1,x\nb,2,y\nc,3,x\n", "a,b,7\nb,c,8\n", label_column=2, ignore_columns=["1"], directed=True)
     assert set(named_edges(data)) == {("a", "b"), ("b", "c")} and data.featureless
 
 
@@ -115,3 +116,30 @@ def test_names_cannot_drive_a_terminal(graphtrust):
     assert f"x{trap}" in json.loads(facts)["classes"]
     for output in (text, error, facts):
         assert "owned" in output and not set(output) & set("\x1b\x07\x9b")
+
+
+NUMBERED = "id,label\n" + "".join(f"{i},{i % 2}\n" for i in range(12))
+STEPS = np.arange(12)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.stack([STEPS[::-1], STEPS]),
+        np.eye(12, k=1, dtype=int) + np.eye(12, k=-1, dtype=int),
+        (STEPS[:, None] + [3, 4, 6, 8]) % 12,
+    ],
+)
+def test_edges_in_another_shape_are_not_read_as_their_first_two_columns(rows):
+    with pytest.raises(GraphTrustError, match="Give each edge a row of its own"):
+        load(NUMBERED, pd.DataFrame(rows).to_csv(index=False, header=False))
+
+
+def test_small_weights_do_not_pass_for_ids():
+    assert load(NUMBERED, "".join(f"{i},{(i + 5) % 12},{i % 3}\n" for i in range(12))).graph.num_edges == 24
+
+
+def test_masks_do_not_become_features():
+    nodes = "id,label,train_mask,test_mask\na,x,1,0\nb,y,0,1\n"
+    with pytest.raises(GraphTrustError, match=r"'train_mask', 'test_mask' of nodes.csv mark a split"):
+        load(nodes, "a,b\n")
