@@ -13,7 +13,7 @@ from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data.description import graph_counts, public_facts
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.integration import tracking
 from lightning_graphtrust.integration.logger_filter import keep_to_epsilon
 from lightning_graphtrust.integration.observation import logged_scores, record_scores, stage_digest, trainer_config
@@ -52,7 +52,6 @@ class TrustReport(Guarantee):
         self._report = Report()
         self._guarantees: dict[str, Any] = {}
         self._module: nn.Module | None = None
-        self._trained: set[str] = set()  # The digests of the weights that the fit went through.
         self._taken: dict[str, Any] = {}  # Each certificate's result, as it was when the report took it.
         self._validation: tuple[int, dict[str, float]] | None = None
 
@@ -91,11 +90,6 @@ class TrustReport(Guarantee):
             keep_to_epsilon(trainer.loggers)
 
     @override
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
-        if self._of_kind("privacy", ran=False):  # ε covers every step, so any of its checkpoints may be served.
-            self._trained.add(digest(pl_module.state_dict()))
-
-    @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             scores = {name: value for name, value in logged_scores(trainer).items() if name.startswith("val")}
@@ -106,14 +100,14 @@ class TrustReport(Guarantee):
         super().teardown(trainer, pl_module, stage)
         if stage == "predict":
             return
+        if stage != "fit" and any(each.ensemble is not pl_module for each in self._of_kind("unlearning")):
+            return warn("This TrustReport describes the shards' ensemble, so another model's results are left out.")
         report, self._module = self._report, pl_module
         privacy = next((each for each in self._of_kind("privacy", ran=False) if each in guarantees(trainer)), None)
         if not report.data:
             source = getattr(trainer, "datamodule", None) or pl_module
             report.data, report.graph = public_facts(source), graph_counts(source)
             report.config = trainer_config(trainer, pl_module)
-        if stage == "fit":
-            self._trained.add(digest(pl_module.state_dict()))
         self._follow_model()
         if self._validation and self._validation[0] == trainer.global_step:  # Else they are of earlier weights.
             data = stage_digest(trainer, "fit_validation" if stage == "fit" else "validate")
@@ -142,25 +136,32 @@ class TrustReport(Guarantee):
         elif self._module is not None:
             report.follow_weights(digest(self._module.state_dict()))
             for privacy in self._of_kind("privacy"):
-                if report.weights_digest in self._trained | privacy.weights_digests:
-                    report.add_result(privacy.role, privacy.result)
+                holds = report.weights_digest in privacy.weights_digests
+                report.add_result(privacy.role, privacy.result, holds=holds)
 
     def _take_certificates(self, tested: Collection[Any] = (), covered: bool = False) -> None:
         """Those that have just been ``tested``, and those that have changed outside a Trainer."""
         for certificate in self._of_kind("certificate"):
             present = certificate.result.to_dict()
             if certificate in tested or present != self._taken.get(certificate.role):
-                self._report.add_result(certificate.role, certificate.result, covered and certificate in tested)
-                self._taken[certificate.role] = present
+                is_tested, self._taken[certificate.role] = certificate in tested, present
+                served = {digest(each.ensemble.state_dict()) for each in self._of_kind("unlearning")}
+                self._report.add_result(
+                    certificate.role,
+                    certificate.result,
+                    covered=covered and is_tested,
+                    holds=served <= {present["weights_digest"]},
+                    data_digest=None if is_tested else present["graph_digest"],
+                )
 
     @override
     def outcome(self) -> Any:
         tokens = [each.token for each in self._guarantees.values()]
-        return self.dirpath, self._report, self._trained, self._taken, tokens
+        return self.dirpath, self._report, self._taken, tokens
 
     @override
     def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        self.dirpath, self._report, self._trained, self._taken, tokens = outcome
+        self.dirpath, self._report, self._taken, tokens = outcome
         self._module = pl_module
         self._guarantees = {ORIGINALS[token].role: ORIGINALS[token] for token in tokens if token in ORIGINALS}
 

@@ -9,7 +9,13 @@ from pages import Page
 from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError
-from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate, TrustReport
+from lightning_graphtrust.callbacks import (
+    DifferentialPrivacy,
+    HashCertificate,
+    ShardedUnlearning,
+    SmoothingCertificate,
+    TrustReport,
+)
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.report.builder import Report
 
@@ -87,6 +93,23 @@ def test_epsilon_is_claimed_for_the_weights_of_any_private_step_and_for_no_other
         assert stored("out")["privacy"].get("stale", False) is not is_covered
         assert ("ε =" in Page("out/report.html").text.partition("Guarantees")[0]) is is_covered
         assert stored("out")["validation"]["stale"] and "stale" not in stored("out")["test"]
+
+
+def test_a_report_that_comes_after_the_fit_asks_the_callback_whose_weights_are_private():
+    data, module, privacy = make_graph(), Plain(), DifferentialPrivacy(noise_multiplier=5)
+    fit(module, data, privacy)
+    for is_stale in (False, True):
+        make_trainer(privacy, report := TrustReport()).test(module, loader(data), verbose=False)
+        assert report.result["privacy"].get("stale", False) is is_stale
+        assert bool(Report.from_dict(report.result).shared()["test"]) is not is_stale
+        fit(module, data)
+
+
+def test_another_models_results_are_not_put_under_the_stores_claims():
+    data, report, certificate = make_graph(), TrustReport(), HashCertificate(num_subgraphs=2, baseline=False)
+    trainer = fit(Plain(), data, report, ShardedUnlearning(num_shards=2), certificate)
+    trainer.test(Plain(), loader(data), verbose=False)
+    assert report.result["test"] is None and report.result["certificates"]["edge_hash"]["stale"]
 
 
 def test_a_new_fit_drops_the_claims_of_the_last_and_a_new_callback_gets_a_new_folder():
