@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -146,3 +147,9 @@ def test_the_page_follows_a_request_and_its_shareable_copy_holds_only_what_epsil
     Path("run/report.html").unlink()
     graphtrust("report --run_dir run")
     assert Page("run/report.html").pictures == page.pictures
+
+
+def test_the_report_command_imports_no_torch(graphtrust):
+    graphtrust(f"{FIT} --privacy.noise_multiplier 5 --privacy.max_epsilon 9 --unlearning.num_shards 2 --run_dir run")
+    script = "import sys; from lightning_graphtrust.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "report", "--run_dir", "run"], check=True)
