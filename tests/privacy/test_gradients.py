@@ -15,8 +15,9 @@ from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 from lightning_graphtrust.privacy.dp_adam.clipping import RowGradients, clipped_sum
+from lightning_graphtrust.privacy.dp_adam.cut import Cut
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
-from lightning_graphtrust.privacy.dp_adam.nodes import NodeCut, Nodes
+from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 from lightning_graphtrust.privacy.dp_adam.splitting import Draw, draw, poisson_sample
 
@@ -40,7 +41,7 @@ def flat(net, sums):
 
 def single_pass(net, data, groups, clip_norm):
     everyone = from_data(data).with_nodes(train_mask=torch.ones(data.num_nodes, dtype=torch.bool))
-    cut = Nodes(everyone, 3).cut(Draw(torch.arange(data.num_nodes), groups))
+    cut = Population(everyone, 3).cut(Draw(torch.arange(data.num_nodes), groups))
     batch = cut.batch()
     with SinglePass(net, net.parameters(), cut, batch) as recording:
         mean_loss(net, batch).backward()
@@ -64,7 +65,7 @@ def test_both_methods_match_the_oracle(arch, splits):
     net, data = network(arch), make_graph(40)
     groups = torch.randint(splits, (40,)) if splits else torch.arange(40)
     expected = oracle(net, data, groups, 1.5)
-    cut = NodeCut(from_data(data), groups)
+    cut = Cut(from_data(data), groups)
     by_loop = clipped_sum_by_loop(lambda graph: mean_loss(net, graph), cut, list(net.parameters()), 1.5, "mean")
     torch.testing.assert_close(single_pass(net, data, groups, 1.5), expected, rtol=0, atol=1e-10)
     torch.testing.assert_close(flat(net, by_loop), expected, rtol=0, atol=1e-10)
@@ -75,7 +76,7 @@ def test_both_methods_match_the_oracle(arch, splits):
 def test_sparse_features_give_the_same_sum(arch, splits):
     net, data = network(arch, features=90), make_graph(40, features=90)
     data.x = data.x.double() * torch.randn(40, 90) * (torch.rand(40, 90) < 0.1)
-    assert Nodes(from_data(data), 3).cut(draw(24, 2, 1.0)).sparse_x is not None
+    assert Population(from_data(data), 3).cut(draw(24, 2, 1.0)).sparse_x is not None
     groups = torch.randint(splits, (40,)) if splits else torch.arange(40)
     torch.testing.assert_close(single_pass(net, data, groups, 0.7), oracle(net, data, groups, 0.7), rtol=0, atol=1e-10)
 
@@ -106,7 +107,9 @@ def test_degree_features_and_edge_weights_follow_the_cut(splits):
     groups = torch.randint(splits, (31,)) if splits else torch.arange(31)
 
     def total(count):
-        cut = Nodes(from_data(data.subgraph(torch.arange(count))), 3).cut(Draw(torch.arange(count), groups[:count]))
+        cut = Population(from_data(data.subgraph(torch.arange(count))), 3).cut(
+            Draw(torch.arange(count), groups[:count])
+        )
         with SinglePass(module, module.parameters(), cut, batch := cut.batch()) as recording:
             module.training_step(batch).backward()
         return flat(module, recording.clipped_sum(0.01, scale=count))
@@ -131,7 +134,7 @@ def test_draws_are_independent_and_ignore_the_seed():
     draws = []
     for _ in range(2):
         torch.manual_seed(0)
-        draws.append(Nodes(graph, 3).cut(draw(3000, 10, sample_rate=0.5)))
+        draws.append(Population(graph, 3).cut(draw(3000, 10, sample_rate=0.5)))
     cut = draws[0]
     assert cut.graph.ids != draws[1].graph.ids
     assert abs(cut.graph.num_nodes - 1500) < 6 * 27.4

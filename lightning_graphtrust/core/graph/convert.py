@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 _KINDS = "_graphtrust_kinds"
 _BOOKKEEPING = ("edge_index", "num_nodes", "batch", "ptr")
 _NODE_NAMES = ("x", "y", "pos", "n_id", "node_id", "snapshot", SEED)
+_INSIDE = "//"  # Joins the name of a dictionary of attributes to one of its keys.
 _SEVERAL_ROWS = "rows:"  # Follows OF_GRAPH where each graph has more than one row, which PyG joins end to end.
 
 
@@ -73,7 +75,7 @@ def from_graphs(graphs: Data | Sequence[Data]) -> Graph:
     numbers = torch.zeros(n, dtype=torch.long, device=device) if batch.batch is None else batch.batch
     require(numbers.bincount(minlength=count).all(), "A graph without nodes has no prediction. Leave it out.")
     known, others, repeated = getattr(batch._store, _KINDS, {}), Data(), {GRAPH_NUMBER: numbers}
-    for name, value in batch.to_dict().items():
+    for name, value in _flattened(batch.to_dict()).items():
         if name in ("y", "graph_id") and _length(value) is None:  # A plain number or name, on a single graph.
             value = [value] if isinstance(value, str) else torch.as_tensor(value).view(1)
         elif name == "y":
@@ -181,12 +183,28 @@ def _filled(data: Any, graph: Graph, split: str | None) -> Any:
     if form:
         forms.write_splits(values, form, graph.num_nodes, split, numbers.device)
         forms.write_matrices(values, form, graph.num_nodes)
-    data.update(values)
+    data.update(_nested(values))
     setattr(data._store, _KINDS, {name: kind for kind, columns in groups.items() for name in columns})
     if isinstance(data, Batch):
         data.batch, data._num_graphs = numbers, len(starts)
         data.ptr = torch.cat([starts, starts.new_full((1,), graph.num_nodes)])
     return data
+
+
+def _flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    parts = (
+        _flattened(v, f"{prefix}{k}{_INSIDE}") if isinstance(v, dict) else {f"{prefix}{k}": v}
+        for k, v in values.items()
+    )
+    return {name: value for part in parts for name, value in part.items()}
+
+
+def _nested(values: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in values.items():
+        *outer, key = name.split(_INSIDE)
+        reduce(lambda inner, each: inner.setdefault(each, {}), outer, nested)[key] = value
+    return nested
 
 
 def _length(value: Any) -> int | None:

@@ -21,11 +21,10 @@ from lightning_graphtrust.integration.private_fit.module_checks import ModuleChe
 from lightning_graphtrust.integration.private_fit.stand_in import StandInLoader
 from lightning_graphtrust.integration.steps import StepRunner
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
-from lightning_graphtrust.privacy.dp_adam.graphs import Graphs
+from lightning_graphtrust.privacy.dp_adam.cut import Augment
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
-from lightning_graphtrust.privacy.dp_adam.nodes import Nodes
 from lightning_graphtrust.privacy.dp_adam.optimizer import PrivateOptimizer
-from lightning_graphtrust.privacy.dp_adam.population import Augment, Population
+from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.splitting import sensitivity
 from lightning_graphtrust.privacy.dp_adam.step import PrivateStep
 
@@ -52,14 +51,11 @@ class PrivateFit:
         """Take over the loader and the optimizer. ``account`` is called before each update of the weights."""
         job, mechanism, source = self._job, self._mechanism, self._job.source()
         self._augment = augment
-        self._population: Population
-        if source.level == "graph":
-            require(hasattr(source.loader, "collate_fn"), "For whole graphs, use a torch_geometric.loader.DataLoader.")
-            self._population = Graphs(source.items, source.loader.collate_fn, job.module.device, task)
-            if len(source.loader) > 1:
-                rank_zero_info("Under privacy an epoch is one step, and sample_rate takes the place of the batch size.")
-        else:
-            self._population = Nodes(source.cuttable().to(job.module.device), task, mechanism.num_splits == "singleton")
+        self._population = Population(
+            source.cuttable().to(job.module.device), task, mechanism.num_splits == "singleton"
+        )
+        if source.level == "graph" and len(source.loader) > 1:
+            rank_zero_info("Under privacy an epoch is one step, and sample_rate takes the place of the batch size.")
         self._loader = StandInLoader(job, self._population.made_up([2]).batch())
         self._optimizer = PrivateOptimizer(
             job.trainer.optimizers[0],
@@ -81,7 +77,7 @@ class PrivateFit:
         refuse_hidden_graph(job.module, rows, f"{population.unit}s would influence each other's gradients")
         if any(map(is_lazy, job.module.parameters())):  # A first step gives lazy layers their shapes.
             StepRunner(job.trainer).training_loss(job.module, population.made_up([6]).batch())
-        self.checks.start(population, nodes, continues)
+        self.checks.start(population, job.source(), nodes, continues)
 
     @contextmanager
     def step(self, batch: Any) -> Iterator[None]:

@@ -7,6 +7,7 @@ from torch import nn
 
 from lightning_graphtrust.core.modules import perturbed
 from lightning_graphtrust.core.seeding import seeded
+from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import Problems, require, warn
 from lightning_graphtrust.integration.logger_filter import is_filtered
@@ -37,7 +38,9 @@ class ModuleChecks:
         self._warned: set[str] = set()
         self.monitors: Monitors | None = None
 
-    def start(self, population: Population, training_nodes: TrainingNodes, continues: bool) -> None:
+    def start(
+        self, population: Population, source: GraphSource, training_nodes: TrainingNodes, continues: bool
+    ) -> None:
         """Refuse what ε would not cover. ``continues`` says that the ledger accounts for the present weights."""
         trainer, self._population, problems = self._trainer, population, Problems()
         self._watch.follow(ranks_of(trainer))
@@ -55,7 +58,7 @@ class ModuleChecks:
                 )
         problems.refuse()
         shares = any(ranks_of(trainer).gather(any(map(is_filtered, trainer.loggers))))
-        self.monitors = Monitors(trainer, self._module, population, training_nodes, shares)
+        self.monitors = Monitors(trainer, self._module, population, source, training_nodes, shares)
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._module.parameters()):
             warn("Gradient hooks on parameters, as wandb.watch sets, would see raw gradients. They will not be called.")
 

@@ -7,8 +7,11 @@ from lightning.pytorch import LightningModule, Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
+from lightning_graphtrust.core.graph.copies import place_of
+from lightning_graphtrust.core.hashing import fingerprint
 from lightning_graphtrust.core.modules import attributes, clone, perturbed
 from lightning_graphtrust.core.seeding import seeded
+from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.coverage import is_stock, shows_training_nodes
@@ -16,7 +19,6 @@ from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.integration.steps import StepRunner
 from lightning_graphtrust.integration.trainers import callbacks_of
-from lightning_graphtrust.privacy.dp_adam.graphs import Graphs
 from lightning_graphtrust.privacy.dp_adam.population import Population
 
 _PUBLIC_METRICS = ("epoch", "step")
@@ -38,7 +40,13 @@ class Monitors:
     """
 
     def __init__(
-        self, trainer: Trainer, module: LightningModule, population: Population, nodes: TrainingNodes, shares: bool
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        population: Population,
+        training: GraphSource,
+        nodes: TrainingNodes,
+        shares: bool,
     ) -> None:
         self._trainer, self._module, self._population = trainer, module, population
         self._steering = _steering(trainer, module)
@@ -47,7 +55,7 @@ class Monitors:
         tries = self._steering or shares or not is_stock(module)
         if tries or population.unit == "graph":
             try:
-                if trainer.limit_val_batches == 0 or not self._is_held_out(nodes):
+                if trainer.limit_val_batches == 0 or not self._is_held_out(training, nodes):
                     self.safe = set()
                 elif tries:
                     self.safe = self._safe_metrics()
@@ -90,14 +98,14 @@ class Monitors:
         if self.safe and any(is_overridden(hook, self._module) for hook in _UNTRIED_HOOKS):
             self._earlier = clone(self._module)
 
-    def _is_held_out(self, nodes: TrainingNodes) -> bool:
+    def _is_held_out(self, training: GraphSource, nodes: TrainingNodes) -> bool:
         """Whether validation will run without any training data."""
         try:
             source = source_of(self._trainer, "fit_validation")
         except GraphTrustError:
             return False
-        if isinstance(self._population, Graphs):
-            return not self._population.overlaps(source.items)
+        if training.level == "graph":
+            return not _overlap(training, source)
         if not source.is_one_graph or not shows_training_nodes(source.items[0], nodes):
             return False
         Problems(source.provenance.problems("records")).refuse()
@@ -134,6 +142,19 @@ class Monitors:
         if split == "val" and population.unit == "node":
             batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
         return batch
+
+
+def _overlap(training: GraphSource, other: GraphSource) -> bool:
+    """Whether any is a training graph: by ``graph_id``, or by being the same object.
+
+    Distinct records may be equal graphs, so equal content counts only if most of them have it.
+    """
+    if "graph_id" in training.items[0] and "graph_id" in other.items[0]:
+        return not set(training.graph.graph_ids).isdisjoint(other.graph.graph_ids)
+    if not set(map(place_of, training.items)).isdisjoint(map(place_of, other.items)):
+        return True
+    known = set(map(fingerprint, training.items))
+    return 2 * sum(fingerprint(graph) in known for graph in other.items) > len(other.items)
 
 
 def _steering(trainer: Trainer, module: LightningModule) -> dict[str, str]:

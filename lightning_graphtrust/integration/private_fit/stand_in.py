@@ -5,14 +5,12 @@ from typing import Any
 
 from torch_geometric.data import Batch
 
-from lightning_graphtrust.core.graph import from_data, to_batch
-from lightning_graphtrust.core.hashing import digest, fingerprint, graph_digest
-from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.core.graph import to_batch
+from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.predictor import graph_of
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import replace_loader, source_of
-
-_FIRST_GRAPHS = 32
 
 
 class StandInLoader:
@@ -23,16 +21,14 @@ class StandInLoader:
     """
 
     def __init__(self, job: Job, made_up: Batch) -> None:
-        source, self._made_up = job.source(), made_up
-        self._digest = fingerprint if source.level == "graph" else lambda batch: graph_digest(from_data(batch))
-        self._expected = self._digest(_first_batch(source))
-        self._first: Batch | None = _first_batch(source_of(job.trainer, "fit"))
-        if job.ranks.size > 1:
-            require(
-                len(set(job.ranks.gather(digest({"graphs": list(map(fingerprint, source.items))})))) == 1,
-                "The processes' training loaders hold different data. Under privacy they share one secret draw, so "
-                "give each the whole training set, split with a fixed seed.",
-            )
+        self._made_up, self._module = made_up, job.module
+        self._expected = self._digest(to_batch(job.source().graph))
+        self._first: Batch | None = to_batch(source_of(job.trainer, "fit").graph)
+        require(
+            len(set(job.ranks.gather(self._expected))) == 1,
+            "The processes' training loaders hold different data. Under privacy they share one secret draw, so give "
+            "each the whole training set, split with a fixed seed.",
+        )
         undo = replace_loader(job.trainer, "fit", self)
         try:
             job.trainer.fit_loop.setup_data()
@@ -53,6 +49,5 @@ class StandInLoader:
             "it is cut, where one record can affect others. Move that work into training_step.",
         )
 
-
-def _first_batch(source: GraphSource) -> Batch:
-    return source.loader.collate_fn(source.items[:_FIRST_GRAPHS]) if source.level == "graph" else to_batch(source.graph)
+    def _digest(self, batch: Any) -> str:
+        return graph_digest(graph_of(batch, self._module))

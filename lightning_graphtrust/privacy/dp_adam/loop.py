@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients, clip_factors
-from lightning_graphtrust.privacy.dp_adam.population import Cut, Loss
+from lightning_graphtrust.privacy.dp_adam.cut import Cut, Loss
 
 
 def gradient(loss: Loss, cut: Cut, parameters: Sequence[nn.Parameter], loss_reduction: str) -> Tensor:

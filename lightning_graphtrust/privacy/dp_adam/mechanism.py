@@ -1,5 +1,6 @@
 """The public parameters of the Gaussian mechanism that every private step runs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -73,10 +74,13 @@ class DPAdam(PrivacyMechanism):
     @override
     def problems(self, task: Task | None, source: GraphSource, predictor: Predictor | None) -> Iterator[str]:
         yield from super().problems(task, source, predictor)
-        if source.level != "graph":
-            source.cuttable()
-        elif self.num_splits != "singleton":
-            yield 'With one label per graph, each graph is its own unit. Leave num_splits="singleton".'
+        graph = source.cuttable()
+        if graph.is_collection:
+            if self.num_splits != "singleton":
+                yield 'With one label per graph, each graph is its own unit. Leave num_splits="singleton".'
+            for name, count in Counter(graph.graph_ids).most_common(1):
+                if count > 1:
+                    yield f"Graph {name!r} is in the training set {count} times, and ε would cover only one copy."
 
     @property
     def divisor(self) -> float:

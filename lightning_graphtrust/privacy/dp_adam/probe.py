@@ -16,8 +16,9 @@ from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, perturbed
 from lightning_graphtrust.core.seeding import generator_states, seeded
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.privacy.dp_adam.cut import Cut
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop, gradient
-from lightning_graphtrust.privacy.dp_adam.population import Cut, Population, is_real
+from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 
 Step = Callable[[Any, Batch], Tensor | None]
@@ -96,7 +97,9 @@ class _Subject:
         return [parameter for name, parameter in self.module.named_parameters() if name in self.trained]
 
     def loss(self, batch: Batch) -> Tensor | None:
-        batch.apply(lambda value: value.to(self.dtype) if is_real(value) else value)
+        batch.apply(
+            lambda value: value.to(self.dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+        )
         return self.step(self.module, batch)
 
     def gradient(self, cut: Cut, seed: int = 0) -> Tensor:

@@ -18,7 +18,7 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import GATv2Conv, LayerNorm, Linear, SuperGATConv
 
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients, RowGradients, SparseInput, clipped_sum
-from lightning_graphtrust.privacy.dp_adam.population import Cut
+from lightning_graphtrust.privacy.dp_adam.cut import Cut
 
 # Parameters that act on edges: the hook that sees those edges, how to find their target nodes, and the names.
 _PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {

@@ -7,9 +7,10 @@ from torch import nn
 
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
+from lightning_graphtrust.privacy.dp_adam.cut import Augment, Loss
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
-from lightning_graphtrust.privacy.dp_adam.population import Augment, Loss, Population
+from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 from lightning_graphtrust.privacy.dp_adam.splitting import draw_share
 from lightning_graphtrust.privacy.randomness import secret_generators
