@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator
 from torch import nn
 
 from lightning_graphtrust.certify.pagerank.model import NO_SHARDS
+from lightning_graphtrust.models.architectures import ClosedForm
 
 _NO_WEIGHTS = (
     "cannot be used with label propagation, which has no weights to protect or retrain: it reads the training labels "
     "at every prediction. Use arch=ppnp or feature_propagation."
 )
+_SOLVED = "cannot be used with arch=ridge, which is solved from the whole graph without noise."
 REFUSED = {
     ("privacy", "label_propagation"): f"DifferentialPrivacy {_NO_WEIGHTS}",
     ("unlearning", "label_propagation"): f"ShardedUnlearning {_NO_WEIGHTS}",
@@ -22,6 +24,8 @@ REFUSED = {
         "certificates, which can be applied afterwards."
     ),
     ("label_propagation", "robust_training"): "Label propagation has no weights, so robust_loss has nothing to train.",
+    ("privacy", "ridge"): f"DifferentialPrivacy {_SOLVED} Use arch=linear.",
+    ("edge_privacy", "ridge"): f"EdgePrivacy {_SOLVED} Use arch=mlp.",
     ("unlearning", "pagerank"): NO_SHARDS,
 }
 
@@ -29,4 +33,9 @@ REFUSED = {
 def refusals(traits: Collection[str], module: nn.Module) -> Iterator[str]:
     if any(getattr(layer, "reads_labels", False) for layer in module.modules()):
         traits = {*traits, "label_propagation"}
+    traits = (
+        {*traits, getattr(module, "hparams", {}).get("arch", "")}
+        if isinstance(getattr(module, "net", None), ClosedForm)
+        else traits
+    )
     return (reason for pair, reason in REFUSED.items() if all(trait in traits for trait in pair))

@@ -19,7 +19,7 @@ from lightning_graphtrust.errors import GraphTrustError, require
 LogitsFn = Callable[[Any, Any], Tensor]
 
 ADVICE = "Pass logits_fn=lambda module, data: ... to the callback, returning one row of scores for each prediction."
-_OPTIONAL = ("edge_weight", "edge_attr", "edge_type", "edge_label_index")
+_OPTIONAL = ("edge_weight", "edge_attr", "edge_type", "edge_label_index", "node_id")
 
 
 @dataclass(frozen=True)

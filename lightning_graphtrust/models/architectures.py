@@ -60,6 +60,9 @@ ARCHITECTURES = {
     "appnp": Architecture(_STACK, edge_weights=True),
     "mlp": Architecture(_STACK, edge_weights=True),
     "linear": Architecture(_STACK, edge_weights=True),
+    "ridge": Architecture(
+        "lightning_graphtrust.models.ridge:RidgeNetwork", edge_weights=True, whole_graph=True, degree_features=False
+    ),
     "ppnp": _PAGERANK,
     "label_propagation": _PAGERANK,
     "feature_propagation": _PAGERANK,

@@ -1,0 +1,54 @@
+"""What must work alike on dense features and on a sparse matrix of them."""
+
+import torch
+from torch import Tensor
+
+_CHUNK = 2**22  # Values.
+
+
+def compact(x: Tensor) -> Tensor:
+    """A matrix as a sparse one if under a tenth of it is set, and otherwise dense, whichever it was.
+
+    >>> compact(torch.eye(20)).is_sparse, compact(torch.eye(2).to_sparse()).is_sparse
+    (True, False)
+    """
+    if 10 * int((x.values() if x.is_sparse else x).count_nonzero()) >= x.numel():
+        return x.to_dense()
+    return _keep_values(x, x.values() != 0) if x.is_sparse else x.to_sparse()
+
+
+def cleared(x: Tensor, rows: Tensor) -> Tensor:
+    """With these rows set to zero."""
+    if not len(rows):
+        return x
+    return _keep_values(x, ~torch.isin(x.indices()[0], rows)) if x.is_sparse else x.index_fill(0, rows, 0)
+
+
+def hash_rows(x: Tensor) -> Tensor:
+    """One int64 per row, on the CPU. It tells rows apart, but is no secret hash: a guess of the row can be tested.
+
+    >>> torch.equal(hash_rows(torch.eye(3)), hash_rows(torch.eye(3).to_sparse()))
+    True
+    """
+    x = x.detach().cpu()
+    if x.is_sparse:
+        rows, columns = x.indices()
+        return rows.new_zeros(len(x)).index_add_(0, rows, _hash_values(x.values(), columns))
+    x = x.unsqueeze(-1).flatten(1)
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return _hash_values(x, torch.arange(x.size(1))).sum(1)
+    return torch.cat([hash_rows(part.to_sparse()) for part in x.split(max(1, _CHUNK // max(1, x.size(1))))])
+
+
+def _hash_values(values: Tensor, columns: Tensor) -> Tensor:
+    mantissa, exponent = torch.frexp(values.float())
+    mixed = (mantissa * 2**24).long() + exponent.long() * 2**25 + columns * 2**34
+    for factor in (0x2545F4914F6CDD1D, 0x14057B7EF767814F):  # The products wrap around.
+        mixed = (mixed ^ mixed >> 29) * factor
+    return (mixed ^ mixed >> 32) * (values != 0)
+
+
+def _keep_values(x: Tensor, kept: Tensor) -> Tensor:
+    return torch.sparse_coo_tensor(
+        x.indices()[:, kept], x.values()[kept], x.shape, is_coalesced=True, check_invariants=False
+    )
