@@ -17,16 +17,19 @@ from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.graph import to_data
 from lightning_graphtrust.core.predictor import LogitsFn
+from lightning_graphtrust.core.task import Kind
 from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, require_count
 from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.learners import METHODS, SHARDS, method_for, restore_learner
 from lightning_graphtrust.integration.processes import ORIGINALS, on_ranks, spawns
-from lightning_graphtrust.integration.shards.checks import check_fit
-from lightning_graphtrust.integration.shards.setup import prepare_fit, restore_learner
 from lightning_graphtrust.integration.template_guard import is_template, mark_template
 from lightning_graphtrust.models.ensemble import ShardEnsemble, load_ensemble
 from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.report.folder import ReportFolder
 from lightning_graphtrust.report.following import update_reports
 from lightning_graphtrust.unlearning import Receipt
+from lightning_graphtrust.unlearning.additions import Additions
+from lightning_graphtrust.unlearning.inheritance import Inheritance
 from lightning_graphtrust.unlearning.learner import Blueprint
 from lightning_graphtrust.unlearning.membership import MembershipScore, membership_score
 from lightning_graphtrust.unlearning.model import StoredModel
@@ -37,16 +40,19 @@ from lightning_graphtrust.unlearning.serving import ServedStore, Work
 from lightning_graphtrust.unlearning.shards import GIVEN, PARTITIONS, ShardPlan
 from lightning_graphtrust.unlearning.store import Store
 from lightning_graphtrust.unlearning.store.graph import counts
-from lightning_graphtrust.unlearning.subjects import Request
+from lightning_graphtrust.unlearning.subjects import Request, as_ids
+from lightning_graphtrust.unlearning.updates import UpdatePreview
 from lightning_graphtrust.unlearning.verification import Verification, verify
 
 T = TypeVar("T")
-Id = int | str
+Id = int | str | tuple[str, int | str]
 Partition = Literal["hash", "gpfb_fast", "gpfb_sr", "random", "blpa", "bekm"]
 
 
 class ShardedUnlearning(Guarantee):
     """Trains one copy of the module per shard of the graph, so that forgetting a node retrains only its shard.
+
+    A NodeClassifier whose arch is ridge needs no shards, and is solved afresh for each request.
 
     After fit, the module itself is still the untrained template. Test and predict with ensemble. With several
     processes, call the methods, and read graph and assignment, on every rank.
@@ -66,7 +72,11 @@ class ShardedUnlearning(Guarantee):
         threads: The CPU threads that train a shard. It is stored, because the bits depend on it.
         independent_weights: Declare that the module's present weights do not depend on this graph, and start every
             shard from them instead of resetting them.
+        forgotten_in: An earlier store, or its run directory. What it has forgotten stays out of this fit too.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
+        task: binary, multiclass, multilabel or regression, if the labels do not tell.
+
+    >>> trainer = Trainer(max_epochs=100, callbacks=[ShardedUnlearning("runs/a/store", num_shards=20)], logger=False)
     """
 
     role = "unlearning"
@@ -82,12 +92,15 @@ class ShardedUnlearning(Guarantee):
         *,
         threads: int = 1,
         independent_weights: bool = False,
+        forgotten_in: str | Path | None = None,
         logits_fn: LogitsFn | None = None,
+        task: Kind | None = None,
     ) -> None:
-        super().__init__(logits_fn)
+        super().__init__(logits_fn, task)
         require_count("threads", threads)
         require_choice("partition", partition, PARTITIONS)
         self.store = None if store is None else Path(store)
+        self.forgotten_in = None if forgotten_in is None else Path(forgotten_in)
         self._plan = ShardPlan(num_shards, partition, repair, aggregate, seed)
         self._threads = threads
         self._independent_weights = independent_weights
@@ -133,7 +146,7 @@ class ShardedUnlearning(Guarantee):
         callback._announce()
         return callback
 
-    def with_assignment(self, assignment: Mapping[Id, int]) -> ShardedUnlearning:
+    def with_assignment(self, assignment: Mapping[int | str, int]) -> ShardedUnlearning:
         """Before the fit: take each training id's shard from here, in place of a partition. Returns the callback."""
         require(self._opened is None, "The shards have been fitted. Give the assignment to a new callback.")
         self._assignment = checked_assignment(assignment, self._plan.num_shards)
@@ -180,24 +193,70 @@ class ShardedUnlearning(Guarantee):
         nodes: Iterable[Id] = (),
         edges: Iterable[tuple[Id, Id]] = (),
         features: Iterable[Id] = (),
+        graphs: Iterable[Id] = (),
         *,
+        record_unknown: bool = False,
         trainer: Trainer | None = None,
     ) -> Receipt:
         """Remove data from every snapshot, and retrain the shards that saw it. Repeating a request changes nothing.
 
         Args:
-            nodes: Ids of nodes to remove, with their features, labels and edges.
+            nodes: Ids of nodes to remove, with their features, labels and edges. In a heterogeneous graph, an id is
+                (type, id) or "type:id".
             edges: Pairs of ids. Both directions go.
             features: Ids of nodes that stay, with their features set to zero.
+            graphs: Ids of graphs to remove from a collection.
+            record_unknown: Accept what the store does not hold, and keep it out of later updates and fits. By default
+                an unknown id fails the request, since it may be a typing error.
             trainer: Its processes share the retraining.
         """
-        return self._change(methodcaller("forget", Request.of(nodes, edges, features)), trainer)
+        return self._change(methodcaller("forget", Request.of(nodes, edges, features, graphs), record_unknown), trainer)
 
     def affected_shards(
-        self, nodes: Iterable[Id] = (), edges: Iterable[tuple[Id, Id]] = (), features: Iterable[Id] = ()
+        self,
+        nodes: Iterable[Id] = (),
+        edges: Iterable[tuple[Id, Id]] = (),
+        features: Iterable[Id] = (),
+        graphs: Iterable[Id] = (),
+        *,
+        record_unknown: bool = False,
     ) -> tuple[int, ...]:
-        """A dry run of :meth:`forget`: the shards that it would retrain or drop."""
-        return tuple(self._read(methodcaller("affected", Request.of(nodes, edges, features))))
+        """A dry run of :meth:`forget`, with the same arguments: the shards that it would retrain or drop."""
+        return tuple(self._read(methodcaller("affected", Request.of(nodes, edges, features, graphs), record_unknown)))
+
+    def update(
+        self,
+        data: Data | Additions | None = None,
+        edges: Iterable[tuple[Id, Id]] = (),
+        *,
+        edge_attributes: Mapping[str, Any] | None = None,
+        restore_features: Iterable[Id] = (),
+        dry_run: bool = False,
+        trainer: Trainer | None = None,
+    ) -> Receipt | UpdatePreview:
+        """Add and correct data, and retrain the shards that change. What was forgotten stays out, and is counted.
+
+        Args:
+            data: New and corrected nodes, named by node_id, with any edges between them. A stored node keeps the
+                attributes that data lacks. A new one needs x; without y it is unlabelled, and without masks it trains.
+            edges: Pairs of ids of stored or new nodes. They go both ways if the stored graph is undirected.
+            edge_attributes: One row for each of edges, under each name that the stored edges have.
+            restore_features: Ids whose features were forgotten, and which now take those in data.
+            dry_run: Change nothing, and return the shards and the counts in place of a receipt.
+            trainer: Its processes share the retraining.
+        """
+        additions = data if isinstance(data, Additions) else Additions.of(data, edges, edge_attributes)
+        work = methodcaller("update", additions, as_ids(restore_features), dry_run)
+        return self._read(work) if dry_run else self._change(work, trainer)
+
+    def prove(self, *ids: Id, receipt: int | None = None) -> dict[str, Any]:
+        """A proof, as JSON values, that a receipt names this id. ``check_proof`` needs no secret to check it.
+
+        Args:
+            ids: That of a node or a graph, or the two of an edge.
+            receipt: Its number. By default, the last one that names them.
+        """
+        return self._read(methodcaller("prove", as_ids(ids), receipt))
 
     def repartition(
         self, partition: Partition | None = None, num_shards: int | None = None, *, trainer: Trainer | None = None
@@ -220,21 +279,25 @@ class ShardedUnlearning(Guarantee):
         super().setup(trainer, pl_module, stage)
         if stage == "fit":
             require(self._opened is None, "This ShardedUnlearning has been fitted. Make a new one, with a new store.")
+            if method_for(pl_module) != SHARDS:
+                self._plan, self._assignment = ShardPlan(1, "hash", "none", "mean", self._plan.seed), None
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        check_fit(job, self._plan, problems)
+        METHODS[method_for(job.module)].function("check_fit")(job, self._plan, problems)
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
         ranks, reset, logs = self.job.ranks, not self._independent_weights, trainer.log_dir or trainer.default_root_dir
         with ranks.together():
+            prepare_fit = METHODS[method_for(pl_module)].function("prepare_fit")
             graph, plan, learner = prepare_fit(self.job, self._plan, self._threads, reset)
+            inherited = _inheritance(self.forgotten_in) if self.forgotten_in and ranks.leads else None
             path = (self.store or _new_store(str(logs))) if ranks.leads else Path()
         model = StoredModel(Store(ranks.broadcast(path)), learner, trainer.progress_bar_callback is not None)
         served = ServedStore(model, load_ensemble, _includes_uncovered(self.job.guarantees))
-        served.run(methodcaller("fit", graph, plan, self._assignment), ranks)
+        served.run(methodcaller("fit", graph, plan, self._assignment, inherited, self.job.source().provenance), ranks)
         self._serve(served, pl_module, self.job.guarantees)
         if spawns(trainer):
             self._blueprint = Blueprint.read(model.store, ranks)
@@ -315,6 +378,15 @@ class ShardedUnlearning(Guarantee):
 def _new_store(logs: str) -> Path:
     require("://" not in logs, f"A store must be on a local disk, and the Trainer logs to {logs}. Set store=.")
     return numbered_folder(Path(logs, "stores")) / "store"
+
+
+def _inheritance(path: Path) -> Inheritance | None:
+    """A run's report also knows the requests that its store has lost, if that was rolled back."""
+    run = ReportFolder(path if ReportFolder(path).holds_run else path.parent)
+    store = Store(run.store if run.path == path else path)
+    recorded = run.read()["unlearning"] if run.holds_run and store.path.name == run.store.name else None
+    found = Inheritance.read(store, recorded["receipts"] if recorded else ())
+    return found if found.tombstones.subjects else None
 
 
 def _includes_uncovered(guarantees: list[Any]) -> bool:

@@ -16,7 +16,7 @@ from lightning_graphtrust.core.graph.checks import check_graph, refuse_other_tas
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.loaders import Origin, SampledLoader, whole_loader
-from lightning_graphtrust.data.splits import MASKS, hash_split
+from lightning_graphtrust.data.splits import MASKS, hash_split, visible
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
 
 
@@ -194,16 +194,7 @@ class GraphDataModule(LightningDataModule):
         return Origin(self._whole(), self.graph_wide, self._numbered and not self._rows_are_ids)
 
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
-        """The part of the graph that a stage may see. Snapshots after a stage's last node are its future."""
-        if stage == "test":
-            return graph
-        used = graph.mask("train_mask") if stage == "train" else graph.mask("train_mask") | graph.mask("val_mask")
-        seen = torch.isin(graph.units, graph.units[used]) if self.inductive else torch.ones_like(used)
-        if "snapshot" in graph.nodes and used.any():
-            if self.inductive and stage == "val":  # A node that arrives after training is in no mask, and is seen.
-                seen = ~torch.isin(graph.units, graph.units[graph.mask("test_mask") & ~used])
-            seen &= graph.tensor("snapshot") <= graph.tensor("snapshot")[used].max()
-        return graph if seen.all() else graph.subgraph(seen)
+        return visible(graph, stage, self.inductive)
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
         origin = self._origin()

@@ -11,19 +11,20 @@ from lightning_graphtrust.errors import GraphTrustError, require
 
 _COLUMNS = ("kind", "id", "other")
 _IDS = ("id", "node id")
-_KINDS = {name: f"{kind}s" for kind in ("node", "edge", "feature") for name in (kind, f"{kind}s")}
+_KINDS = {name: f"{kind}s" for kind in ("node", "edge", "feature", "graph") for name in (kind, f"{kind}s")}
 
 
 def read_requests(source: Any) -> dict[str, list[Any]]:
     """The arguments of ``ShardedUnlearning.forget``, from a CSV or Parquet file or a DataFrame.
 
-    The columns are ``kind`` (node, edge or feature), ``id``, and ``other`` for an edge's second end. Further columns
-    are ignored. A table of one column lists nodes.
+    The columns are ``kind`` (node, edge, feature or graph), ``id``, and ``other`` for an edge's second end. Further
+    columns are ignored. A table of one column lists nodes.
     """
     table = _read(source)
     require(len(table), f"{table.origin} holds no request.")
     for first, *rest in table.titles:  # Excel's sep= line, and a sentence above a header, cannot be requests.
-        is_sentence = table.dialect.header and " " in first and normal(first) not in _IDS
+        could_ask = normal(first) in _IDS or normal(first).partition(" ")[0] in _KINDS or any(map(str.isdigit, first))
+        is_sentence = table.dialect.header and " " in first and not could_ask
         require(
             (is_sentence or first == "sep=") and not any(rest),
             f"{table.origin}: {listing([first, *rest])} does not fit the columns below it, and would be skipped. Mend "
@@ -43,7 +44,7 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
 
     names, codes = kind.distinct()
     kinds = np.array([_KINDS.get(normal(name), "") for name in names])[codes]
-    kind.refuse(kinds == "", "is not node, edge or feature.")
+    kind.refuse(kinds == "", "is not node, edge or feature, nor graph.")
     ids, other = np.array(read_ids(_column(table, "id")).to_pylist(), dtype=object), _find(table, "other")
     if other:
         given = np.array(other.text().to_pylist()) != ""
@@ -54,7 +55,7 @@ def read_requests(source: Any) -> dict[str, list[Any]]:
         "nodes": list(ids[kinds == "nodes"]),
         "edges": list(zip(ids[kinds == "edges"], ends, strict=True)),
         "features": list(ids[kinds == "features"]),
-    }
+    } | ({"graphs": list(ids[kinds == "graphs"])} if "graphs" in kinds else {})
 
 
 def _listed_nodes(table: Table) -> list[str]:

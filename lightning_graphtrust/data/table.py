@@ -1,6 +1,6 @@
 """A graph from the user's own node and edge tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -153,6 +153,7 @@ class TableDataModule(GraphDataModule):
         labels: Any = None,
         features: Any = None,
         strict: bool = True,
+        absent: Callable[[str], bool] | None = None,
     ) -> "Records":
         """New or corrected nodes and edges, read with this DataModule's schema and settings.
 
@@ -163,6 +164,7 @@ class TableDataModule(GraphDataModule):
             labels: The labels of nodes, if they are in a file of their own.
             features: Likewise their features.
             strict: Refuse a label that is not one of the classes. Otherwise its node is unlabelled.
+            absent: Whether an id, such as a forgotten one, may be named without a full record. It is among new_ids.
 
         Example:
             >>> import pandas as pd
@@ -184,7 +186,7 @@ class TableDataModule(GraphDataModule):
         options = replace(
             self._options, **files, schema=schema, strict=strict, number_rows_from=None, edges_in_nodes=False
         )
-        return diagnose(lambda options: read_records(options, known, self._split), options)
+        return diagnose(lambda options: read_records(options, known, self._split, absent), options)
 
     @override
     def setup(self, stage: str) -> None:

@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lightning_graphtrust.unlearning.store.chain import check_receipts
+from lightning_graphtrust.unlearning.store.proofs import check_proof
 from lightning_graphtrust.unlearning.store.receipts import Receipt
 
 if TYPE_CHECKING:
     from lightning_graphtrust.unlearning.partition.spectral import gpfb
 
-__all__ = ["Receipt", "gpfb"]
+__all__ = ["Receipt", "check_proof", "check_receipts", "gpfb"]
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,11 @@ def encode_graph(graph: Graph) -> bytes:
                 header[owner][name] = {"list": column}
                 continue
             header[owner][name] = {}
-            if column.is_floating_point():
+            if column.is_sparse:
+                header[owner][name] = {"shape": list(column.shape), "sparse": True}
+                tensors[f"positions/{name}"] = _narrow(column.indices()[0] * column.size(1) + column.indices()[1])
+                column = column.values()
+            elif column.is_floating_point():
                 stored = ((column != 0) | column.signbit()).reshape(-1)  # -0.0 is a different bit pattern.
                 if 4 * int(stored.sum()) < column.numel():
                     header[owner][name] = {"shape": list(column.shape)}
@@ -58,6 +62,10 @@ def decode_graph(content: bytes) -> Graph:
         values = tensors[f"{owner}/{name}"]
         if "shape" not in form:
             return values
+        if form.get("sparse"):
+            flat, width = tensors[f"positions/{name}"].long(), form["shape"][1]
+            indices = torch.stack([flat // width, flat % width])
+            return torch.sparse_coo_tensor(indices, values, form["shape"], is_coalesced=True, check_invariants=False)
         dense = values.new_zeros(form["shape"])
         dense.view(-1)[tensors[f"positions/{name}"]] = values
         return dense

@@ -36,7 +36,8 @@ def draft_receipt(
     purged = [role for role, name in objects_by_role(before).items() if name not in kept]
     return {
         **{name: journal.content[name] for name in ("number", "request_id", "requested_at")},
-        **receipts.wording(operation.kind, operation.subjects, promise),
+        **receipts.wording(operation.kind, operation.subjects, operation.details, promise),
+        "commitments": operation.commitments,
         "partition": after["plan"]["partition"],
         "shards_retrained": retrained,
         "shards_dropped": dropped,
@@ -49,5 +50,5 @@ def draft_receipt(
             *dict.fromkeys("borders" if role.startswith("borders/") else role for role in purged),
             *(f"cache/{name}" for name in cached),
         ],
-        "previous": store.receipt(before["requests"]).signature if before["requests"] else None,
+        "previous": store.receipt(before["requests"]).signature if before["requests"] else before.get("last_receipt"),
     }

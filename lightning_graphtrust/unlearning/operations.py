@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.learner import Learner
 from lightning_graphtrust.unlearning.shards import GIVEN
-from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.store import Document, Store
 from lightning_graphtrust.unlearning.store.erasure import Erasure
-from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
+from lightning_graphtrust.unlearning.store.graph import StoredGraph
+from lightning_graphtrust.unlearning.store.merging import merged
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,17 @@ class Operation(ABC):
     Attributes:
         binding: Whether it stays open, with nothing served, if it fails. Otherwise it is undone.
         afresh: Whether every shard starts anew. Such an operation is also undone if its process dies.
-        subjects: What it forgets.
+        subjects: What it forgets or corrects.
+        commitments: By subject, a salted hash of its ids, which a proof opens.
+        details: What it adds to its receipt's ``details``.
     """
 
     kind: ClassVar[str]
     binding: ClassVar[bool] = False
     afresh: ClassVar[bool] = False
     subjects: list[str] = field(default_factory=list, kw_only=True)
+    commitments: dict[str, str] = field(default_factory=dict, kw_only=True)
+    details: Document = field(default_factory=dict, kw_only=True)
 
     @abstractmethod
     def apply(self, graph: StoredGraph, learner: Learner, put: Callable[[bytes], str]) -> StoredGraph:
@@ -38,9 +44,12 @@ class Operation(ABC):
         return {"kind": self.kind, **vars(self)}
 
     @staticmethod
-    def resume(journal: Document) -> Operation | None:
+    def resume(journal: Document, store: Store) -> Operation | None:
         """The operation of a journal that a dead process left, or None if it is to be undone."""
-        return Forget(journal["erasure"], subjects=journal["subjects"]) if journal["kind"] == Forget.kind else None
+        shared = {name: journal[name] for name in ("subjects", "commitments", "details") if name in journal}
+        if journal["kind"] == Update.kind and (store.objects / journal["rows"]).exists():
+            return Update(journal["rows"], **shared)
+        return Forget(journal["erasure"], **shared) if journal["kind"] == Forget.kind else None
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,32 @@ class Forget(Operation):
 
 
 @dataclass(frozen=True)
+class Update(Operation):
+    """``rows`` names an object with the new and the corrected nodes and edges, which the commit deletes."""
+
+    kind = "update"
+    rows: str
+
+    def apply(self, graph: StoredGraph, learner: Learner, put: Callable[[bytes], str]) -> StoredGraph:
+        whole, plan = merged(graph.whole(), codec.decode_graph(graph.read(self.rows))), graph.plan
+        assignment = None
+        if plan.data_driven:  # Partitioning again would move nodes, and retrain every shard. Newcomers are hashed.
+            assignment = dict(zip(whole.ids, plan.assign(whole.ids).tolist(), strict=True)) | graph.assignment()
+        return StoredGraph.cut(whole, plan, assignment, graph.read, put).compared_with(graph)
+
+
+@dataclass(frozen=True)
+class Refit(Operation):
+    """The first fit of a store that takes over another's deletions, which have been applied to its graph."""
+
+    kind = "refit"
+    afresh = True
+
+    def apply(self, graph: StoredGraph, learner: Learner, put: Callable[[bytes], str]) -> StoredGraph:
+        return graph
+
+
+@dataclass(frozen=True)
 class Repartition(Operation):
     """``plan`` has the fields of the ``ShardPlan`` that change."""
 
@@ -69,6 +104,6 @@ class Repartition(Operation):
             not learner.private,
             "A private store cannot be repartitioned: each shard's ledger holds for its own nodes only.",
         )
-        plan, whole = replace(graph.plan, **self.plan), without_rows(graph.whole())
+        plan, whole = replace(graph.plan, **self.plan), graph.in_order()
         require(plan.partition != GIVEN, "These shards were assigned by hand. Name the partition to use.")
         return StoredGraph.cut(whole, plan, learner.assign(whole, plan), graph.read, put)

@@ -25,6 +25,7 @@ class UnlearningResult:
         edges_kept: The share of the edges between training nodes that lie inside a shard.
         requests: How many requests have been carried out, repartitions included.
         store_id: Tells this store from any other, for all its life.
+        public_key: The Ed25519 key, in hex, with which anyone can check the receipts.
         state: The signature of the manifest, which names the present weights and data.
     """
 
@@ -43,11 +44,14 @@ class UnlearningResult:
     requests: int
     receipts: tuple[Receipt, ...]
     store_id: str
+    public_key: str
     state: str
     statement: str
 
     @classmethod
-    def of(cls, manifest: Document, learner: Learner, receipts: tuple[Receipt, ...], store_id: str) -> UnlearningResult:
+    def of(
+        cls, manifest: Document, learner: Learner, receipts: tuple[Receipt, ...], store_id: str, public_key: str
+    ) -> UnlearningResult:
         shards, dropped = manifest["shards"], sum(shard["dropped"] for shard in manifest["shards"])
         sizes = tuple(part["nodes"] for part in manifest["layout"][PART][: len(shards)])
         classes = [shard["class_counts"] for shard in shards]
@@ -63,6 +67,7 @@ class UnlearningResult:
             requests=manifest["requests"],
             receipts=receipts,
             store_id=store_id,
+            public_key=public_key,
             state=manifest["signature"],
             statement=learner.statement() or _statement(learner.private, dropped, manifest["plan"]["partition"]),
         )

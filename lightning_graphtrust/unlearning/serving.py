@@ -32,6 +32,8 @@ class ModelCopy:
     manifest: Document
     objects: dict[str, bytes] = field(repr=False)
     receipts: tuple[Receipt, ...]
+    id: str
+    public_key: str
     node_key: bytes = field(repr=False)
     protected: TrainingNodes | None = field(repr=False)
 
@@ -41,7 +43,13 @@ class ModelCopy:
         names = [name for shard in manifest["shards"] for name in map(shard["objects"].get, _SERVED_OBJECTS) if name]
         receipts = tuple(store.receipt(number + 1) for number in range(manifest["requests"]))
         return cls(
-            manifest, {name: store.get(name) for name in names}, receipts, store.node_key, _protected(model, manifest)
+            manifest,
+            {name: store.get(name) for name in names},
+            receipts,
+            store.id,
+            store.public_key,
+            store.node_key,
+            _protected(model, manifest),
         )
 
     def get(self, name: str) -> bytes:
@@ -126,7 +134,7 @@ class ServedStore:
     def result(self) -> UnlearningResult:
         manifest, source = self.catch_up(), self.copy or self.model.store
         receipts = tuple(source.receipt(number + 1) for number in range(manifest["requests"]))
-        return UnlearningResult.of(manifest, self.model.learner, receipts, self.model.store.id)
+        return UnlearningResult.of(manifest, self.model.learner, receipts, source.id, source.public_key)
 
     def _copy_unless(self, known: set[str | None]) -> ModelCopy | None:
         with replace(self.model, ranks=Ranks()).opened() as manifest:

@@ -1,12 +1,9 @@
-"""What a request asks to forget, named by keyed hashes so that no raw id is ever written down.
-
-A subject is ``node:TAG``, ``graph:TAG``, ``feature:TAG`` or ``edge:TAG:TAG``, where a tag is the HMAC of an id.
-"""
+"""What a request asks to forget, and where that lies in a store."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 from numbers import Integral
@@ -19,7 +16,12 @@ from lightning_graphtrust.unlearning.operations import Forget
 from lightning_graphtrust.unlearning.store import Document, Store
 from lightning_graphtrust.unlearning.store.erasure import Erasure, existing
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
-from lightning_graphtrust.unlearning.tombstones import spellings
+from lightning_graphtrust.unlearning.store.proofs import commitment
+from lightning_graphtrust.unlearning.store.tags import subjects_of
+
+_NOTHING = (
+    "Nothing was forgotten. To keep it out of later updates and fits, use --record_unknown (record_unknown=True)."
+)
 
 
 class BadRequest(GraphTrustError):
@@ -33,60 +35,71 @@ class Request:
     nodes: list[str]
     edges: list[list[str]]
     features: list[str]
+    graphs: list[str]
 
     @classmethod
-    def of(cls, nodes: Any = (), edges: Any = (), features: Any = ()) -> Request:
+    def of(cls, nodes: Any = (), edges: Any = (), features: Any = (), graphs: Any = ()) -> Request:
         """From single ids, or from lists, arrays or tensors of them."""
-        pairs = _listed(edges)
-        for pair in pairs:
-            require(len(_ids(pair)) == 2, f"An edge is a pair of node ids, as in edges=[(3, 7)], not {pair!r}.")
-        request = cls(_ids(nodes), [_ids(pair) for pair in pairs], _ids(features))
+        request = cls(as_ids(nodes), as_pairs(edges), as_ids(features), as_ids(graphs))
         require(
-            request.nodes or request.edges or request.features,
-            "The request is empty. Name at least one node, edge or node whose features to forget.",
+            any(vars(request).values()),
+            "The request is empty. Name at least one node, edge, graph, or node whose features to forget.",
         )
         return request
 
-    def resolve(self, store: Store, manifest: Document) -> tuple[int, Forget]:
+    def resolve(self, store: Store, manifest: Document, record_unknown: bool = False) -> tuple[int, Forget]:
         """The last receipt that has done a part of it, or 0, and the operation for the rest.
 
-        An id counts in every snapshot. One that is unknown fails the whole request, since it may be a typing error for
-        someone who must be forgotten.
+        An id counts in every snapshot. Unless it is to be recorded, an unknown one fails the whole request, since it
+        may be a typing error for someone who must be forgotten.
         """
         graph, done = StoredGraph.of(manifest, store.get), manifest["tombstones"]
-        named = dict.fromkeys(chain(self.nodes, self.features, *self.edges))
+        unit, units = self._units(manifest["recipe"].get("unit", "node"))
+        named = dict.fromkeys(chain(units, self.features, *self.edges))
         located = graph.locate(named)
         places = {node: located[id_key(node)] for node in named if id_key(node) in located}
-        erasure, subjects, earlier = Erasure(), set[str](), [0]
+        links = {(u, v): list(product(places.get(u, ()), places.get(v, ()))) for u, v in self.edges}
+        present = existing(graph, chain(*links.values()))
+        erasure, subjects, earlier, unknown = Erasure(), dict[str, str](), [0], set[str]()
 
         def is_done(kind: str, *ids: str) -> bool:
-            found = [done[s] for forms in product(*map(spellings, ids)) if (s := subject(store, kind, *forms)) in done]
+            found = [done[each] for each in subjects_of(store.tag, kind, *ids) if each in done]
             earlier.extend(found)
             return bool(found)
 
-        for node in named:  # What belonged to a forgotten node went with it.
-            if node not in places and not is_done("node", node):
-                raise BadRequest(f"There is no node with id {node!r}.{_hint(graph, node)} Nothing was forgotten.")
-        for node in places.keys() & self.nodes:
-            subjects.add(subject(store, "node", id_key(node)))
-            erasure.nodes.extend(places[node])
-        for node in places.keys() & self.features:
-            if not is_done("feature", node):
-                subjects.add(subject(store, "feature", id_key(node)))
-                erasure.features.extend(places[node])
-        links = {(u, v): list(product(places[u], places[v])) for u, v in self.edges if u in places and v in places}
-        present = existing(graph, chain(*links.values()))
-        for (u, v), candidates in links.items():
-            if found := [link for link in candidates if link in present]:
-                subjects.add(subject(store, "edge", id_key(u), id_key(v)))
-                erasure.edges.extend(found)
-            elif not is_done("edge", u, v):
-                raise BadRequest(f"There is no edge between {u!r} and {v!r}. Nothing was forgotten.")
-        return max(earlier), Forget(vars(erasure), subjects=sorted(subjects))
+        def ask(kind: str, ids: Sequence[str], found: list[Any], erased: list[Any]) -> None:
+            if (not found or kind == "feature") and is_done(kind, *ids):  # Cleared features stay in their place.
+                return
+            missing = [node for node in ids if node not in places]
+            strangers = [node for node in missing if not is_done(unit, node)]
+            if strangers and not record_unknown:
+                raise BadRequest(f"There is no {unit} with id {strangers[0]!r}.{_hint(graph, strangers[0])} {_NOTHING}")
+            if strangers != missing:  # What belonged to a forgotten node went with it.
+                return
+            if not found and not record_unknown:
+                raise BadRequest(f"There is no edge between {ids[0]!r} and {ids[1]!r}. {_NOTHING}")
+            subject = subjects_of(store.tag, kind, *ids)[0]
+            subjects[subject] = commitment(store, subject, ids)
+            unknown.update([] if found else [subject])
+            erased.extend(found)
 
+        for node in dict.fromkeys(units):
+            ask(unit, [node], places.get(node, []), erasure.nodes)
+        for node in dict.fromkeys(self.features):
+            ask("feature", [node], places.get(node, []), erasure.features)
+        for ends, candidates in links.items():
+            ask("edge", ends, [link for link in candidates if link in present], erasure.edges)
+        details = {"not_held": len(unknown)} if unknown else {}
+        return max(earlier), Forget(vars(erasure), subjects=sorted(subjects), commitments=subjects, details=details)
 
-def subject(store: Store, kind: str, *ids: str) -> str:
-    return ":".join([kind, *sorted(map(store.tag, ids))])
+    def _units(self, unit: str) -> tuple[str, list[str]]:
+        if unit == "graph" and (self.nodes or self.edges or self.features):
+            raise BadRequest(
+                "This model forgets whole graphs. Name them with graphs=[...], --graphs or the kind graph."
+            )
+        if unit != "graph" and self.graphs:
+            raise BadRequest("This model is of one graph. Name its nodes, edges or features.")
+        return unit, self.graphs or self.nodes
 
 
 def _hint(graph: StoredGraph, node: str) -> str:
@@ -101,11 +114,23 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-def _ids(values: Any) -> list[str]:
-    ids = [value.item() if hasattr(value, "item") else value for value in _listed(values)]
-    for value in ids:
+def as_ids(values: Any) -> list[str]:
+    """Ids as text. A node of a heterogeneous graph is ``(type, id)``, or ``type:id``."""
+    ids = []
+    for value in _listed(values):
+        is_typed = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str)
+        start, value = (f"{value[0]}:", value[1]) if is_typed else ("", value)
+        value = value.item() if hasattr(value, "item") else value
         require(
             isinstance(value, str | Integral) and not isinstance(value, bool),
             f"A node id is an integer or text, not {value!r}. Pass ids, not a mask.",
         )
-    return [str(value) for value in ids]
+        ids.append(f"{start}{value}")
+    return ids
+
+
+def as_pairs(edges: Any) -> list[list[str]]:
+    pairs = [as_ids(pair) for pair in _listed(edges)]
+    for pair in pairs:
+        require(len(pair) == 2, f"An edge is a pair of node ids, as in edges=[(3, 7)], not {pair!r}.")
+    return pairs

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from itertools import count, islice
-from unicodedata import normalize
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from itertools import count
 from zlib import crc32
 
 import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import OF_GRAPH, take_rows
+from lightning_graphtrust.core.graph.features import cleared, hash_rows
 from lightning_graphtrust.core.provenance import Provenance
-from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.unlearning.store import Document
-
-Tag = Callable[[str], str]
-
-
-def checksum(x: Tensor, ids: list[str]) -> int:
-    """Of each node's features together with its id. It adds up over any partition of the nodes."""
-    rows = x.detach().cpu().float().unsqueeze(1).contiguous().numpy()
-    return sum(crc32(node.encode(), crc32(row)) for node, row in zip(ids, rows, strict=True))
+from lightning_graphtrust.unlearning.store.tags import Tag, spellings
 
 
-def spellings(node: str) -> list[str]:
-    """The forms under which an id may have been tagged, today's first. Format 1 tagged it as it was spelled."""
-    return [node] if node.isascii() else list(dict.fromkeys([id_key(node), normalize("NFD", node), node]))
+def checksum(x: Tensor, ids: list[str], sparse: bool | None = None) -> int:
+    """Of each node's features together with its id. It adds up over any partition of the nodes.
+
+    A store of sparse features has a checksum of its own kind, which never makes them dense.
+    """
+    rows = hash_rows(x) if (x.is_sparse if sparse is None else sparse) else x.detach().cpu().to_dense().float()
+    pairs = zip(ids, rows.unsqueeze(1).contiguous().numpy(), strict=True)
+    return sum(crc32(node.encode(), crc32(row)) for node, row in pairs)
 
 
 @dataclass(frozen=True)
@@ -39,68 +38,96 @@ class Tombstones:
     remaining_nodes: int
     remaining_edges: int
     remaining_checksum: int
+    sparse: bool
     tag: Tag = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, manifest: Document, tag: Tag) -> Tombstones:
         pieces = manifest["layout"]["parts"] + manifest["layout"]["borders"]
         nodes, edges, total = (sum(piece.get(name, 0) for piece in pieces) for name in ("nodes", "edges", "checksum"))
-        return cls(frozenset(manifest["tombstones"]), nodes, edges, total, tag)
+        return cls(frozenset(manifest["tombstones"]), nodes, edges, total, "sparse" in pieces[0], tag)
 
     def covers(self, node: str) -> bool:
         """Whether the node, or in a collection the graph, has been forgotten."""
         return any({f"node:{tag}", f"graph:{tag}"} & self.subjects for tag in map(self.tag, spellings(node)))
 
-    def erase(self, graph: Graph, provenance: Provenance | None = None) -> Graph:
+    def erase(self, graph: Graph, provenance: Provenance | None = None, strict: bool = False) -> Graph:
         """The graph without what was forgotten. One whose rows cannot be told apart is refused.
 
         Args:
-            graph: A graph to serve.
+            graph: A graph or a collection to serve.
             provenance: That of its loader, if one is known. It says whether the ids are made-up row numbers.
+            strict: Refuse a collection without ids too, since it is to be trained on.
         """
         if not self.subjects:
             return graph
-        numbered = provenance.whole if provenance and provenance.numbered else None
-        if numbered is not None or graph.ids == [str(row) for row in range(graph.num_nodes)]:
-            column = graph.nodes.get("node_id")
-            is_named = numbered is None and column is not None and (provenance or not isinstance(column, Tensor))
-            if (ids := self._first_ids(graph if numbered is None else numbered, bool(is_named))) is not None:
-                graph = graph.with_nodes(node_id=ids[list(map(int, graph.ids))].to(graph.x.device))
-        erased, cleared = erase(graph.with_ids(), self.tag, self.subjects)
-        if cleared:
+        if graph.is_collection:  # Without ids none can be recognised, and none can change another's prediction.
+            if OF_GRAPH + "graph_id" not in graph.nodes or (provenance and provenance.numbered):
+                require(not strict, "Without `graph_id`, the forgotten graphs cannot be found in this collection.")
+                return graph
+            return graph.subgraph(~graph.units.new_tensor(list(map(self.covers, graph.graph_ids))).bool()[graph.units])
+        erased, zeroed = erase(self._identified(graph, provenance), self.tag, self.subjects)
+        if zeroed:
             warn(
-                f"The features of {cleared} node(s) were forgotten, so they are served as zeros and not as given. To "
-                "take new values in, use `graphtrust update --restore_features ID`, or update(restore_features=...)."
+                f"The features of {zeroed} node(s) were forgotten, so they count as zeros and not as given. To take "
+                "new values in, use `graphtrust update --restore_features ID`, or update(restore_features=...)."
             )
         return erased
 
-    def _first_ids(self, graph: Graph, is_named: bool) -> Tensor | None:
-        """Each row's id at the first fit, or None if it is the row's number.
+    def _identified(self, graph: Graph, provenance: Provenance | None) -> Graph:
+        """With each row's id at the first fit.
 
         Row numbers shift when a row is deleted from the source, so they count only if they give the stored graph.
         """
-        size = graph.num_nodes
-        unmoved = torch.arange(size)
-        # The source may have lost the forgotten rows, and so renumbered the others.
-        moved = unmoved.new_tensor(list(islice((row for row in count() if not self.covers(str(row))), size)))
-        fitting = [(ids, rest) for ids in (unmoved, moved) if (rest := self._remainder(graph, ids)) is not None]
-        if len(fitting) == 2 or (graph.x == graph.x[:1]).all():  # The features fit any numbering.
+        is_numbered = bool(provenance and provenance.numbered)
+        source = provenance.whole if provenance and is_numbered and provenance.whole else graph
+        moved = self._renumbered(source)
+        if moved is None:
+            return graph
+        fitting = [(ids, rest) for ids in (source.ids, moved) if (rest := self._remainder(source, ids)) is not None]
+        if len(fitting) == 2 or (fitting and len(hash_rows(source.x).unique()) == 1):  # Any numbering fits these.
             fitting = [(ids, rest) for ids, rest in fitting if rest.num_edges == self.remaining_edges]
         if len(fitting) == 2 and not torch.equal(fitting[0][1].edge_index, fitting[1][1].edge_index):
             fitting = []
+        column = None if is_numbered or graph.is_hetero else graph.nodes.get("node_id")
+        is_named = column is not None and (provenance is not None or not isinstance(column, Tensor))
         require(
             fitting or is_named,
             "This graph's ids are only row numbers, and its rows are not those of the first fit, with or without the "
             "forgotten ones. A request could then hit another node, or miss its own. Give the graph a `node_id`: a "
             "list of texts that has, for each node of the first fit, its id or row number there.",
         )
-        return moved if fitting and fitting[0][0] is moved else None
+        if len(fitting) == 2 and moved != source.ids and not is_named:
+            warn(
+                "The forgotten rows were this graph's last, and the rows now in their place are taken for them. If "
+                "those are new nodes, give the graph a `node_id`."
+            )
+        if not fitting or fitting[0][0] is not moved:
+            return graph.with_ids()
+        ids = list(map(dict(zip(source.ids, moved, strict=True)).get, graph.ids))
+        is_text = not isinstance(graph.with_ids().nodes["node_id"], Tensor)
+        return graph.with_nodes(node_id=ids if is_text else graph.edge_index.new_tensor(list(map(int, ids))))  # type: ignore[arg-type]
 
-    def _remainder(self, graph: Graph, ids: Tensor) -> Graph | None:
+    def _renumbered(self, graph: Graph) -> list[str] | None:
+        """The ids if the source has lost the forgotten rows, and so renumbered the others. None if none could move."""
+        rows = defaultdict[str, list[int]](list)  # By the start of an id, which names its type of node.
+        for row, node in enumerate(graph.ids):
+            rows[node.partition(":")[0] + ":" if graph.is_hetero else ""].append(row)
+        ids, could_move = list(graph.ids), False
+        for start, own in rows.items():
+            is_named = f"{start[:-1]}.node_id" in graph.nodes
+            if not is_named and all(ids[row] == f"{start}{number}" for number, row in enumerate(own)):
+                could_move = True
+                remaining = (node for number in count() if not self.covers(node := f"{start}{number}"))
+                for row, node in zip(own, remaining, strict=False):
+                    ids[row] = node
+        return ids if could_move else None
+
+    def _remainder(self, graph: Graph, ids: list[str]) -> Graph | None:
         """What is left under these ids, if it has the stored features. Rows may have been added at the end."""
-        rest, _ = erase(graph.with_nodes(node_id=ids.to(graph.x.device)), self.tag, self.subjects)
+        rest, _ = erase(replace(graph, nodes={"x": graph.x, "node_id": ids}, edges={}), self.tag, self.subjects)
         rest = rest.subgraph(torch.arange(min(rest.num_nodes, self.remaining_nodes)))
-        return rest if checksum(rest.x, rest.ids) == self.remaining_checksum else None
+        return rest if checksum(rest.x, rest.ids, self.sparse) == self.remaining_checksum else None
 
 
 def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> tuple[Graph, int]:
@@ -117,12 +144,12 @@ def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> tuple[Graph, int
     for kind, *tags in (subject.split(":") for subject in subjects):
         first, last = same[named[tags[0]]], same[named[tags[-1]]]
         keys.get(kind, keys["node"]).extend([first << 32 | last, last << 32 | first] if kind == "edge" else [first])
-    gone, cleared = torch.isin(number, number.new_tensor(keys["node"])), 0
+    gone, zeroed = torch.isin(number, number.new_tensor(keys["node"])), 0
     if keys["edge"]:
         source, target = number[graph.edge_index]
         graph = graph.keep_edges(~torch.isin(source << 32 | target, number.new_tensor(keys["edge"])))
     if keys["feature"]:
         blanked = (torch.isin(number, number.new_tensor(keys["feature"])) & ~gone).nonzero().view(-1)
-        cleared = sum(bool(row.any()) for row in graph.x[blanked])
-        graph = graph.with_nodes(x=graph.x.index_fill(0, blanked, 0))
-    return graph.subgraph(~gone) if gone.any() else graph, cleared
+        zeroed = int(hash_rows(take_rows(graph.x, blanked)).count_nonzero())  # type: ignore[arg-type]
+        graph = graph.with_nodes(x=cleared(graph.x, blanked))
+    return graph.subgraph(~gone) if gone.any() else graph, zeroed

@@ -11,6 +11,7 @@ from lightning_graphtrust.unlearning.model import StoredModel
 from lightning_graphtrust.unlearning.replay import Replay
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
 from lightning_graphtrust.unlearning.store.objects import Document, objects_of
+from lightning_graphtrust.unlearning.store.tags import with_subjects
 from lightning_graphtrust.unlearning.tombstones import erase
 
 
@@ -109,11 +110,10 @@ def _chain_problems(model: StoredModel, manifest: Document) -> Iterator[str]:
     forgotten: dict[str, int] = {}
     for number in range(1, manifest["requests"] + 1):
         receipt = model.store.receipt(number)
-        link = (previous.signature, previous.manifest_after) if previous else (None, receipt.manifest_before)
-        if receipt.number != number or (receipt.previous, receipt.manifest_before) != link:
+        if not receipt.follows(number, previous):
             yield f"receipt {number} does not follow the one before it"
         previous = receipt
-        forgotten |= dict.fromkeys(receipt.subjects, number)
+        forgotten = with_subjects(forgotten, receipt.subjects, number)
     if previous and previous.manifest_after != manifest["signature"]:
         yield "the last receipt does not describe the manifest"
     if forgotten != manifest["tombstones"]:

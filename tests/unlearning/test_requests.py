@@ -72,6 +72,8 @@ def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
         ("# node 12\nkind,id\nnode,11\n", "would be skipped"),
         ("id,\n17,18\n19,\n", "column without a name"),
         ("edge,1,2,3,4\nnode,5,,,\n", "column without a name"),
+        ("node five\nkind,id\nnode,6\n", "would be skipped"),
+        ("forget 5\nkind,id\nnode,6\n", "would be skipped"),
         ("alice\nnode,17\nnode,18\n", "would be skipped"),
         ("alice\nbob,\ncarol,\n", "would be skipped"),
     ],

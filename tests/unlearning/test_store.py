@@ -12,6 +12,7 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import fit, make_trainer, same_bits
+from killing import files, killed
 from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
@@ -24,30 +25,6 @@ def fitted():
     callback = ShardedUnlearning("run/store", num_shards=2)
     fit(Plain(), make_graph(), callback, epochs=2)
     return callback
-
-
-def files(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def killed(job, step):
-    """Whether a forked process that runs the job died, without any clean-up, before its step-th change to a file."""
-
-    def child():
-        steps = count()
-
-        def mortal(function):
-            return lambda *args, **kwargs: os._exit(9) if next(steps) == step else function(*args, **kwargs)
-
-        os.replace, os.unlink = mortal(os.replace), mortal(os.unlink)
-        Path.unlink = lambda path, missing_ok=False: (not missing_ok or path.exists()) and os.unlink(path)  # noqa: PTH108
-        job()
-
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join()
-    assert process.exitcode in (0, 9)
-    return process.exitcode == 9
 
 
 def test_a_process_killed_at_any_step_has_its_request_completed(fitted):

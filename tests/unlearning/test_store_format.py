@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from helpers import fit
 from plain import Plain, make_graph
 
@@ -22,11 +23,11 @@ FIELDS = {
     "parts": "object nodes edges train_nodes val_nodes test_nodes checksum",
     "borders": "object edges edges_to_shards",
     "index": "object",
-    "journal": "format signature number request_id requested_at kind subjects erasure shards",
+    "journal": "format signature number request_id requested_at kind subjects commitments details erasure shards",
     "erasure": "nodes features edges",
     "receipt": "format signature number request_id requested_at completed_at kind subjects guarantee statement "
     "partition shards_retrained shards_dropped manifest_before manifest_after configuration_digest environment_digest "
-    "files_purged outside_our_control previous details",
+    "files_purged outside_our_control previous details commitments",
 }
 
 
@@ -34,8 +35,12 @@ def sign(purpose, content):
     return hmac.new(Path("store.key").read_bytes(), purpose + b"\0" + content, "sha256").hexdigest()
 
 
+def canonical(body):
+    return json.dumps(body, sort_keys=True, separators=(",", ":")).encode()
+
+
 def signature(body):
-    return sign(b"document", json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+    return sign(b"document", canonical(body))
 
 
 def document(name):
@@ -99,7 +104,12 @@ def test_the_journal_and_the_receipt(fitted, monkeypatch):
     journal = document("journal.json")
     assert has_fields(journal, "journal") and has_fields(journal["erasure"], "erasure")
     assert fitted.result.requests == 1 and not Path("store/journal.json").exists()
-    receipt = document("receipts/000001.json")
+    receipt, chain = (json.loads(Path("store", name).read_bytes()) for name in ("receipts/000001.json", "chain.json"))
+    key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(sign(b"signing key", b""))).public_key()
+    for purpose, each in ((b"receipt", receipt), (b"chain", chain)):
+        body = {name: value for name, value in each.items() if name != "signature"}
+        key.verify(bytes.fromhex(each["signature"]), purpose + b"\0" + canonical(body))
+    assert (chain["public_key"], chain["last"]) == (key.public_bytes_raw().hex(), receipt["signature"])
     assert has_fields(receipt, "receipt") and receipt["kind"] == "node" and "fresh sharded fit" in receipt["statement"]
     assert receipt["manifest_after"] == document("manifest.json")["signature"]
 

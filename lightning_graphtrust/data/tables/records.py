@@ -1,6 +1,6 @@
 """New and corrected nodes and edges, read as a trained model's tables were and placed beside the nodes it knows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,7 +43,12 @@ class Records:
     notes: Notes
 
 
-def read_records(options: TableOptions, known: Sequence[str], split: tuple[float, float, int]) -> Records:
+def read_records(
+    options: TableOptions,
+    known: Sequence[str],
+    split: tuple[float, float, int],
+    absent: Callable[[str], bool] | None = None,
+) -> Records:
     """``options`` names the files, either of which may be None. ``split`` holds the arguments of ``hash_split``."""
     notes: Notes = {}
     found, everyone = Findings(), list(known)
@@ -56,8 +61,9 @@ def read_records(options: TableOptions, known: Sequence[str], split: tuple[float
         is_new = positions < 0
         positions[is_new] = len(known) + np.arange(is_new.sum())
         everyone += ids.filter(is_new).to_pylist()
+        has_newcomer = any(not (absent and absent(node)) for node in everyone[len(known) :])
         with found.collect():
-            nodes = encode_nodes(rows, alone, notes, with_features=bool(is_new.any()) or _has_features(rows, options))
+            nodes = encode_nodes(rows, alone, notes, with_features=has_newcomer or _has_features(rows, options))
             columns = nodes.columns
             given = {
                 name
@@ -71,6 +77,9 @@ def read_records(options: TableOptions, known: Sequence[str], split: tuple[float
     )
     if options.edges is not None:
         with found.collect():
+            if absent:
+                named = list_edges(IdIndex(everyone), replace(options, nodes=None, unlisted_nodes="add"), {})[0].added
+                everyone += filter(absent, named)
             unlisted = "drop" if options.unlisted_nodes == "drop" else "error"  # Blank nodes would pass for records.
             listed, weights = list_edges(
                 IdIndex(everyone), replace(options, nodes=None, unlisted_nodes=unlisted), notes

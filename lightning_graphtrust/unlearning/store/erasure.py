@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.features import cleared
 from lightning_graphtrust.unlearning.store.graph import (
     BORDER,
     INDEX,
@@ -45,7 +46,7 @@ class Erasure:
             rows = part.tensor(ROW)
             for ids, chosen in ((graph.edits.removed, gone), (graph.edits.blanked, blanked)):
                 ids.update(part.ids[position] for position in torch.isin(rows, chosen).nonzero().view(-1).tolist())
-            part = part.with_nodes(x=part.x.index_fill(0, torch.isin(rows, blanked).nonzero().view(-1), 0))
+            part = part.with_nodes(x=cleared(part.x, torch.isin(rows, blanked).nonzero().view(-1)))
             part = part.keep_edges(~torch.isin(pair_keys(rows[part.edge_index]), cut))
             graph.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
         for number in graph.plan.assign(list(graph.edits.removed)).unique().tolist():

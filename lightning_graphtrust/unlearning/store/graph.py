@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph, stack
-from lightning_graphtrust.core.graph.container import Column
+from lightning_graphtrust.core.graph.container import GRAPH_NUMBER, Column, take_rows
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
@@ -84,6 +85,15 @@ class StoredGraph:
         stored.edits.parts.update(range(2 * plan.num_shards))
         return stored
 
+    def compared_with(self, before: StoredGraph) -> StoredGraph:
+        """With ``edits`` that cover the pieces in which it differs from an earlier graph of the same plan."""
+        parts, borders = (
+            {number for number, entry in enumerate(self._document[kind]) if entry != before._document[kind][number]}
+            for kind in (PART, BORDER)
+        )
+        self.edits = Edits(parts, set(permutations(borders, 2)))
+        return self
+
     @property
     def touched(self) -> list[int]:
         """The shards whose training nodes, inner edges or, under a degree repair, lost edges have changed."""
@@ -112,7 +122,7 @@ class StoredGraph:
         """For each node of a part, the number of its neighbours that are training nodes of other shards."""
         rows, border = self.get(PART, number).tensor(ROW), self.get(BORDER, number)
         inside = pair_keys(border.edge_index[:, to_shards(border, self.plan)]).unique() >> 32
-        return torch.bincount(_positions(rows, inside), minlength=len(rows))
+        return torch.bincount(positions(rows, inside), minlength=len(rows))
 
     def cost(self, number: int) -> int:
         """Roughly how long a shard trains."""
@@ -143,6 +153,10 @@ class StoredGraph:
         graph = self._joined(range(2 * self.plan.num_shards))
         return graph.subgraph(graph.tensor(ROW).argsort()).sort_edges()
 
+    def in_order(self) -> Graph:
+        """The whole graph as it was given."""
+        return without_rows(self.whole())
+
     def joined(self, parts: Sequence[int]) -> Graph:
         """The subgraph that these parts induce, ordered by part, snapshot and id."""
         return without_rows(self._joined(parts)).sort_edges()
@@ -152,7 +166,7 @@ class StoredGraph:
         edges = [_edges_only(inner)]
         for border in (self.get(BORDER, number) for number in parts):
             border = border.keep_edges(~_column(border, INWARD) & torch.isin(outer_parts(border), torch.tensor(parts)))
-            edges.append(replace(_edges_only(border), edge_index=_positions(inner.tensor(ROW), border.edge_index)))
+            edges.append(replace(_edges_only(border), edge_index=positions(inner.tensor(ROW), border.edge_index)))
         joined = stack(edges)
         return replace(inner, edge_index=joined.edge_index, edges=joined.edges)
 
@@ -204,7 +218,8 @@ def _pieces(graph: Graph, plan: ShardPlan, assignment: Assignment | None) -> Ite
         inside = sides[1, leaving] == number
         inner = edges.keep_edges(leaving[inside])
         columns = _take_nodes(graph.nodes | {ROW: rows}, nodes)
-        yield PART, Graph(position[inner.edge_index], columns, inner.edges, graph.constants)
+        part = Graph(position[inner.edge_index], columns, inner.edges, graph.constants)
+        yield PART, part.with_nodes(**{GRAPH_NUMBER: part.units}) if part.is_collection else part
 
         leaving, entering = leaving[~inside], entering[sides[0, entering] != number]
         border = edges.keep_edges(torch.cat([leaving, entering]))
@@ -233,10 +248,11 @@ def _stored(kind: str, piece: Graph, plan: ShardPlan, put: Callable[[bytes], str
         masks = {name: piece.nodes.get(name.replace("nodes", "mask")) for name in COUNTS[2:]}
         entry |= {name: int(mask.count_nonzero()) for name, mask in masks.items() if isinstance(mask, Tensor)}
         entry |= {"nodes": piece.num_nodes, "edges": piece.num_edges, "checksum": checksum(piece.x, piece.ids)}
+        entry |= {"sparse": True} if piece.x.is_sparse else {}
     return entry
 
 
-def _positions(rows: Tensor, wanted: Tensor) -> Tensor:
+def positions(rows: Tensor, wanted: Tensor) -> Tensor:
     """Where in ``rows`` each wanted one lies."""
     size = int(rows.max()) + 1 if len(rows) else 0
     return rows.new_zeros(size).index_copy_(0, rows, torch.arange(len(rows)))[wanted]
@@ -248,8 +264,7 @@ def _groups(numbers: Tensor, count: int) -> tuple[Tensor, ...]:
 
 
 def _take_nodes(columns: dict[str, Column], rows: Tensor) -> dict[str, Column]:
-    listed = rows.tolist()
-    return {name: c[rows] if isinstance(c, Tensor) else [c[row] for row in listed] for name, c in columns.items()}
+    return {name: take_rows(column, rows) for name, column in columns.items()}
 
 
 def _edges_only(graph: Graph) -> Graph:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import hmac
+import json
 import os
 import secrets
 import shutil
@@ -24,11 +26,12 @@ from lightning_graphtrust.core.files import (
 )
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.unlearning.store.receipts import Receipt
+from lightning_graphtrust.unlearning.store.signing import is_signed, public_key_of, with_signature
 
 FORMAT = 2
 LOCK_TIMEOUT = 600  # Seconds.
 _SILENT_WAIT = 5  # Seconds.
-_RESERVE = 2**16  # Bytes that are kept free for a journal of some hundred subjects.
+_RESERVE = 2**16  # Bytes that are kept free for a journal of over a hundred subjects.
 
 Document = dict[str, Any]
 
@@ -44,24 +47,30 @@ class Store:
         self.key_path = path.with_name(f"{path.name}.key")
         self.manifest_path = path / "manifest.json"
         self.journal_path = path / "journal.json"
+        self.chain_path = path / "chain.json"
         self.reserve_path = path / "reserve"
         self.objects = path / "objects"
         self.receipts = path / "receipts"
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled ensemble refers to its store, and must not carry a key."""
-        return {name: value for name, value in vars(self).items() if name not in ("_key", "node_key")}
+        return {name: value for name, value in vars(self).items() if name not in ("_keys", "node_key")}
 
     @contextmanager
-    def creating(self) -> Iterator[None]:
-        """Make an empty store and hold its lock. If no manifest has been written by the end, nothing is left."""
+    def creating(self, node_key: bytes | None = None) -> Iterator[None]:
+        """Make an empty store and hold its lock. If no manifest has been written by the end, nothing is left.
+
+        With the ``node_key`` of another store, it can read that one's tombstones.
+        """
         self._require_vacant()
         self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self.locked():
             self._require_vacant()
             self._clear()  # What a killed fit left behind.
             try:
-                write_atomically(self.key_path, secrets.token_hex(32).encode(), mode=0o600)
+                write_atomically(
+                    self.key_path, secrets.token_hex(32).encode() + (b"\n" + node_key if node_key else b""), mode=0o600
+                )
                 self.keep_reserve()
                 yield
             finally:
@@ -79,7 +88,7 @@ class Store:
             yield
 
     def sign(self, purpose: str, content: bytes) -> str:
-        state = hmac.new(self._key, purpose.encode() + b"\0", "sha256")
+        state = hmac.new(self._keys[0], purpose.encode() + b"\0", "sha256")
         state.update(content)
         return state.hexdigest()
 
@@ -90,12 +99,22 @@ class Store:
     @cached_property
     def node_key(self) -> bytes:
         """Enough to recognise forgotten nodes, but not to sign. Other ranks get it in place of the key."""
-        return self.sign("node key", b"").encode()
+        return self._keys[1] if len(self._keys) > 1 else self.sign("node key", b"").encode()
 
     @property
     def id(self) -> str:
         """Tells this store from any other."""
-        return hmac.digest(self.node_key, b"\xffstore", "sha256").hex()  # No node's id has these bytes.
+        return hmac.digest(
+            self.sign("node key", b"").encode(), b"\xffstore", "sha256"
+        ).hex()  # No node's id has these bytes.
+
+    @property
+    def public_key(self) -> str:
+        """The Ed25519 key, in hex, with which anyone can check the receipts."""
+        return public_key_of(bytes.fromhex(self.sign("signing key", b"")))
+
+    def signed_in_public(self, purpose: str, document: Document) -> Document:
+        return with_signature(bytes.fromhex(self.sign("signing key", b"")), purpose, document | {"format": FORMAT})
 
     def signed(self, document: Document) -> Document:
         body = document | {"format": FORMAT}
@@ -110,8 +129,11 @@ class Store:
 
     def read(self, path: Path) -> Document:
         document = read_json(path, FORMAT)
+        is_public = path.parent == self.receipts and document["format"] > 1
         require(
-            document.get("signature") == self._signature(document),
+            is_signed(self.public_key, "receipt", document)
+            if is_public
+            else document.get("signature") == self._signature(document),
             f"{path} has been altered, or {self.key_path} is another store's key. Restore them from a copy.",
         )
         return document
@@ -139,10 +161,29 @@ class Store:
         if not (path := self.receipt_path(receipt["number"])).exists():
             self.receipts.mkdir(exist_ok=True)  # Git and object storage drop empty folders.
             sync_directory(self.path)
-            self.write(path, receipt)
+            write_json(path, self.signed_in_public("receipt", receipt))
 
     def receipt(self, number: int) -> Receipt:
         return Receipt.from_dict(self.read(self.receipt_path(number)))
+
+    def publish_chain(self, manifest: Document) -> None:
+        """Sign how long the chain is. Receipts of format 1 stay as they are, and are endorsed by their digests."""
+        count, earlier = manifest["requests"], list[str]()
+        if count and not self.receipt_path(count).exists():
+            return
+        chain = {
+            "public_key": self.public_key,
+            "receipts": count,
+            "last": self.receipt(count).signature if count else None,
+        }
+        with suppress(OSError, ValueError):
+            stored = json.loads(self.chain_path.read_bytes())
+            if chain.items() <= stored.items() and is_signed(self.public_key, "chain", stored):
+                return
+        while len(earlier) < count and (old := self.read(self.receipt_path(len(earlier) + 1)))["format"] == 1:
+            earlier.append(receipt_digest(old))
+        if os.access(self.path, os.W_OK):
+            write_json(self.chain_path, self.signed_in_public("chain", chain | {"earlier": earlier}))
 
     def receipt_path(self, number: int) -> Path:
         return self.receipts / f"{number:06d}.json"
@@ -150,7 +191,8 @@ class Store:
     def put(self, content: bytes) -> str:
         name = self.name(content)
         self.objects.mkdir(exist_ok=True)
-        write_atomically(self.objects / name, content)
+        if not (path := self.objects / name).is_file() or path.read_bytes() != content:
+            write_atomically(path, content)
         return name
 
     def get(self, name: str) -> bytes:
@@ -183,12 +225,12 @@ class Store:
         return f"{self.sign('object', content)}.safetensors"
 
     @cached_property
-    def _key(self) -> bytes:
+    def _keys(self) -> list[bytes]:
         require(
             self.key_path.is_file(),
             f"The store's key {self.key_path} is missing. It lies beside the store and must be moved with it.",
         )
-        return self.key_path.read_bytes().strip()
+        return self.key_path.read_bytes().split() or [b""]
 
     def _signature(self, document: Document) -> str:
         body = {name: value for name, value in document.items() if name != "signature"}
@@ -213,7 +255,7 @@ class Store:
         )
         require(not self.path.is_file(), f"{self.path} is a file. Choose a folder for the shard store.")
         names = {path.name for path in self.path.iterdir()} if self.path.is_dir() else set()
-        ours = {"lock", "objects", "receipts", "reserve", "manifest.json"}
+        ours = {"lock", "objects", "receipts", "reserve", "manifest.json", "journal.json"}
         unfinished = "lock" in names and {name.removesuffix(TEMPORARY_SUFFIX) for name in names} <= ours
         require(not names or unfinished, f"{self.path} holds other files. Choose an empty folder for the shard store.")
         require(
@@ -228,6 +270,7 @@ class Store:
     def _clear(self) -> None:
         self.remove_unfinished()
         self.reserve_path.unlink(missing_ok=True)
+        self.journal_path.unlink(missing_ok=True)
         for folder in (self.objects, self.receipts):
             if folder.exists():
                 shutil.rmtree(folder)
@@ -246,6 +289,10 @@ class Scratch:
 
     def get(self, name: str) -> bytes:
         return self._objects.get(name) or self._store.get(name)
+
+
+def receipt_digest(document: Document) -> str:
+    return hashlib.sha256(canonical_json(document)).hexdigest()
 
 
 def objects_of(manifest: Document) -> set[str]:

@@ -30,7 +30,7 @@ _STATEMENTS = {
     "is secret, so the result cannot be replayed bit for bit.",
     SHARD_DROPPED: "A shard that had no privacy budget left, or could not be retrained, is no longer in the ensemble. "
     "Any other affected shard was trained again from scratch on the remaining data.",
-    UNUSED: "No shard in the ensemble was trained on this data. It was removed from the stored graph.",
+    UNUSED: "No shard in the ensemble is trained on this data, so only the stored graph has changed.",
 }
 _CONDITION = (
     "This presumes that no other node's attributes, and no setting or declared weight of the module, were computed "
@@ -44,16 +44,18 @@ class Receipt:
 
     Attributes:
         number: The request's place in the store's history, from 1.
-        kind: ``node``, ``edge``, ``feature``, ``mixed`` or ``repartition``.
-        subjects: What was forgotten, as ``node:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed hashes of ids.
-            A repartition has none.
+        kind: ``node``, ``edge``, ``feature``, ``graph`` or ``mixed`` for a deletion; or ``update``, ``repartition``
+            or ``refit``, which starts a store from another's deletions.
+        subjects: What was forgotten, as ``node:TAG``, ``graph:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed
+            hashes of ids. An update has ``corrected:TAG``, and ``restored:TAG`` for features that it takes in again.
         guarantee: ``unconditional``, ``conditional`` (on the partition) or ``shard dropped``; under privacy,
             ``retrained, not replayable``, ``shard dropped`` or ``not used in training``.
         statement: The guarantee and its conditions in words, as they were given at the time.
         files_purged: The deleted files by their role, such as ``weights/3``. Their names would test a guess of them.
         previous: The signature of the receipt before this one, which chains them.
-        details: What a method without shards adds, such as the forgotten node's own ε.
-        signature: An HMAC of everything else, under the store's key.
+        details: An update's counts, or what a method without shards adds, such as the forgotten node's own ε.
+        commitments: By subject, a salted hash of its ids, which a proof opens.
+        signature: Of everything else: Ed25519, or in format 1 an HMAC under the store's secret key.
     """
 
     number: int
@@ -76,12 +78,19 @@ class Receipt:
     previous: str | None
     signature: str
     details: dict[str, Any] | None = None
+    commitments: dict[str, str] | None = None
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Receipt:
         values: dict[str, Any] = {field.name: document.get(field.name) for field in fields(cls)}
         values.update({name: tuple(value) for name, value in values.items() if isinstance(value, list)})
         return cls(**values)
+
+    def follows(self, number: int, earlier: Receipt | None) -> bool:
+        """Whether it is the chain's receipt with this number, after that one. A refit follows another store's last."""
+        if earlier is None:
+            return self.number == number and (self.previous is None or self.kind == "refit")
+        return (self.number, self.previous, self.manifest_before) == (number, earlier.signature, earlier.manifest_after)
 
     def to_dict(self) -> dict[str, Any]:
         found = {name: value for name, value in asdict(self).items() if value is not None or name == "previous"}
@@ -103,12 +112,13 @@ def promise_of_shards(guarantee: str, partition: str) -> Promise:
     return Promise(guarantee, statement)
 
 
-def wording(operation: str, subjects: list[str], promise: Promise) -> dict[str, Any]:
+def wording(operation: str, subjects: list[str], details: dict[str, Any], promise: Promise) -> dict[str, Any]:
     """The fields of a receipt that say what was asked and what is promised."""
-    kinds = {subject.partition(":")[0] for subject in subjects}
+    kinds = {subject.partition(":")[0] for subject in subjects if operation == "forget"}
     return promise._asdict() | {
         "kind": "mixed" if len(kinds) > 1 else next(iter(kinds), operation),
         "subjects": subjects,
+        "details": details | (promise.details or {}) or None,
         "statement": f"{promise.statement} {_CONDITION}" + " A feature request clears `x` only." * ("feature" in kinds),
         "outside_our_control": OUTSIDE_OUR_CONTROL,
     }
