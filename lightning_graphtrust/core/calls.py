@@ -12,8 +12,8 @@ from torch_geometric.nn import Sequential
 
 from lightning_graphtrust.core.graph import PAIR, Graph, to_batch
 from lightning_graphtrust.core.graph.forms import FORM, Form, form_of, with_form
-from lightning_graphtrust.core.steps import in_every_split, scores_of_step
 from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.core.trial.steps import in_every_split, scores_of_step
 from lightning_graphtrust.errors import GraphTrustError, require
 
 LogitsFn = Callable[[Any, Any], Tensor]

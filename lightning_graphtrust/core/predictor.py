@@ -13,14 +13,14 @@ from torch_geometric.data import Data
 from lightning_graphtrust.core.calls import ADVICE, Call, LogitsFn, uncompiled
 from lightning_graphtrust.core.graph import Graph, from_data, from_graphs
 from lightning_graphtrust.core.hashing import digest
-from lightning_graphtrust.core.modules import evaluating
-from lightning_graphtrust.core.scores import find_scores
+from lightning_graphtrust.core.modules import evaluating, refuse_hidden_graph
 from lightning_graphtrust.core.seeding import forked
-from lightning_graphtrust.core.splits import with_picked_column
-from lightning_graphtrust.core.steps import Trial
 from lightning_graphtrust.core.task import Kind, Task, decide_task, level_of
+from lightning_graphtrust.core.trial.scores import find_scores
+from lightning_graphtrust.core.trial.splits import with_plain_masks
+from lightning_graphtrust.core.trial.steps import Trial
 from lightning_graphtrust.core.withheld import covered_graph
-from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.errors import GraphTrustError, require
 
 __all__ = ["LogitsFn", "Predictor", "graph_of", "served_graph"]
 
@@ -85,6 +85,14 @@ class Predictor:
         module, is_ours = trial.original, hasattr(trial.original, "graph_logits")
         task = decide_task(trial.like, module, kind)
         task, call = (task, Call()) if is_ours else find_scores(trial, task, kind, logits_fn)
+        if trial.real and not is_ours:
+            unreached = "no change to the graph would reach it"
+            refuse_hidden_graph(trial.module, trial.like.num_nodes, unreached)
+            require(
+                not trial.has_edges_of_its_own(cls(trial.module, task, logits_fn, call)),
+                f"{type(module).__name__} passes messages along edges that it is not given, such as a global "
+                f"variable's, so {unreached}. Read the graph from the batch.",
+            )
         tried = module if is_ours or any(map(nn.parameter.is_lazy, module.parameters())) else trial.module
         with evaluating(tried), torch.no_grad(), forked(trial.graph.x.device):
             width = cls(tried, task, logits_fn, call)(trial.graph.copy()).size(1)
@@ -132,4 +140,4 @@ def served_graph(module: nn.Module, data: Data | Sequence[Data]) -> Graph:
 def graph_of(data: Data | Sequence[Data], module: object = None) -> Graph:
     """A batch as it is, whether the module labels its nodes or its graphs."""
     is_collection = isinstance(data, Sequence) or level_of(data, module) == "graph"
-    return from_graphs(data) if is_collection else with_picked_column(from_data(data, cuttable=False), module)
+    return from_graphs(data) if is_collection else with_plain_masks(from_data(data, cuttable=False), module)

@@ -21,8 +21,8 @@ from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
 from lightning_graphtrust.core.graph.forms import FORM
 from lightning_graphtrust.core.hashing import fingerprint, graph_digest
 from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of, value_problems
-from lightning_graphtrust.core.splits import as_module_splits, with_picked_column, with_seeds
 from lightning_graphtrust.core.task import Level, level_of, stored_labels
+from lightning_graphtrust.core.trial.splits import as_module_splits, with_plain_masks, with_seeds
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 
 REPEATED = (
@@ -66,7 +66,11 @@ class GraphSource:
         if self.is_one_graph:
             graph = from_data(self.items[0], cuttable=False)
             if self.seeds is not None:
-                return with_seeds(with_picked_column(graph, self.module), self.seeds, self.split)
+                return with_seeds(
+                    with_plain_masks(graph, self.module) if "train_mask" in graph.nodes else graph,
+                    self.seeds,
+                    self.split,
+                )
             return as_module_splits(graph, self.module, self.split)
         require(
             self.level != "edge" and isinstance(self.items[0], Data),

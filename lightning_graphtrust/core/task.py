@@ -33,8 +33,9 @@ class Task:
         kind: binary, multiclass, multilabel or regression.
         num_outputs: The columns of a predictor's scores. A binary task has two, as its one logit z counts as (0, z).
         column: The one column of ``y`` that the module's loss compares with, if it picks one.
-        scale: What the loss multiplies the labels by.
-        shift: What it then adds, such as -1 if the classes are numbered from 1.
+        scale: In a regression, what the loss multiplies the labels by.
+        shift: What it then adds.
+        classes: Each label with its class, if the module's step renumbers or merges them.
 
     >>> task = Task("node", "multiclass", 3)
     >>> task.decide(torch.tensor([[0.0, 2.0, 1.0]])), task.name
@@ -47,6 +48,7 @@ class Task:
     column: int | None = None
     scale: float = 1.0
     shift: float = 0.0
+    classes: Sequence[tuple[float, int]] = ()
 
     @property
     def classifies(self) -> bool:
@@ -85,6 +87,10 @@ class Task:
         y = stored_labels(graph)
         y = y if self.column is None else y[:, [self.column]]
         y = y if (self.scale, self.shift) == (1, 0) else y * self.scale + self.shift
+        if self.classes:
+            labels, y = y, torch.full_like(y, -1, dtype=torch.long)
+            for label, number in self.classes:
+                y[labels == label] = number
         if not self.classifies:
             y = y.float()
             return y.masked_fill(y < 0, torch.nan) if self.kind == "multilabel" else y
@@ -95,7 +101,7 @@ class Task:
     def labelled(self, graph: Graph, split: str | None = None, *, partly: bool = False) -> Tensor:
         """``[rows]``: those of a split that have a target, or with ``partly`` any one of several targets.
 
-        Data without masks is a split as a whole.
+        A collection, or a graph's pairs, are a split as a whole.
         """
         targets = self.targets(graph)
         if self.classifies:
@@ -105,7 +111,7 @@ class Task:
         if self.level != "node":
             return known
         known = known & graph.predicted
-        if split and any(f"{name}_mask" in graph.nodes for name in ([split] if SEED in graph.nodes else SPLITS)):
+        if split and (SEED not in graph.nodes or f"{split}_mask" in graph.nodes):
             known = known & graph.mask(f"{split}_mask")
         return known & graph.mask(SEED) if SEED in graph.nodes else known
 
@@ -146,6 +152,12 @@ class Task:
     def made_up(self, like: Tensor, rows: int, generator: torch.Generator) -> Tensor:
         """Labels with the type and width of ``like``. Classes are skewed, and all occur if there are enough rows."""
         shape = (rows, *like.shape[1:])
+        if self.classes:
+            label_of = {number: label for label, number in self.classes}
+            size = (rows, shape[1] if self.kind == "multilabel" else 1)
+            picks = Task(self.level, self.kind, len(label_of)).made_up(torch.zeros(size).long(), rows, generator)
+            labels = torch.tensor([label_of[number] for number in sorted(label_of)])[picks.clamp(max=len(label_of) - 1)]
+            return labels.expand(rows, like.shape[1:].numel()).reshape(shape).to(like.dtype, copy=True)
         if (self.column, self.scale, self.shift) != (None, 1, 0):
             targets = Task(self.level, self.kind, self.num_outputs).made_up(torch.zeros(0), rows, generator)
             labels = (targets - self.shift) / self.scale

@@ -140,3 +140,13 @@ def test_a_graph_without_masks_is_a_training_set_only_if_the_step_trains_on_all_
     module.rows = 70
     with pytest.raises(GraphTrustError, match="train_mask"):
         read_source(data, module).cuttable()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.long, torch.float32])
+def test_a_mask_of_zeros_and_ones_keeps_its_type(dtype):
+    data = graph()
+    data.train_mask = data.train_mask.to(dtype)
+    cut = to_batch(from_data(data).subgraph(KEPT))
+    assert cut.train_mask.dtype == dtype and torch.equal(
+        from_data(cut).mask("train_mask"), data.train_mask[KEPT].bool()
+    )

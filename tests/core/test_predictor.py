@@ -8,8 +8,10 @@ from idioms import IDIOMS, Net, graph
 from torch import nn
 from torch.nn import functional
 from torch_geometric.nn import GCNConv
+from torch_geometric.utils import to_undirected
 
 from lightning_graphtrust import GraphTrustError
+from lightning_graphtrust.callbacks import HashCertificate
 from lightning_graphtrust.core.graph import from_data, to_batch
 from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.source import read_source
@@ -64,18 +66,40 @@ class LogTargets(Net):
         return functional.mse_loss(out[:, 0], y.log1p())
 
 
-class MergesClasses(Net):
-    def __init__(self):
-        super().__init__(2)
+class TwoHeads(Net):
+    """Its first loss is that of a head that only helps to train."""
 
-    def criterion(self, out, y):
-        return functional.cross_entropy(out, (y > 0).long())
+    def __init__(self):
+        super().__init__()
+        self.helper = nn.Linear(6, 3)
+
+    def forward(self, x, edge_index):
+        return self.helper(x), self.conv(x, edge_index)
+
+    def scores(self, batch):
+        return self(batch.x, batch.edge_index)[1]
+
+    def training_step(self, batch, batch_idx):
+        return sum(
+            self.criterion(out[batch.train_mask], batch.y[batch.train_mask]) for out in self(batch.x, batch.edge_index)
+        )
+
+
+class Untested(TwoHeads):
+    def test_step(self, batch, batch_idx):
+        pass
+
+
+class PreparesEdges(HandWritten):
+    def scores(self, batch):
+        return self(batch.x, to_undirected(batch.edge_index))
 
 
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        (MergesClasses, "transforms the labels"),
+        (Untested, "no validation or test step shows"),
+        (PreparesEdges, "other arguments"),
         (HiddenHead, "uses layers that forward does not"),
         (HiddenArguments, "other arguments"),
         (ReadsLabels, "depend on the labels"),
@@ -128,9 +152,6 @@ def test_a_mask_that_is_an_input_is_left_as_it_is_when_the_step_is_run_for_its_s
         def scores(self, batch):
             return self.head(self(batch.x * batch.known_mask[:, None], batch.edge_index))
 
-        def test_step(self, batch, batch_idx):
-            raise SystemExit("A test step may write files, so it is never tried.")
-
     module, data = Masked(), graph().update({"known_mask": torch.rand(120) < 0.5})
     assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module.scores(data))
 
@@ -170,3 +191,95 @@ def test_the_scores_are_found_on_a_gpu(name):
     on_gpu = Predictor.of(module.cuda(), read_source(train, module).graph)
     assert on_gpu.to_dict() == on_cpu.to_dict()
     torch.testing.assert_close(on_gpu(served.to("cuda")).cpu(), expected, atol=1e-4, rtol=1e-4)
+
+
+class TrainsWithoutEdges(Net):
+    def training_step(self, batch, batch_idx):
+        return self.criterion(self(batch.x, batch.edge_index[:, :0]), batch.y)
+
+
+class Averaged(Net):
+    def __init__(self):
+        super().__init__()
+        self.average = GCNConv(6, 3).requires_grad_(False)
+
+    def scores(self, batch):
+        return self.average(batch.x, batch.edge_index)
+
+    def training_step(self, batch, batch_idx):
+        return self.criterion(self(batch.x, batch.edge_index), batch.y)
+
+
+def scoring(function):
+    return type("Prepares", (Net,), {"scores": function})
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        TwoHeads,
+        TrainsWithoutEdges,
+        Averaged,
+        scoring(lambda self, batch: self(batch.x, to_undirected(batch.edge_index))),
+        scoring(lambda self, batch: self(batch.x.clamp(-3, 3), batch.edge_index)),
+        scoring(lambda self, batch: self(batch.x, batch.edge_index[:, batch.edge_time < 2005])),
+    ],
+)
+def test_the_classifier_is_the_one_that_the_module_tests(kind):
+    module, data = kind(), graph()
+    data.x, data.edge_index = 10 * torch.randn(120, 6), data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    data.edge_time = torch.randint(2000, 2010, (data.num_edges,))
+    assert torch.equal(Predictor.of(module, from_data(data))(from_data(data)), module.scores(data))
+
+
+@pytest.mark.parametrize("base", [Net, HandWritten])
+@pytest.mark.parametrize(
+    ("values", "meaning"),
+    [
+        ([-1, 1, 1], lambda y: y > 0),
+        ([1, 2, 2], lambda y: y == 1),
+        ([0, 1, 2], lambda y: y == 2),
+        ([0, 1, 2], lambda y: y > 0),
+        ([0, 1, 2], lambda y: torch.tensor([0, 2, 1])[y]),
+        ([10, 20, 30], lambda y: y // 10 - 1),
+    ],
+)
+def test_labels_mean_what_the_step_makes_of_them(base, values, meaning):
+    class Maps(base):
+        def criterion(self, out, y):
+            return super().criterion(out, meaning(y).long())
+
+    data = graph()
+    data.y = torch.tensor(values)[data.y]
+    expected = meaning(data.y).long()
+    task = Predictor.of(Maps(int(expected.max()) + 1), from_data(data)).task
+    assert torch.equal(task.targets(from_data(data)), expected)
+    made_up = task.made_up(data.y, 9, torch.Generator())
+    assert set(meaning(made_up).long().tolist()) == set(expected.tolist())
+
+
+def test_a_split_that_only_the_module_knows_is_not_taken_for_all_nodes():
+    class Held(Net):
+        def outputs(self, batch, split):
+            return self.scores(batch)[batch[f"mask_{split}"]], batch.y[batch[f"mask_{split}"]]
+
+    data = graph()
+    for split in ("train", "val", "test"):
+        data[f"mask_{split}"] = data.pop(f"{split}_mask")
+    with pytest.raises(GraphTrustError, match="test_mask"):
+        HashCertificate(3).certify(Held(), data)
+
+
+def test_a_test_step_is_not_run_unless_the_scores_are_in_doubt():
+    class WritesFiles(Net):
+        def test_step(self, batch, batch_idx):
+            raise SystemExit
+
+    assert Predictor.of(WritesFiles(), from_data(graph())).calls_forward
+
+
+def test_edges_from_a_global_variable_are_refused_on_the_real_graph_too():
+    data = graph()
+    module = type("Script", (Net,), {"forward": lambda self, x, edge_index: self.conv(x, data.edge_index)})()
+    with pytest.raises(GraphTrustError, match="edges that it is not given"):
+        Predictor.of(module, from_data(data), real=True)

@@ -96,7 +96,7 @@ def read_splits(values: Values, form: Form, num_nodes: int) -> None:
                 continue
             other = values.get(own) if name != own else None
             if other is None or (isinstance(other, Tensor) and torch.equal(other, mask)):
-                form.setdefault("splits", {})[name] = [own, values.pop(name).dtype != torch.bool]
+                form.setdefault("splits", {})[name] = [own, _spelling(values.pop(name), num_nodes)]
                 values[own] = mask
     if all(name in values for name in ("n_id", "input_id", "batch_size")):
         values.setdefault("node_id", values["n_id"])
@@ -169,9 +169,11 @@ def write_splits(values: Values, form: Form, num_nodes: int, split: str | None, 
         values["batch_size"] = num_nodes if mask is None else int(mask.sum())
         values["input_id"] = torch.arange(values["batch_size"], device=device)
         values.setdefault("n_id", torch.arange(num_nodes, device=device))
-    for name, (own, is_index) in form.get("splits", {}).items():
+    for name, (own, spelling) in form.get("splits", {}).items():
         if own in values:
-            values[name] = values[own].nonzero().view(-1) if is_index else values[own]
+            values[name] = (
+                values[own].nonzero().view(-1) if spelling == "rows" else values[own].to(getattr(torch, spelling))
+            )
     for name, count in form.get("columns", {}).items():  # Whichever column the module picks is the split.
         if name in values and values[name].dim() == 1:
             values[name] = values[name][:, None].repeat(1, count)
@@ -210,12 +212,20 @@ def _layout_name(matrix: Tensor) -> str:
     return str(matrix.layout).removeprefix("torch.")
 
 
+def _spelling(split: Tensor, num_nodes: int) -> str:
+    """The type of a mask, which may be of zeros and ones, or else ``rows``."""
+    is_mask = split.dtype == torch.bool or (len(split) == num_nodes > 2 and ((split == 0) | (split == 1)).all())
+    return str(split.dtype).removeprefix("torch.") if is_mask else "rows"
+
+
 def _as_mask(value: Any, num_nodes: int) -> Tensor | None:
     """None for anything but a mask or distinct row numbers."""
     if not isinstance(value, Tensor) or value.dim() != 1:
         return None
     if value.dtype == torch.bool:
         return value if len(value) == num_nodes else None
+    if _spelling(value, num_nodes) != "rows":
+        return value.bool()
     if value.dtype not in (torch.long, torch.int) or ((value < 0) | (value >= num_nodes)).any():
         return None
     mask = torch.zeros(num_nodes, dtype=torch.bool, device=value.device).index_fill(0, value.long(), True)

@@ -57,14 +57,15 @@ def from_hetero(data: HeteroData, labelled: str | None = None) -> Graph:
         ids += values.pop(_IDS, None) or [f"{name}:{each}" for each in own]
         x = values.get("x")
         if isinstance(x, Tensor) and x.dim() == 2 and x.is_floating_point():
-            form["widths"][name] = x.size(1)
+            form["widths"][name] = [x.size(1), str(x.dtype).removeprefix("torch.")]
             features.append((starts[name], values.pop("x").to_dense()))
         for key, value in values.items():
             if key not in _OF_BATCH:
                 column = _column(f"{name}.{key}", value, size, starts[name], total)
                 nodes[key if name == labelled and key in _SHARED else f"{name}.{key}"] = column
     require(features, "No type of node has features. Give at least one an `x` of floats.")
-    x = features[0][1].new_zeros(total, max(form["widths"].values()))
+    finest = max((part for _, part in features), key=lambda part: part.element_size())
+    x = finest.new_zeros(total, max(part.size(1) for _, part in features))
     for start, part in features:
         x[start : start + len(part), : part.size(1)] = part
     numbers = torch.arange(len(types)).repeat_interleave(torch.tensor(sizes)).to(x.device)
@@ -86,7 +87,10 @@ def fill_hetero(data: HeteroData, graph: Graph, split: str | None) -> None:
         wanted = {key: key for key in _SHARED if name == form["labelled"]} | {"node_id": _IDS}
         values = _restored(graph.nodes, name, rows, wanted)
         if name in form["widths"]:
-            values["x"] = graph.x[:, : form["widths"][name]].index_select(0, rows)
+            width, dtype = form["widths"][name]
+            x = graph.x[:, :width].index_select(0, rows)
+            is_mixed = any(other != dtype for _, other in form["widths"].values())
+            values["x"] = x.to(getattr(torch, dtype)) if is_mixed else x
         else:
             values["num_nodes"] = len(rows)
         if name == form["labelled"]:

@@ -6,30 +6,50 @@ import torch
 from torch import Tensor, nn
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import MASKS, NODE_TYPE
+from lightning_graphtrust.core.graph.container import MASKS, NODE_TYPE, SEED
 from lightning_graphtrust.core.graph.forms import form_of, with_form
-from lightning_graphtrust.core.steps import Trial, has_step
 from lightning_graphtrust.core.task import has_labels
+from lightning_graphtrust.core.trial.steps import Trial, has_step
 from lightning_graphtrust.errors import require
 
 
 def as_module_splits(graph: Graph, module: Any, split: str) -> Graph:
     """The graph with one plain mask per split, in a form that hands each cut back as the module's step expects."""
-    graph = with_picked_column(graph, module)
-    if not _can_tell(graph, module) or form_of(graph).get("seeds"):
+    graph = with_plain_masks(graph, module, split)
+    is_wide = getattr(graph.nodes.get("train_mask"), "ndim", 1) > 1
+    if is_wide or not _can_tell(graph, module) or form_of(graph).get("seeds"):
         return graph
     trial = Trial(module, graph)
-    loss = trial.run("training_step")[1]
-    sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True}))[1]
-    if sliced is not None and not _same(loss, sliced) and not graph.is_hetero:  # It slices [:batch.batch_size].
+    sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True})).loss
+    if sliced is not None and not _same(trial.run("training_step").loss, sliced) and not graph.is_hetero:
         require(f"{split}_mask" in graph.nodes, f"The step slices its seeds off the batch, so it needs `{split}_mask`.")
         return with_seeds(graph, None, split)
-    if split == "train" and not any(name in graph.nodes for name in MASKS):
-        with torch.no_grad():  # At its real size, since a step may slice a fixed number of rows.
-            calls = trial.run("training_step", graph.to(trial.graph.x.device))[0]
-        if any(call.target.shape[:1] == (int(graph.predicted.sum()),) for call in calls):  # It trains on every node.
-            return graph.with_nodes(train_mask=graph.predicted)
     return graph
+
+
+def with_plain_masks(graph: Graph, module: Any, split: str | None = None) -> Graph:
+    """Of several splits side by side, the one that the step reads. With no masks, all nodes, if the step takes all.
+
+    Args:
+        graph: As it was read.
+        module: Its training step is tried, or that of an ensemble's member.
+        split: What the graph is for. By default, it is scored.
+    """
+    masks = {name: graph.nodes[name] for name in MASKS if name in graph.nodes}
+    if SEED in graph.nodes or (masks and getattr(masks.get("train_mask"), "ndim", 1) == 1):
+        return graph
+    if hasattr(module, "member_predictors"):
+        module = next((member.module for member in module.member_predictors()), None)
+    if not _can_tell(graph, module):
+        return graph
+    trial = Trial(module, graph)
+    if masks:
+        return _with_picked_column(graph, trial)
+    with torch.no_grad():  # At its real size, since a step may slice a fixed number of rows.
+        calls = trial.run("training_step", graph.to(trial.graph.x.device)).calls
+    if not any(call.target.shape[:1] == (int(graph.predicted.sum()),) for call in calls):
+        return graph
+    return graph.with_nodes(**dict.fromkeys(MASKS[:1] if split == "train" else MASKS[1:], graph.predicted))
 
 
 def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
@@ -42,19 +62,13 @@ def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
     return with_form(graph.with_nodes(**_n_id(graph)), {"seeds": True})
 
 
-def with_picked_column(graph: Graph, module: Any) -> Graph:
-    """Masks that hold several splits side by side, narrowed to the column that the training step reads."""
+def _with_picked_column(graph: Graph, trial: Trial) -> Graph:
     wide = {name: mask for name in MASKS if isinstance(mask := graph.nodes.get(name), Tensor) and mask.dim() == 2}
-    if wide and hasattr(module, "member_predictors"):
-        module = next((member.module for member in module.member_predictors()), None)
-    if "train_mask" not in wide or not _can_tell(graph, module):
-        return graph
-    trial, used = Trial(module, graph), []
-    loss = trial.run("training_step")[1]
+    loss, used = trial.run("training_step").loss, []
     for column in range(wide["train_mask"].size(1)):
         fewer = trial.graph.tensor("train_mask").clone()
         fewer[:5, column] = False
-        if not _same(loss, trial.run("training_step", trial.graph.with_nodes(train_mask=fewer))[1]):
+        if not _same(loss, trial.run("training_step", trial.graph.with_nodes(train_mask=fewer)).loss):
             used.append(column)
     if len(used) != 1:
         return graph  # Whoever needs the mask asks for one column.
