@@ -128,5 +128,5 @@ class RunDir(ReportFolder):
         require(
             not self.has_requests,
             f"{self.path} holds deletion requests. A new fit would lose their receipts and could bring the data back. "
-            "Remove that data from the source, and choose another --run_dir.",
+            "Fit from its config.yaml into another --run_dir, which keeps them.",
         )

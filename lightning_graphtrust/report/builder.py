@@ -132,12 +132,13 @@ class Report:
         present = result.to_dict()
         if recorded:
             _require_continuation(recorded, present, unlearning.store)
-            if recorded["requests"] != present["requests"]:
-                self.graph, self.data_digest = self.graph and unlearning.graph_counts, ""
+        if (recorded or {}).get("requests", 0) != present["requests"]:  # A new store may have inherited some.
+            self.graph, self.data_digest = self.graph and unlearning.graph_counts, ""
+            if recorded:
                 self.files = {name: each for name, each in self.files.items() if not name.endswith(STATE_SUFFIX)}
                 self._outdate(lambda claim: True)
-            elif not self.weights_digest:  # Format 1 recorded none.
-                self.bind(present["state"])
+        elif recorded and not self.weights_digest:  # Format 1 recorded none.
+            self.bind(present["state"])
         self.follow_weights(present["state"])
         self.add_result(unlearning.role, result)
         if privacy := unlearning.privacy_result:
@@ -232,6 +233,6 @@ def _require_continuation(recorded: Mapping[str, Any], present: Mapping[str, Any
     require(
         found[: len(known)] == known,
         f"{store} was rolled back: the report records {len(known)} request(s), and the store lacks the last of them, "
-        "so it would serve forgotten data again. Restore the newest copy of the store. If there is none, remove that "
-        "data from the source and fit a new run; the old privacy ledger still counts.",
+        "so it would serve forgotten data again. Restore the newest copy of the store. If there is none, `graphtrust "
+        "fit -c RUN/config.yaml --run_dir NEW` keeps every deletion; the ε that the old run spent still counts.",
     )

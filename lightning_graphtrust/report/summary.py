@@ -68,6 +68,11 @@ def describe_request(request: Mapping[str, Any]) -> str:
     return table(rows)
 
 
+def describe_details(heading: str, details: Mapping[str, Any]) -> str:
+    counts = (f"{words(name)}: {value:,}" for name, value in details.items() if isinstance(value, int))
+    return table([("Forgotten", f"{heading}; {', '.join(counts)}")])
+
+
 def describe_receipt(receipt: dict[str, Any]) -> str:
     retrained, dropped = (wording.shards(receipt[key]) for key in ("shards_retrained", "shards_dropped"))
     return table(

@@ -244,6 +244,20 @@ def test_predict_goes_through_the_same_hooks_as_certify(graphtrust, monkeypatch)
     assert rows(graphtrust("predict --run_dir runs/1").out)[48:] == rows(Path("test.csv").read_text())
 
 
+def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    shutil.copytree("a/store", "backup")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    shutil.rmtree("a/store")
+    shutil.move("backup", "a/store")
+    assert "bring back" in graphtrust("fit -c a/config.yaml --unlearning null", status=1).err
+    assert "Kept out, as in a" in graphtrust("fit --config=a/config.yaml --run_dir b").out
+    shutil.rmtree("a")
+    graphtrust("fit -c b/config.yaml --run_dir c")
+    ids = [row["id"] for row in rows(graphtrust("predict --run_dir c").out)]
+    assert len(ids) == 199 and TRAINING_NODE not in ids and report("c")["graph"]["nodes"] == 199
+
+
 def test_receipts_are_never_overwritten(graphtrust):
     graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")

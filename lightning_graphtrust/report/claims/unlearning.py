@@ -35,11 +35,12 @@ def unlearning_claim(key: str, method: str, details: Mapping[str, Any]) -> Claim
     )
     if "requests" not in details:
         return public
+    key_note = [("Public key", f"`{details['public_key']}`")] if details.get("public_key") else []
     return replace(
         public,
         headline=counted(details["requests"], "requests"),
         caption="carried out" + (f"; {details['active_shards']} of {shards} in service" if num_shards else ""),
-        notes=[*public.notes, *details.get("notes", ())],
+        notes=[*public.notes, *details.get("notes", ()), *key_note],
         figures=[Figure(name, details[name], name in _PUBLIC) for name in _FIGURES if details.get(name) is not None],
         charts=[_balance(details["shard_sizes"])] if details.get("shard_sizes") else [],
         tables=[_receipts(details["receipts"])],

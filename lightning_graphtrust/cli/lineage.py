@@ -1,0 +1,34 @@
+"""Keeping a run's deletions in a new fit from its ``config.yaml``."""
+
+from itertools import pairwise
+from pathlib import Path
+
+from lightning_graphtrust.cli.parser import GraphTrustCLI
+from lightning_graphtrust.cli.run_dir import RunDir
+from lightning_graphtrust.errors import require
+
+_NOT_DELETIONS = ("update", "repartition")
+
+
+def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
+    """The source may still hold what that run has forgotten, and the new fit must not bring it back."""
+    words = [part for word in settings for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    files = (Path(name) for flag, name in pairwise(words) if flag in ("-c", "--config"))
+    runs = {RunDir(file.parent) for file in files if file.name == "config.yaml"}
+    earlier = [run for run in runs if run.holds_run and _has_deletions(run)]
+    if not earlier or "--unlearning.forgotten_in" in words:
+        return
+    require(len(earlier) == 1, "These configs are of several runs with deletions. Give one of them.")
+    require(
+        cli.unlearning,
+        f"{earlier[0].path} has forgotten data, which a fit without unlearning would bring back. Leave unlearning on, "
+        "or remove that data from the source and fit from a copy of the config.",
+    )
+    cli.unlearning.forgotten_in = earlier[0].path
+
+
+def _has_deletions(run: RunDir) -> bool:
+    """Also if the store may be ahead of the report, since a request was cut off."""
+    recorded = (run.read()["unlearning"] or {}).get("receipts", ())
+    is_ahead = (run.store / "journal.json").exists() or len(list(run.store.glob("receipts/*.json"))) > len(recorded)
+    return is_ahead or any(receipt["kind"] not in _NOT_DELETIONS for receipt in recorded)
