@@ -6,8 +6,9 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from plain import loader
 
-from lightning_graphtrust.callbacks._spawn import on_ranks
+from lightning_graphtrust.integration.processes import on_ranks
 
+ARCHITECTURES = ("gcn", "sage", "gin", "gat", "gatv2", "supergat", "appnp", "mlp", "linear")
 DDP = {"strategy": "ddp", "devices": 2}
 
 

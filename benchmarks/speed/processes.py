@@ -11,10 +11,10 @@ import torch
 from benchmarks.common import Row, bare_trainer, duration, seconds
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
-from lightning_graphtrust.callbacks._spawn import on_ranks
 from lightning_graphtrust.cli.terminal import tidy_output
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import CitationDataModule
+from lightning_graphtrust.integration.processes import on_ranks
 
 TARGET = 1.6
 Job = Callable[[CitationDataModule, dict[str, Any]], object]

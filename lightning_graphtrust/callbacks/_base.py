@@ -10,12 +10,11 @@ from typing_extensions import override
 
 from lightning_graphtrust.callbacks._combinations import refusals
 from lightning_graphtrust.core import registry
-from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import KINDS, Kind
 from lightning_graphtrust.errors import Problems, require, require_choice
 from lightning_graphtrust.integration.job import Job
-from lightning_graphtrust.integration.loaders import Stage, source_of, stop_sampling
+from lightning_graphtrust.integration.loaders import Stage
 from lightning_graphtrust.integration.packages import Callback
 from lightning_graphtrust.integration.processes import (
     ORIGINALS,
@@ -24,17 +23,7 @@ from lightning_graphtrust.integration.processes import (
     send_results_by_file,
     spawns,
 )
-from lightning_graphtrust.integration.trainers import (  # noqa: F401
-    callbacks_of,
-    check_strategy,
-    log_metrics,
-    optimizes_only,
-    planned_steps,
-    quiet_lightning,
-    ranks_of,
-)
-
-CERTIFICATES = ("smoothing", "edge_hash", "pagerank")
+from lightning_graphtrust.integration.trainers import callbacks_of, check_strategy
 
 
 class Guarantee(Callback):
@@ -76,11 +65,10 @@ class Guarantee(Callback):
 
     def outcome(self) -> Any:
         """What the main process must learn from a spawned worker, after ``teardown``. It must pickle."""
-        return self._outcome()
 
     def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
         """Take in a worker's ``outcome()``, in the main process. A fit's weights reach the module just afterwards."""
-        self._adopt(outcome, pl_module)
+        raise NotImplementedError
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -92,10 +80,6 @@ class Guarantee(Callback):
         self.logits_fn, self.task = shared_logits_fn(present), _shared(present, "task")
         job = Job(trainer, pl_module, cast(Stage, getattr(stage, "value", stage)), present, self.logits_fn, self.task)
         self._job = next((each._job for each in present if each._job and each._job.trainer is trainer), job)
-        if stage == "fit" and self.role in ("privacy", "unlearning"):  # They cut the graph themselves.
-            stop_sampling(trainer)
-            label_propagation = ["label_propagation"] * (pl_module.hparams.get("arch") == "label_propagation")
-            Problems(refusals([self.role, *label_propagation], pl_module)).refuse()
         if stage != "fit" and self.role != "report":  # A sampled batch is no graph to certify, or to drop nodes from.
             self.job.unsample(self.job.stage)
         if trainer.world_size > 1:
@@ -140,28 +124,6 @@ class Guarantee(Callback):
         self._job = None
         self.undo.close()
 
-    def _outcome(self) -> Any:
-        return None
-
-    def _adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        raise NotImplementedError
-
-    @property
-    def _undo(self) -> ExitStack:
-        return self.undo
-
-    @property
-    def _token(self) -> str:
-        return self.token
-
-    @property
-    def _logits_fn(self) -> LogitsFn | None:
-        return self.logits_fn
-
-    @_logits_fn.setter
-    def _logits_fn(self, value: LogitsFn | None) -> None:
-        self.logits_fn = value
-
 
 def guarantees(trainer: Trainer) -> list[Any]:
     return [each for each in callbacks_of(trainer) if isinstance(each, Guarantee)]
@@ -196,17 +158,3 @@ def _shared(callbacks: Iterable[object], name: str) -> Any:
     given = {getattr(each, name) for each in callbacks if isinstance(each, Guarantee)} - {None}
     require(len(given) < 2, f"The callbacks have different {name}. Give it to one of them; the others use it too.")
     return next(iter(given), None)
-
-
-def training_graph(trainer: Trainer, who: str) -> Graph:
-    """All that the training loader holds, as one graph, checked, with every attribute fit to be cut."""
-    source = source_of(trainer, "fit")
-    problems = Problems(source.problems("records"))
-    problems.require(
-        not trainer.reload_dataloaders_every_n_epochs,  # type: ignore[attr-defined]
-        f"{who} reads the graph once. Set reload_dataloaders_every_n_epochs=0.",
-    )
-    with problems.collect():
-        graph = source.cuttable()
-    problems.refuse()
-    return graph

@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph.copies import repeats_items
-from lightning_graphtrust.core.graph.transforms import transforms_of
+from lightning_graphtrust.core.provenance import transforms_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes

@@ -13,9 +13,10 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph, from_data, to_data
 from lightning_graphtrust.core.graph.checks import check_graph, refuse_other_tasks
+from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
-from lightning_graphtrust.data.loaders import Origin, SampledLoader, whole_loader
+from lightning_graphtrust.data.loaders import SampledLoader, whole_loader
 from lightning_graphtrust.data.splits import MASKS, hash_split, visible
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
 
@@ -172,8 +173,10 @@ class GraphDataModule(LightningDataModule):
         if self.num_neighbors is None:
             return self._loader("train")
         ranks = Ranks(self.trainer.global_rank, self.trainer.world_size) if self.trainer else None
-        origin = self._origin()
-        return SampledLoader(self._visible(origin.graph, "train"), origin, self.num_neighbors, self.batch_size, ranks)
+        whole = self._whole()
+        return SampledLoader(
+            self._visible(whole, "train"), self._provenance(whole), self.num_neighbors, self.batch_size, ranks
+        )
 
     @override
     def val_dataloader(self) -> DataLoader[Any]:
@@ -190,15 +193,15 @@ class GraphDataModule(LightningDataModule):
     def _whole(self) -> Graph:
         return from_data(self.graph, cuttable=False)
 
-    def _origin(self) -> Origin:
-        return Origin(self._whole(), self.graph_wide, self._numbered and not self._rows_are_ids)
+    def _provenance(self, whole: Graph) -> Provenance:
+        return Provenance(self.graph_wide, numbered=self._numbered and not self._rows_are_ids, whole=whole)
 
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:
         return visible(graph, stage, self.inductive)
 
     def _loader(self, stage: Literal["train", "val", "test"]) -> DataLoader[Any]:
-        origin = self._origin()
-        return whole_loader(self._visible(origin.graph, stage), origin)
+        whole = self._whole()
+        return whole_loader(self._visible(whole, stage), self._provenance(whole))
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
         if not any(name in graph.nodes for name in MASKS):

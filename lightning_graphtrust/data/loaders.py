@@ -3,7 +3,7 @@
 from collections import UserList
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,36 +35,13 @@ class EvenShare(DistributedSampler[int]):
         return len(self._items)
 
 
-class Origin(NamedTuple):
-    """What the guarantees must know of a loader's data, and cannot see in its batches.
-
-    Attributes:
-        graph: All of the DataModule's graph, of which the loader may yield a part.
-        graph_wide: The preprocessing steps that let one node change the data of others.
-        numbered: Whether the ids are row numbers that we made up, which one more row would shift.
-    """
-
-    graph: Graph
-    graph_wide: Sequence[str]
-    numbered: bool
-
-    @property
-    def provenance(self) -> Provenance:
-        return Provenance(self.graph_wide, numbered=self.numbered, whole=self.graph)
-
-
-def origin_of(loader: Any) -> Origin | None:
-    origin = getattr(loader, "origin", None)
-    return origin if isinstance(origin, Origin) else None
-
-
-def whole_loader(graph: Graph, origin: Origin) -> DataLoader[Any]:
+def whole_loader(graph: Graph, provenance: Provenance) -> DataLoader[Any]:
     """Yields the graph as its one batch, in every process."""
     items: Any = UserList([graph])
-    items.provenance = origin.provenance
+    items.provenance = provenance
     collate: Any = to_batch
     loader = DataLoader(items, batch_size=None, sampler=EvenShare(1, Ranks()), collate_fn=collate)
-    vars(loader).update(origin=origin, provenance=origin.provenance)
+    vars(loader)["provenance"] = provenance
     return loader
 
 
@@ -81,20 +58,17 @@ class SampledLoader:
     def __init__(
         self,
         whole: Graph,
-        origin: Origin,
+        provenance: Provenance,
         num_neighbors: Sequence[int],
         batch_size: int,
         ranks: Ranks | None,
     ) -> None:
         self.whole = whole
-        self.origin, self.provenance = origin, origin.provenance
+        self.provenance = provenance
         self._num_neighbors = num_neighbors
         self._batch_size = batch_size
         self._ranks = ranks
         self._seeds = (whole.mask("train_mask") & (whole.labels >= 0)).nonzero().view(-1).cpu().numpy()
-
-    def unsampled(self) -> DataLoader[Any]:
-        return whole_loader(self.whole, self.origin)
 
     def __len__(self) -> int:
         size = (self._ranks or Ranks.current()).size

@@ -42,14 +42,6 @@ def replace_loader(trainer: Trainer, stage: Stage, loader: Any) -> Callable[[], 
     return undo
 
 
-def stop_sampling(trainer: Trainer) -> None:
-    """If this fit would use our neighbour sampler, give it the whole graph as one batch instead."""
-    supplier: Any = trainer.fit_loop._data_source
-    sampling = getattr(supplier.instance, "num_neighbors", None) or hasattr(supplier.instance, "unsampled")
-    if sampling and hasattr(loader := supplier.dataloader(), "unsampled"):
-        supplier.instance = loader.unsampled()
-
-
 def transfer_hooks(trainer: Trainer, module: LightningModule) -> dict[str, Any]:
     """The user's own hooks that a batch passes on its way to the module, in order, each with its owner."""
     owners = [owner for owner in (module, getattr(trainer, "datamodule", None)) if owner is not None]  # The last wins.

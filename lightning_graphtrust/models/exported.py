@@ -17,11 +17,11 @@ from lightning_graphtrust.core.files import (
     write_json,
 )
 from lightning_graphtrust.core.modules import clone
+from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.state import decode_state
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.modules import allow_tracing
-from lightning_graphtrust.models.adapter import LogitsFn
 from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.graph_classifier import GraphClassifier
 from lightning_graphtrust.models.node_classifier import NodeClassifier

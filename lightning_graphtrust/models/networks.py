@@ -22,7 +22,6 @@ from lightning_graphtrust.models.layerwise import LayerwiseGraph, incoming_matri
 from lightning_graphtrust.models.sparse_input import aggregate_after_transforming, row_lengths
 
 _ATTENTION = {"gat": GATConv, "gatv2": GATv2Conv, "supergat": SuperGATConv}
-ARCHITECTURES = ("gcn", "sage", "gin", *_ATTENTION, "appnp", "mlp", "linear")
 _WIDE = 256
 
 

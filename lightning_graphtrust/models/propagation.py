@@ -8,8 +8,6 @@ from torch.nn import functional
 
 from lightning_graphtrust.certify.pagerank.layer import PageRankPropagation
 
-PAGERANK_ARCHITECTURES = ("ppnp", "label_propagation", "feature_propagation")
-
 
 class PropagatedMLP(nn.Module):
     """π-PPNP: ``H`` is an MLP of each node's features. With one layer, that is feature propagation."""

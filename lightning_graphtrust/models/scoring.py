@@ -12,7 +12,6 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import graph_digest
-from lightning_graphtrust.core.metrics import of_classes as compute_scores  # noqa: F401
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor, graph_of, served_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.task import Task

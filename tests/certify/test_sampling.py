@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import edge_set, fit
+from helpers import ARCHITECTURES, edge_set, fit
 from plain import Plain, make_graph
 from torch_geometric.data import Data
 from torch_geometric.utils import to_dense_adj
@@ -16,7 +16,6 @@ from lightning_graphtrust.certify.smoothing.noise import Noise
 from lightning_graphtrust.certify.smoothing.sampling import NoiseSampler
 from lightning_graphtrust.certify.smoothing.voting import MAIN
 from lightning_graphtrust.core.graph import from_data
-from lightning_graphtrust.models.networks import ARCHITECTURES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples cannot certify")
 CPU = torch.device("cpu")

@@ -4,6 +4,7 @@ import pytest
 import torch
 from collection import rings_and_stars
 from helpers import fit, make_trainer
+from lightning.pytorch import LightningDataModule
 from plain import Plain, loader, make_graph
 from torch.utils.data import WeightedRandomSampler
 from torch_geometric.data import Batch, Data
@@ -12,7 +13,7 @@ from torch_geometric.transforms import GCNNorm, OneHotDegree
 from torch_geometric.utils import degree, to_undirected
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.core.graph import from_graphs, stack, to_batch
 from lightning_graphtrust.core.source import GraphSource, read_source, register_loader
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
@@ -104,3 +105,21 @@ def test_a_graph_classifier_that_would_ignore_edge_weights_is_refused():
     graphs = [graph.update({"edge_weight": torch.ones(graph.num_edges)}) for graph in rings_and_stars(12)]
     with pytest.raises(GraphTrustError, match="arch=gin would ignore"):
         make_trainer().fit(GraphClassifier(), GraphCollectionDataModule(graphs))
+
+
+def test_all_that_is_wrong_with_the_module_the_data_the_trainer_and_the_test_set_is_one_error():
+    class Faulty(LightningDataModule):
+        def train_dataloader(self):
+            return loader(standardised(make_graph(200)))
+
+        def test_dataloader(self):
+            return loader(make_graph().update({"y": torch.full((60,), -1)}))
+
+    module, callbacks = Plain(), (DifferentialPrivacy(2.0), SmoothingCertificate())
+    trainer = make_trainer(*callbacks, accumulate_grad_batches=2)
+    module.backward = lambda loss: loss.backward()
+    with pytest.raises(GraphTrustError) as refusal:
+        trainer.fit(module, Faulty())
+    for words in ("standardised", "accumulation", "custom backward", "nothing to certify"):
+        assert words in str(refusal.value)
+    assert trainer.global_step == 0

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import fit, make_trainer, same_bits
+from helpers import ARCHITECTURES, fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph
 from torch import nn
 from torch.nn.functional import cross_entropy
@@ -11,9 +11,8 @@ from torch_geometric.utils import to_dense_adj
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.core.metrics import of_classes
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.models.adapter import logits_of
-from lightning_graphtrust.models.networks import ARCHITECTURES
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -95,12 +94,12 @@ def test_the_adapter_finds_logits_in_each_form():
 
     data, conv = make_graph(), GCNConv(8, 3)
     graph, expected = from_data(data), conv(data.x, data.edge_index)
-    assert torch.equal(logits_of(conv, graph), expected)
-    assert torch.equal(logits_of(TakesData(conv), graph), expected)
-    assert torch.equal(logits_of(ReturnsPair(), graph, lambda m, d: m(d.x, d.edge_index)[1]), expected)
+    assert torch.equal(Predictor.of(conv, graph)(graph), expected)
+    assert torch.equal(Predictor.of(TakesData(conv), graph)(graph), expected)
+    assert torch.equal(Predictor.of(ReturnsPair(), graph, lambda m, d: m(d.x, d.edge_index)[1])(graph), expected)
     for module in (ReturnsPair(), nn.Module()):
         with pytest.raises(GraphTrustError, match="logits_fn"):
-            logits_of(module, graph)
+            Predictor.of(module, graph)
 
 
 def test_batches_weigh_as_many_as_the_nodes_that_they_score():

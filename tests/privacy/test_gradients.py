@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import edge_set
+from helpers import ARCHITECTURES, edge_set
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plain import make_graph
@@ -12,8 +12,6 @@ from torch.nn import functional
 
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.core.graph import from_data
-from lightning_graphtrust.models.networks import ARCHITECTURES
-from lightning_graphtrust.models.propagation import PAGERANK_ARCHITECTURES
 from lightning_graphtrust.privacy.dp_adam.clipping import RowGradients, clipped_sum
 from lightning_graphtrust.privacy.dp_adam.cut import Cut
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
@@ -21,7 +19,7 @@ from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 from lightning_graphtrust.privacy.dp_adam.splitting import Draw, draw, poisson_sample
 
-WITH_WEIGHTS = [arch for arch in ARCHITECTURES + PAGERANK_ARCHITECTURES if arch != "label_propagation"]
+WITH_WEIGHTS = [*ARCHITECTURES, "ppnp", "feature_propagation"]
 
 
 def network(arch, dtype=torch.float64, features=8):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
-from helpers import Recorder, fit, make_trainer, weights
+from helpers import ARCHITECTURES, Recorder, fit, make_trainer, weights
 from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
@@ -22,7 +22,6 @@ from torchmetrics.classification import MulticlassAccuracy
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, SmoothingCertificate
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.models.networks import ARCHITECTURES
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.accounting import Ledger
 

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import fit, make_trainer, same_bits
+from helpers import ARCHITECTURES, fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph, make_sequential
 from torch_geometric.utils import add_self_loops, sort_edge_index
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning, SmoothingCertificate
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.models.networks import ARCHITECTURES
 
 
 def keyed_hash(text, purpose, seed=0):

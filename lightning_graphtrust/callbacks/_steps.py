@@ -1,1 +1,0 @@
-from lightning_graphtrust.integration.steps import StepRunner  # noqa: F401
