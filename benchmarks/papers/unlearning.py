@@ -108,7 +108,7 @@ def partitions() -> str:
     for label, method in METHODS.items():
         if method:
             plan, found = ShardPlan(20, *method, seed=0), cell("cora", "sage", method)
-            job = partial(partition, graph, plan, data.num_classes, learner.embed)
+            job = partial(partition, graph, plan, learner.task, learner.embed)
             spent = seconds(job if plan.data_driven else partial(plan.assign, graph.ids))
             rows.append([label, duration(spent), found["balance"], found["fairness"], found["edges_kept"]])
     return table(["Partition", "Time", "Balance", "Fairness", "Edges kept"], rows)

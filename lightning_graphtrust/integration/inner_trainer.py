@@ -30,12 +30,11 @@ def inner_trainer(
         callbacks: All the callbacks that it has.
         settings: Further arguments of the Trainer.
     """
-    package = package_of(module)
     with ExitStack() as undo, quiet_lightning(), _without_lightning_variables():
         warnings.filterwarnings("ignore", category=FutureWarning, module="(pytorch_)?lightning")
         undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)  # type: ignore[attr-defined]
         rank_zero_only.rank = 0  # type: ignore[attr-defined]
-        trainer = package.Trainer(
+        trainer = package_of(module).Trainer(
             accelerator=device.type,
             devices=1 if device.index is None else [device.index],
             plugins=[class_for(module, "plugins.environments.LightningEnvironment")()],
@@ -53,7 +52,7 @@ def inner_trainer(
         except SystemExit as stop:  # Lightning answers Ctrl-C by ending the process.
             raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
         if trainer.received_sigterm:  # It came too late for Lightning's own check.
-            raise package.utilities.exceptions.SIGTERMException
+            raise class_for(module, "utilities.exceptions.SIGTERMException")
 
 
 @contextmanager

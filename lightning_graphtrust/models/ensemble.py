@@ -7,15 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from typing_extensions import override
 
-from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph import Graph, from_data
+from lightning_graphtrust.core.graph.container import GRAPH_NUMBER
+from lightning_graphtrust.core.graph.forms import with_form
+from lightning_graphtrust.core.graph.hetero import from_hetero
 from lightning_graphtrust.core.hashing import digest
-from lightning_graphtrust.core.predictor import LogitsFn, Predictor
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor, graph_of
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.tracing import is_traced
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.packages import join_package
 from lightning_graphtrust.integration.served_loader import served_provenance
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning.aggregation import log_prior
@@ -30,8 +34,9 @@ from lightning_graphtrust.unlearning.tombstones import Tombstones
 
 
 class ShardEnsemble(NodeScorer):
-    """``ensemble(x, edge_index)`` gives ``[nodes, classes]`` log-probabilities: the mean of the shards' predictions.
+    """``ensemble(x, edge_index)`` or ``ensemble(data)`` gives the mean of the shards' predictions.
 
+    That is ``[rows, classes]`` log-probabilities, or the logits of several labels, or a regression's values.
     When a Trainer validates, tests or predicts with it, forgotten data is removed from each batch first.
 
     Args:
@@ -40,8 +45,8 @@ class ShardEnsemble(NodeScorer):
         call: The members' ``Predictor.to_dict()``. By default they classify nodes.
 
     Attributes:
-        plan: How the data was cut into shards. An exported ensemble has none.
-        tombstones: What has been forgotten. An exported ensemble has none either.
+        plan: How the data was cut into shards.
+        tombstones: What has been forgotten. An exported ensemble has none.
         histograms: What similarity weights compare the served graph with, or None for equal weights.
         frozen_weights: Inside :meth:`frozen`, each shard's weight.
         unavailable: Why nothing may be served at present, or None.
@@ -128,6 +133,7 @@ class ShardEnsemble(NodeScorer):
         if named != dict(self.members.items()) or not same_histograms:
             self.members, self.frozen_weights = nn.ModuleDict(named), None
         self.log_priors, self.histograms = log_priors.to(self.device), histograms
+        join_package(self, like=next(iter(members.values()), self))
         self.eval()
 
     @override
@@ -142,10 +148,21 @@ class ShardEnsemble(NodeScorer):
         self.catch_up()
 
     @override
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None, **others: Tensor) -> Tensor:
-        """``others`` are further attributes of the edges."""
-        weights = {} if edge_weight is None else {"edge_weight": edge_weight}
-        return self.graph_logits(Graph(edge_index, {"x": x}, {**weights, **others}))
+    def forward(self, x: Any, edge_index: Any = None, third: Tensor | None = None, **others: Tensor) -> Tensor:
+        """The scores of a PyG graph or batch, or of its parts. The graph is used as it is given.
+
+        Args:
+            x: A ``Data``, ``Batch`` or ``HeteroData``; or the features, or a dictionary of them by type.
+            edge_index: With features: the edges or ``adj_t``, or a dictionary of them by type.
+            third: ``edge_weight`` for nodes, ``batch`` for graphs, or ``edge_label_index`` for links.
+            others: That by its name, and further attributes.
+        """
+        level = self.task.level
+        if third is not None:
+            others[{"node": "edge_weight", "graph": "batch", "edge": "edge_label_index"}[level]] = third
+        graph = self._given(x, edge_index, {name: value for name, value in others.items() if value is not None})
+        scores = self.graph_logits(graph)
+        return scores[graph.predicted] if graph.is_hetero else scores
 
     @override
     def graph_logits(self, graph: Graph) -> Tensor:
@@ -154,6 +171,8 @@ class ShardEnsemble(NodeScorer):
             self.members,
             "No shard is left to predict with: each is empty, or was dropped at max_epsilon. Fit a new model.",
         )
+        if not self.task.num_rows(graph):  # All of a batch has been forgotten.
+            return self.log_priors[:0]
         served = repaired(graph, self.repair)
         logits = (member(served) for member in self.member_predictors())
         return self.combine(logits, self._similarity(graph) if self.reads_graph else None)
@@ -172,6 +191,23 @@ class ShardEnsemble(NodeScorer):
         if (histograms := state_dict.get(f"{prefix}histograms")) is not None:  # An export's shape is not known before.
             self.histograms = torch.empty_like(histograms, device=self.device)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _given(self, x: Any, edge_index: Any, others: dict[str, Tensor]) -> Graph:
+        if isinstance(x, Mapping):
+            x = HeteroData({kind: {"x": each} for kind, each in x.items()})
+            x.set_value_dict("edge_index", edge_index)
+        if isinstance(x, HeteroData):
+            return from_hetero(x, self.member_predictors()[0].call.form.get("labelled"))
+        if isinstance(x, Data):
+            return graph_of(x, self)
+        if self.task.level == "node" and x.layout == edge_index.layout == torch.strided:
+            return Graph(edge_index, {"x": x}, dict(others))
+        batch = others.pop("batch", None)
+        data = Data(x, **{"edge_index" if edge_index.layout == torch.strided else "adj_t": edge_index}, **others)
+        graph = from_data(data, cuttable=False)
+        if self.task.level != "graph":  # The members know the pairs by the names that they were trained with.
+            return with_form(graph, self.member_predictors()[0].call.form) if graph.level == "edge" else graph
+        return graph.with_nodes(**{GRAPH_NUMBER: graph.edge_index.new_zeros(len(x)) if batch is None else batch})
 
     def _similarity(self, graph: Graph) -> Tensor:
         assert self.histograms is not None

@@ -12,8 +12,9 @@ def log_prior(class_counts: Sequence[int] | None, num_classes: int) -> Tensor:
     """log π with π ∝ count + 1, or zeros where no correction applies.
 
     Small shards over-predict their largest class. Dividing by a shard's own π corrects that, and reads no other shard.
+    A class that the shard has not seen counts as its largest, since its scores rest on nothing and must not be raised.
     """
     if class_counts is None:
         return torch.zeros(num_classes)
     smoothed = torch.tensor(class_counts, dtype=torch.float64) + 1
-    return (smoothed / smoothed.sum()).log().float()
+    return (torch.where(smoothed > 1, smoothed, smoothed.max()) / smoothed.sum()).log().float()

@@ -24,15 +24,16 @@ class MembershipScore:
     forgotten: int
     held_out: int
     private: bool
+    unit: str = "node"
 
     @property
     def statement(self) -> str:
         return (
-            f"After a trial deletion of {self.forgotten} training nodes, the change in their predictions tells them "
-            f"from {self.held_out} test nodes with AUC {self.auc:.2f}, where 0.5 is chance. This attacker holds the "
-            "models from before and after, so even exact retraining can score above chance: the score does not "
-            "measure whether data was forgotten, which verify does."
-        ) + " It is computed from training nodes without noise, and lies outside ε." * self.private
+            f"After a trial deletion of {self.forgotten} training {self.unit}s, the change in their predictions tells "
+            f"them from {self.held_out} test {self.unit}s with AUC {self.auc:.2f}, where 0.5 is chance. This attacker "
+            "holds the models from before and after, so even exact retraining can score above chance: the score does "
+            "not measure whether data was forgotten, which verify does."
+        ) + " It is computed from training data without noise, and lies outside ε." * self.private
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "statement": self.statement}
@@ -46,26 +47,27 @@ def membership_score(load: Callable[..., Any], num_nodes: int, seed: int, model:
     scratch = Scratch(model.store)
     with model.opened() as manifest:
         graph = without_rows(StoredGraph.of(manifest, model.store.get).whole())
+        require(graph.level != "edge", "The membership score needs a prediction for each node or graph, not for pairs.")
         ids, training = np.array(graph.ids, dtype=object), graph.mask("train_mask")
         members = sorted(set(ids[training.numpy()]))
-        held_out = graph.mask("test_mask") & ~_among(graph, set(members))
-        require(held_out.any(), "The membership score needs test nodes that were never trained on, and there is none.")
-        require(len(members) > 1, "The membership score needs at least two training nodes.")
+        unit, tested = graph.level, graph.mask("test_mask") if "test_mask" in graph.nodes else training
+        held_out = tested & ~_among(graph, set(members))
+        require(held_out.any(), f"The membership score needs stored test {unit}s that were never trained on.")
+        require(len(members) > 1, f"The membership score needs at least two training {unit}s.")
         order = np.random.default_rng(seed).permutation(len(members))
         chosen = [members[number] for number in order[: min(num_nodes, len(members) // 2)]]
 
-        _, operation = Request.of(chosen).resolve(model.store, manifest)
+        _, operation = Request.of(**{f"{unit}s": chosen}).resolve(model.store, manifest)
         unspent = [entry | {"ledger": []} for entry in manifest["shards"]]  # These weights are never released.
         entries = model.learner.learn(model.applied(operation, manifest | {"shards": unspent}, scratch))
+        ensembles = (load(model.learner, manifest["plan"], each, scratch.get) for each in (manifest["shards"], entries))
         with torch.no_grad():
-            before, after = (
-                load(model.learner, manifest["plan"], each, scratch.get).graph_logits(graph)
-                for each in (manifest["shards"], entries)
-            )
-    forgotten = training & _among(graph, set(chosen))
-    change, scored = (before.exp() - after.exp()).norm(dim=1), forgotten | held_out
+            before, after = (each.task.probabilities(each.graph_logits(graph)) for each in ensembles)
+    rows = graph.first_rows if graph.is_collection else slice(None)
+    forgotten, held_out = (training & _among(graph, set(chosen)))[rows], held_out[rows]
+    change, scored = (before - after).norm(dim=1), forgotten | held_out
     auc = float(roc_auc_score(forgotten[scored].numpy(), change[scored].float().numpy()))
-    return MembershipScore(auc, len(chosen), int(held_out.sum()), model.learner.private)
+    return MembershipScore(auc, len(chosen), int(held_out.sum()), model.learner.private, unit)
 
 
 def _among(graph: Graph, ids: set[str]) -> Tensor:

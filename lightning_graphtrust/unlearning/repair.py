@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import Column
+from lightning_graphtrust.core.graph.container import EDGE_TYPE, NODE_TYPE, Column
+from lightning_graphtrust.core.graph.hetero import edge_type_ends
 from lightning_graphtrust.core.hashing import hash_ids
 
 DEGREE_REPAIRS = ("zero", "mirror", "mixup")
@@ -20,12 +21,23 @@ def repaired(graph: Graph, repair: str) -> Graph:
 
     Loops train the neighbour weights of layers such as SAGE, which would otherwise see almost no edges, and they
     read nothing from other shards. A new loop's edge attributes are 1 for weights and 0 for anything else.
+    A heterogeneous graph gets them for each type of edge that joins a type of node to itself.
     """
     if repair != "self_loop":
         return graph
-    row, column = graph.edge_index
-    lacking = torch.ones(graph.num_nodes, dtype=torch.bool, device=row.device)
-    lacking[row[row == column]] = False
+    if not graph.is_hetero:
+        return _with_loops(graph, graph.predicted, graph.edge_index)
+    for kind, (source, target) in enumerate(edge_type_ends(graph).tolist()):
+        if source == target:
+            before, own = graph.num_edges, graph.edge_index[:, graph.edges[EDGE_TYPE] == kind]
+            graph = _with_loops(graph, graph.tensor(NODE_TYPE) == source, own)
+            torch.as_tensor(graph.edges[EDGE_TYPE])[before:] = kind
+    return graph
+
+
+def _with_loops(graph: Graph, nodes: Tensor, edges: Tensor) -> Graph:
+    """A loop for each of ``nodes`` that has none among ``edges``."""
+    lacking = nodes.index_fill(0, edges[0, edges[0] == edges[1]], False)
     return _with_edges(graph, lacking.nonzero().view(1, -1).expand(2, -1))
 
 

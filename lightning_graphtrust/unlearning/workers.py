@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning.codec import encode_tensors
+from lightning_graphtrust.unlearning.inputs import Shard
 from lightning_graphtrust.unlearning.shards import ShardPlan
 from lightning_graphtrust.unlearning.similarity import shard_histograms
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class ShardJob(NamedTuple):
     plan: ShardPlan
     number: int
-    shard: Graph
+    shard: Shard
 
 
 Outcome = dict[str, bytes] | GraphTrustError  # A shard's objects by their purpose, or why it has none.
@@ -35,7 +35,7 @@ class _End(NamedTuple):
 class ShardWorkers:
     """Shards go out in rounds of one per rank, so a failure shows within one shard's training. No gradient moves."""
 
-    train_shard: Callable[[Graph, int], Mapping[str, Tensor]]
+    train_shard: Callable[[Shard, int], Mapping[str, Tensor]]
     ranks: Ranks
 
     def lead(self, work: Callable[[], T]) -> T:
@@ -76,7 +76,7 @@ class ShardWorkers:
         try:
             objects = {"weights": encode_tensors(self.train_shard(job.shard, job.plan.training_seed(job.number)))}
             if job.plan.aggregate == "similarity":
-                objects["histograms"] = encode_tensors({"histograms": shard_histograms(job.shard)})
+                objects["histograms"] = encode_tensors({"histograms": shard_histograms(job.shard.training)})
             return objects
         except GraphTrustError as error:
             return error

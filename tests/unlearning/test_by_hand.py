@@ -100,7 +100,8 @@ def test_weighted_snapshots_end_in_the_bits_of_a_plain_loop(partition, repair):
         shard = shard_by_hand(nodes, edges, [key for key in nodes if shard_of[key] == number], repair)
         assert same_bits(callback.ensemble.members[str(number)], trained_by_hand(shard, number, steps=2))
         counts = shard.y[shard.train_mask].bincount(minlength=3) + 1
-        torch.testing.assert_close(callback.ensemble.log_priors[number].exp(), counts / counts.sum())
+        shares = counts.where(counts > 1, counts.max()) / counts.sum()  # An unseen class counts as the largest.
+        torch.testing.assert_close(callback.ensemble.log_priors[number].exp(), shares)
 
 
 @pytest.mark.parametrize(

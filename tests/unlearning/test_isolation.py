@@ -208,6 +208,11 @@ def test_an_initialisation_that_cannot_be_repeated_is_refused():
         sharded(module)
 
 
+def test_a_class_that_no_shard_has_seen_is_not_raised():
+    data = make_graph(classes=2)
+    assert (sharded(Plain(classes=3, lr=0.01), data).ensemble(data.x, data.edge_index).argmax(1) < 2).all()
+
+
 def focal(scores, y):
     losses = functional.cross_entropy(scores, y, reduction="none")
     return -((1 - (-losses).exp()) ** 2 * scores.log_softmax(1)[torch.arange(len(y)), y]).mean()

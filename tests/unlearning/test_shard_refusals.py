@@ -148,7 +148,7 @@ def test_checkpoints_and_early_stopping():
         make_trainer(ShardedUnlearning()).fit(Plain(), loader(make_graph()), ckpt_path="old.ckpt")
     stock = EarlyStopping("val_loss"), LearningRateMonitor(), ModelCheckpoint("saved", monitor="val_loss")
     callback = ShardedUnlearning(num_shards=2)
-    with pytest.warns(GraphTrustWarning, match="no effect: EarlyStopping, LearningRateMonitor, ModelCheckpoint"):
+    with pytest.warns(GraphTrustWarning, match="no effect: LearningRateMonitor\\."):
         trainer = fit(Plain(), make_graph(), callback, *stock, validate=True, logger=CSVLogger("logs"))
     with pytest.raises(GraphTrustError, match="only the untrained template"):
         trainer.save_checkpoint("template.ckpt")

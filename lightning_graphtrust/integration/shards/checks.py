@@ -6,10 +6,13 @@ from torch import nn
 from torch_geometric.nn import CorrectAndSmooth, LabelPropagation
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import OF_GRAPH
+from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.errors import Problems, warn
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import transfer_hooks
 from lightning_graphtrust.integration.packages import is_a
+from lightning_graphtrust.integration.shards.steering import steers
 from lightning_graphtrust.integration.trainers import callbacks_of
 from lightning_graphtrust.unlearning.shards import ShardPlan
 
@@ -44,23 +47,15 @@ def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
         "Label propagation predicts from the labels of the served graph, which no shard's weights account for. Choose "
         "a model that learns from features.",
     )
-    ignored = [type(each).__name__ for each in callbacks_of(trainer) if each not in job.guarantees and _matters(each)]
-    if ignored:
-        warn(
-            f"Shards train for a fixed length in Trainers of their own, so these have no effect: {', '.join(ignored)}."
-        )
+    privacy = privacy_of(job)
+    others = [each for each in callbacks_of(trainer) if each not in job.guarantees and (privacy or not steers(each))]
+    if ignored := [type(each).__name__ for each in others if _matters(each)]:
+        warn(f"Shards train in Trainers of their own, so these have no effect: {', '.join(ignored)}.")
 
     problems.extend(job.source().problems("records"))
     graph = job.source().cuttable()
-    problems.require(
-        not graph.is_collection,
-        "ShardedUnlearning forgets nodes of one graph. It cannot shard a collection with one label per graph.",
-    )
-    problems.require(
-        plan.repair != "mixup" or graph.x.is_floating_point(),
-        f"The mixup repair scales features, but `x` is {graph.x.dtype}. Use the mirror repair.",
-    )
-    if privacy := privacy_of(job):
+    problems.extend(plan.problems(graph, job.predictor.task))
+    if privacy:
         _check_private(job, privacy, graph, plan, problems)
 
 
@@ -93,11 +88,13 @@ def _check_private(job: Job, privacy: Any, graph: Graph, plan: ShardPlan, proble
         "Privacy with shards needs max_epsilon, because every retraining spends more of a shard's budget. Set it to "
         "the ε that you can never pass (--privacy.max_epsilon); a shard that would pass it is dropped instead.",
     )
+    named = OF_GRAPH + "graph_id" if graph.is_collection else "node_id"
+    named = f"{form_of(graph)['labelled']}.node_id" if graph.is_hetero else named
     problems.require(
-        "node_id" in graph.nodes and not job.source().provenance.numbered,
-        "Privacy with shards needs stable ids: with row numbers, one more node would move all later ones to other "
-        "shards. Set data.node_id.",
+        named in graph.nodes and not job.source().provenance.numbered,
+        "Privacy with shards needs stable ids: with row numbers, one more record would move all later ones to other "
+        f"shards. Set data.{named.removeprefix(OF_GRAPH)}.",
     )
-    size = int(graph.mask("train_mask").sum()) // plan.num_shards
+    size = int(job.predictor.task.labelled(graph, "train").sum()) // plan.num_shards
     if plan.num_shards > 1 and size < _SMALL_PRIVATE_SHARD and not problems.messages:
-        warn(f"Each private shard has about {size} nodes but takes the full noise. Fewer shards are more accurate.")
+        warn(f"Each private shard has about {size} {graph.level}s but takes the full noise. Use fewer shards.")

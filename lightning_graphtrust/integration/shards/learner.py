@@ -14,9 +14,9 @@ from torchmetrics import Metric
 from lightning_graphtrust import __version__
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import TEMPORARY_SUFFIX
-from lightning_graphtrust.core.graph import Graph, to_batch
+from lightning_graphtrust.core.graph import Graph, stack
+from lightning_graphtrust.core.graph.forms import with_form
 from lightning_graphtrust.core.graph.generate import lookalike
-from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, evaluating
 from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
@@ -24,13 +24,14 @@ from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.inner_trainer import inner_trainer
 from lightning_graphtrust.integration.packages import Callback, is_overridden
+from lightning_graphtrust.integration.shards.loaders import shard_loader
+from lightning_graphtrust.integration.shards.steering import steering_callbacks
 from lightning_graphtrust.integration.trainers import optimizes_only
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.initialisation import initialise
-from lightning_graphtrust.unlearning.loss_watch import LossWatch
-from lightning_graphtrust.unlearning.shards import class_counts
+from lightning_graphtrust.unlearning.inputs import Shard, validating_on_itself
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.training import ShardTraining
 
@@ -49,7 +50,8 @@ class ShardLearner(ShardTraining):
     def privacy_result(self, entries: list[Document]) -> Any:
         """Shards are disjoint, so ε is the largest of theirs. Their steps are alike, so that is the longest's."""
         ledgers = (Ledger.from_list(entry["ledger"]) for entry in entries)
-        return self.mechanism.result(max(ledgers, key=lambda each: each.steps)) if self.mechanism else None
+        longest = max(ledgers, key=lambda each: each.steps)
+        return self.mechanism.result(longest, self.task.level) if self.mechanism else None
 
     def environment(self, hardware: bool = True) -> Document:
         found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
@@ -70,37 +72,49 @@ class ShardLearner(ShardTraining):
         spent = spent.spend(z, self.mechanism.sample_rate, steps)
         return spent.to_list() if spent.epsilon(self.mechanism.delta) <= (self.mechanism.max_epsilon or 0) else None
 
-    def train(self, shard: Graph, seed: int) -> Mapping[str, Tensor]:
-        return self._fit(shard, seed, self._guarantees())
+    def schema(self, graph: Graph) -> Graph:
+        return lookalike(graph, [2], self.task)
+
+    def train(self, shard: Shard, seed: int) -> Mapping[str, Tensor]:
+        if self.private and shard.training.is_collection:  # An empty one must train too, so each gets two more.
+            shard = Shard(stack([shard.training, lookalike(shard.training, [4, 5], self.task)]))
+        return self.fit(shard, seed, self._guarantees())
 
     def embed(self, graph: Graph, seed: int) -> Tensor:
-        module = self.member(self.train(graph, seed))
+        module = self.member(self.train(Shard(graph), seed))
         with evaluating(module), torch.no_grad(), seeded(seed, torch.device("cpu")):
             return self.predictor.on(module)(graph)
 
-    def rehearse(self, like: Graph) -> bool:
-        """Train on made-up shards, and refuse a module that does not learn from its own shard alone.
+    def untrained(self, seed: int) -> nn.Module:
+        with seeded(seed, self._device):
+            return self._fresh()
 
-        Returns whether its loss is a cross-entropy that counts every node alike.
-        """
-        first, second = (lookalike(like, [24], self.task, seed) for seed in (1, 2))
-        before = digest(self._fit(first, 0, [_FewSteps()]))
-        with LossWatch(self.num_classes) as loss:
-            other = digest(self._fit(second, 0, [_FewSteps()]))
-        require(
-            before == digest(self._fit(first, 0, [_FewSteps()])) or self._device_type == "mps",
-            "Training twice on one shard gives different weights, so shards would pass on what they saw, or could not "
-            "be trained again. Keep all state in the module, not in its class or in global variables, and take random "
-            "numbers from the global generators of torch, NumPy or Python.",
-        )
-        with seeded(0, self._device):
-            untrained = digest(self._fresh().state_dict())
-        require(
-            before != other or before == untrained,
-            "Training gives the same weights on different shards, so the module does not learn from its shard alone. "
-            "Take all data from the batch, not from a global variable.",
-        )
-        return loss.is_plain(class_counts(second, self.num_classes))
+    def fit(self, shard: Shard, seed: int, callbacks: list[Callback], **changes: Any) -> Mapping[str, Tensor]:
+        """The weights of a fresh copy of the module, trained with these callbacks and changes to its Trainer."""
+        device, recipe = self._device, self.recipe
+        training, validation = self._loaders(shard)
+        with reproducibly(recipe["threads"], recipe["matmul_precision"], recipe["default_dtype"]), seeded(seed, device):
+            module = self._fresh()
+            if recipe.get("skips_a_draw"):
+                torch.empty((), dtype=torch.int64).random_()
+            vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
+            for stage in ("train", "val", "test", "predict"):  # A hook that asks for the data gets the shard.
+                if is_overridden(name := f"{stage}_dataloader", module):
+                    vars(module)[name] = lambda own=(stage == "val" and validation) or training: own
+            callbacks = [_Alone(), *callbacks, *steering_callbacks(module, recipe["steering"])]
+            settings = recipe["trainer"] | {"limit_val_batches": 1.0 if validation else 0} | changes
+            try:
+                with inner_trainer(module, device, callbacks, num_sanity_val_steps=0, **settings) as trainer:
+                    trainer.fit(module, training, validation)
+            except GraphTrustError:
+                raise
+            except Exception as error:
+                raise GraphTrustError(
+                    f"Training failed on a shard of {shard.training.num_nodes} nodes ({type(error).__name__}: {error})"
+                    f". A shard trains alone on its batches, without {'validation metrics, ' * (not validation)}a "
+                    "DataModule or your other callbacks."
+                ) from error
+        return module.state_dict()
 
     def member(self, weights: Mapping[str, Tensor]) -> nn.Module:
         module = clone(self.predictor.module)
@@ -119,31 +133,13 @@ class ShardLearner(ShardTraining):
             initialise(module, self.recipe["constructed"])
         return module
 
-    def _fit(self, shard: Graph, seed: int, callbacks: list[Callback]) -> Mapping[str, Tensor]:
-        device, recipe = self._device, self.recipe
-        items: Any = [shard]
-        loader = DataLoader(items, batch_size=None, collate_fn=_own_batch)  # type: ignore[arg-type]
-        with reproducibly(recipe["threads"], recipe["matmul_precision"], recipe["default_dtype"]), seeded(seed, device):
-            module = self._fresh()
-            if recipe.get("skips_a_draw"):
-                torch.empty((), dtype=torch.int64).random_()
-            vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
-            for name in (f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")):
-                if is_overridden(name, module):  # A hook that asks for the data gets the shard, not the source.
-                    vars(module)[name] = lambda: loader
-            try:
-                with inner_trainer(
-                    module, device, [_Alone(), *callbacks], limit_val_batches=0, **recipe["trainer"]
-                ) as trainer:
-                    trainer.fit(module, loader)
-            except GraphTrustError:
-                raise
-            except Exception as error:
-                raise GraphTrustError(
-                    f"Training failed on a shard of {shard.num_nodes} nodes ({type(error).__name__}: {error}). A shard "
-                    "trains alone on its batch, without validation metrics, a DataModule or your other callbacks."
-                ) from error
-        return module.state_dict()
+    def _loaders(self, shard: Shard) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
+        uses, size = self.recipe["validation"], self.recipe["batch_size"]
+        if not uses:
+            return shard_loader(shard.training, "train", size), None
+        validation = with_form(shard.validation or validating_on_itself(shard.training), uses["form"])
+        training = shard_loader(validation if uses["inside"] else shard.training, "train", size)
+        return training, shard_loader(validation, "val", size) if uses["loop"] else None
 
     def _guarantees(self) -> list[Callback]:
         callbacks: list[Callback] = []
@@ -171,12 +167,3 @@ class _Alone(Callback):
         if trainer.current_epoch == 0:  # Late, since the module's hooks may create metrics.
             for metric in (layer for layer in pl_module.modules() if isinstance(layer, Metric)):
                 metric.distributed_available_fn = bool  # It gives False, so the metric waits for no other rank.
-
-
-class _FewSteps(Callback):
-    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        trainer.should_stop = trainer.global_step >= 3
-
-
-def _own_batch(shard: Graph) -> Any:
-    return to_batch(shard.copy())

@@ -1,14 +1,11 @@
 """From the user's module to a learner: at the first fit, and again whenever a store is opened."""
 
-from dataclasses import replace
-
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
 
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.convert import require_cuttable
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, evaluating, refuse_hidden_graph
@@ -18,11 +15,14 @@ from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.shards.checks import privacy_of
+from lightning_graphtrust.integration.shards.graphs import graph_to_store
 from lightning_graphtrust.integration.shards.learner import ShardLearner
+from lightning_graphtrust.integration.shards.rehearsal import rehearse
+from lightning_graphtrust.integration.shards.steering import NO_STEERING, read_steering
 from lightning_graphtrust.integration.template_guard import unmark_template
 from lightning_graphtrust.integration.trainers import planned_steps
-from lightning_graphtrust.models import NodeClassifier
-from lightning_graphtrust.models.scoring import NodeScorer
+from lightning_graphtrust.models import GraphClassifier, NodeClassifier
+from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.determinism import numerics
@@ -39,14 +39,11 @@ _TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-t
 
 def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ShardLearner]:
     """The graph to store, the plan as it will be followed, and the learner, once the module has passed its trials."""
-    module, source, private = job.module, job.source(), privacy_of(job) is not None
-    # Our DataModules' loaders may hide nodes, which can be forgotten too.
-    whole = getattr(getattr(job.trainer, "datamodule", None), "serves_own_graph", False) and source.provenance.whole
-    graph = require_cuttable(whole or source.graph).to("cpu")
+    module, private, graph = job.module, privacy_of(job) is not None, graph_to_store(job)
     refuse_hidden_graph(module, graph.num_nodes, _SAME_NODES)
-    with seeded(0, torch.device("cpu")):
-        predictor = Predictor.of(_template_of(module), graph, job.logits_fn, job.kind)
-    require(private or predictor.task.labelled(graph, "train").any(), "train_mask holds no labelled node.")
+    predictor = job.predictor  # First, since it gives lazy layers their shapes.
+    predictor = predictor.on(_template_of(module))
+    require(private or predictor.task.labelled(graph, "train", partly=True).any(), "train_mask holds no labelled node.")
     recipe = _write_recipe(job, predictor, threads, reset)
     if reset:
         trained = any(parameter.grad is not None for parameter in module.parameters())
@@ -54,34 +51,35 @@ def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[G
         check_drawn_alike(predictor.module, recipe["constructed"])
     learner = ShardLearner(predictor, recipe, recipe["device"])
     state = _state_of(module)
-    plain_loss = not private and learner.rehearse(graph)  # Privacy has a probe of its own.
+    plain_loss = not private and rehearse(job, learner, job.source().graph.to("cpu"))  # Privacy has a probe of its own.
     require(
         _state_of(module) == state,
         "Training a copy of the module has changed the module itself, so the shards would share that state. Let its "
         "methods and hooks reach it through `self`, not through a global variable or a helper that keeps it.",
     )
-    if private or (plan.aggregate == "prior" and not plain_loss):
-        plan = replace(plan, aggregate="mean")
-    return graph, plan, learner
+    if recipe["validation"]:
+        graph = graph_to_store(job, validates=True)
+    return graph, plan.suited(predictor.task, corrects_prior=plain_loss), learner
 
 
 def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ShardLearner:
     """The learner of a stored fit, around a new instance of its module."""
     recipe, like = _upgraded(blueprint.recipe), codec.decode_graph(blueprint.schema)
-    if isinstance(module, NodeClassifier):
-        degrees = recipe["module"]["settings"].get("hparams.degree_features") == repr(True)
-        module.build(like.x.size(-1), recipe["predictor"]["task"]["num_outputs"], degrees)
+    if isinstance(module, NodeClassifier | GraphClassifier):
+        settings, sizes = recipe["module"]["settings"], (like.x.size(-1), recipe["predictor"]["task"]["num_outputs"])
+        columns = [int(settings["hparams.label_columns"])] if "hparams.label_columns" in settings else []
+        module.build(*sizes, settings.get("hparams.degree_features") == repr(True), *columns)
     elif module.state_dict().keys() != recipe["module"]["shapes"].keys():
         _build_in_hooks(module)
     if dtype := _TRUE_PRECISIONS.get(recipe["trainer"]["precision"]):
         module.to(dtype)
-    if isinstance(module, NodeScorer):
+    if isinstance(module, Scorer):
         module.private = bool(recipe["privacy"])
     refuse_hidden_graph(module, None, _SAME_NODES)
     template = _template_of(module)
     predictor = Predictor.from_dict(template, recipe["predictor"], logits_fn)
     with seeded(0, torch.device("cpu")), evaluating(template), torch.no_grad():
-        predictor(lookalike(like, [6], predictor.task))  # It gives lazy layers their shapes.
+        predictor(lookalike(like, [6, 5], predictor.task))  # It gives lazy layers their shapes.
     check_same(template, recipe["module"])
     if blueprint.initial_weights:
         template.load_state_dict(codec.decode_tensors(blueprint.initial_weights))
@@ -100,11 +98,21 @@ def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: Lo
 
 def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> Document:
     """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
-    trainer, steps = job.trainer, planned_steps(job.trainer, "ShardedUnlearning")
-    inherited = ("max_epochs", "max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm")
+    trainer, source, privacy = job.trainer, job.source(), privacy_of(job)
+    steering = NO_STEERING if privacy else read_steering(trainer)
+    steps = 0 if steering["stop"] else planned_steps(trainer, "ShardedUnlearning")
+    inherited = ["max_epochs", "max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm"]
+    in_batches = source.level == "graph" and not privacy
+    inherited += ["min_epochs", "min_steps", "check_val_every_n_epoch"] * (not privacy)
+    inherited += ["accumulate_grad_batches"] * in_batches
     recipe: Document = {
         "module": describe(predictor.module),
         "predictor": predictor.to_dict(),
+        "unit": "graph" if source.level == "graph" else "node",
+        "hetero": source.graph.is_hetero,
+        "batch_size": getattr(source.loader, "batch_size", None) if in_batches else None,
+        "steering": steering,
+        "validation": None,  # The rehearsal decides.
         "reset": reset,
         "constructed": find_constructed(predictor.module) if reset else [],
         "threads": threads,
@@ -118,7 +126,7 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
     for each in (each for each in job.guarantees if each.role in registry.keys("certificate")):
         if (settings := each.certifier.training_settings()) is not None:
             recipe["augmenter"] = {"role": each.role, "settings": settings}
-    if privacy := privacy_of(job):
+    if privacy:
         mechanism = privacy.mechanism
         z = mechanism.noise_for(steps)
         require(
@@ -135,6 +143,10 @@ def _upgraded(recipe: Document) -> Document:
         return recipe
     return recipe | {
         "predictor": Predictor(nn.Module(), Task("node", "multiclass", recipe["num_classes"])).to_dict(),
+        "hetero": False,
+        "batch_size": None,
+        "steering": NO_STEERING,
+        "validation": None,
         "constructed": [],
         "default_dtype": "float32",
         "skips_a_draw": bool(recipe["augmenter"]),  # Its certificate opened the loader once more.

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.forms import without_pairs
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.unlearning.determinism import cpu_threads
 from lightning_graphtrust.unlearning.partition.baselines import bekm, blpa, random_shards
@@ -16,7 +18,7 @@ from lightning_graphtrust.unlearning.shards import ShardPlan, by_id
 Assignment = Mapping[str, int]
 
 
-def partition(graph: Graph, plan: ShardPlan, num_classes: int, embed: Callable[[Graph, int], Tensor]) -> Assignment:
+def partition(graph: Graph, plan: ShardPlan, task: Task, embed: Callable[[Graph, int], Tensor]) -> Assignment:
     """The shard of each training id under a data-driven partition. Only the training subgraph is read.
 
     An id lies in one shard, however many snapshots hold it. GPFB cuts the union of the snapshots, and shares out the
@@ -28,8 +30,11 @@ def partition(graph: Graph, plan: ShardPlan, num_classes: int, embed: Callable[[
     rows, k, seed = by_id(graph, graph.mask("train_mask").nonzero().view(-1)), plan.num_shards, plan.seed
     if not len(rows):
         return {}
-    if plan.partition != "bekm":
-        graph = Graph(graph.edge_index, graph.nodes | {"x": graph.labels})  # Without a copy of the features.
+    classes = torch.zeros(graph.num_nodes, dtype=torch.long)
+    if task.classifies and task.level == "node":
+        classes = torch.where(task.labelled(graph, "train"), task.targets(graph), task.num_outputs)
+    if plan.partition != "bekm":  # Without a copy of the features, and without pairs, which may be no edges.
+        graph = Graph(without_pairs(graph)[0].edge_index, graph.nodes | {"x": classes})
     training = graph.subgraph(rows)
     units = training.units
     first = units.new_full((int(units.max()) + 1,), len(rows)).scatter_reduce(0, units, torch.arange(len(rows)), "amin")
@@ -39,9 +44,9 @@ def partition(graph: Graph, plan: ShardPlan, num_classes: int, embed: Callable[[
         elif plan.partition == "blpa":
             shard = blpa(units[training.edge_index], len(first), k, seed)
         elif plan.partition == "bekm":
-            shard = bekm(embed(plan.shard(training, num_classes), plan.training_seed(k))[first], k, seed)
+            shard = bekm(embed(plan.shard(training, task), plan.training_seed(k))[first], k, seed)
         else:
-            strata = _strata(training, num_classes)[first]
+            strata = _strata(training, task.num_outputs)[first]
             shard = gpfb(units[training.edge_index], strata, k, rotate=plan.partition == "gpfb_sr", seed=seed)
     return dict(zip((training.ids[row] for row in first.tolist()), shard.tolist(), strict=True))
 
@@ -56,7 +61,7 @@ def checked_assignment(assignment: Mapping[int | str, int], num_shards: int) -> 
 
 
 def _strata(training: Graph, num_classes: int) -> Tensor:
-    classes = torch.where(training.labelled("train_mask", num_classes), training.labels, num_classes)
+    """From a graph whose ``x`` is the class."""
     if "snapshot" not in training.nodes:
-        return classes
-    return training.tensor("snapshot").unique(return_inverse=True)[1] * (num_classes + 1) + classes
+        return training.x
+    return training.tensor("snapshot").unique(return_inverse=True)[1] * (num_classes + 1) + training.x

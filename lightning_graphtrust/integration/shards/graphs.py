@@ -1,0 +1,118 @@
+"""The one graph that a store keeps: the training loader's data, with what it must know of the other stages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import torch
+from torch_geometric.data import Data
+
+from lightning_graphtrust.core.graph import Graph, from_graphs, stack
+from lightning_graphtrust.core.graph.checks import check_graph
+from lightning_graphtrust.core.graph.container import PAIR, SPLITS
+from lightning_graphtrust.core.graph.convert import require_cuttable
+from lightning_graphtrust.core.hashing import digest, fingerprint
+from lightning_graphtrust.core.source import GraphSource
+from lightning_graphtrust.data import GraphCollectionDataModule
+from lightning_graphtrust.errors import GraphTrustError, Problems, require
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.unlearning.inputs import HELD_OUT
+
+_NO_VALIDATION = (
+    "Validation steers this training, so each shard needs its share of the validation data, which was not found."
+)
+
+
+def graph_to_store(job: Job, validates: bool = False) -> Graph:
+    """On the CPU. Our DataModules give all their data, which can then be forgotten too.
+
+    Args:
+        job: The fit.
+        validates: Whether the validation data must be among it.
+    """
+    source, datamodule = job.source(), getattr(job.trainer, "datamodule", None)
+    if source.level == "graph":
+        return _collection(source.items, _other_graphs(job, datamodule, validates)).to("cpu")
+    whole = getattr(datamodule, "serves_own_graph", False) and source.provenance.whole
+    graph = require_cuttable(source.whole if whole else source.graph).to("cpu")
+    if not validates:
+        return graph
+    if not whole and (validation := job.known_source("fit_validation")):
+        Problems(validation.problems("records")).refuse()
+        joined = _with_validation_pairs if graph.level == "edge" else _with_validation_nodes
+        graph = joined(graph, require_cuttable(validation.graph).to("cpu"))
+    found = HELD_OUT in graph.edges or ("val_mask" in graph.nodes and graph.mask("val_mask").any())
+    require(found, f"{_NO_VALIDATION} Give the graph a `val_mask`, and the Trainer a validation loader.")
+    return graph
+
+
+def _other_graphs(job: Job, datamodule: object, validates: bool) -> dict[str, Sequence[Data]]:
+    if (
+        isinstance(datamodule, GraphCollectionDataModule)
+        and type(datamodule).train_dataloader is GraphCollectionDataModule.train_dataloader
+    ):
+        others = {"val": datamodule.splits["val"], "test": datamodule.splits["test"], "rest": datamodule.graphs}
+    else:
+        validation: GraphSource | None = job.known_source("fit_validation") if validates else None
+        others = {"val": list(validation.items) if validation else []}
+    require(others["val"] or not validates, f"{_NO_VALIDATION} Give the Trainer a validation loader.")
+    return dict(others)
+
+
+def _collection(training: Sequence[Data], others: dict[str, Sequence[Data]]) -> Graph:
+    """Each graph's id is the ``node_id`` of its rows. A graph that two splits list is kept once, so none survives."""
+    identity = (lambda data: str(data.graph_id)) if "graph_id" in training[0] else fingerprint
+    listed, seen = {"train": training}, set(map(identity, training))
+    for split, graphs in others.items():
+        listed[split] = [data for data in graphs if identity(data) not in seen]
+        seen.update(map(identity, graphs))
+    graph = check_graph(require_cuttable(from_graphs(list(chain(*listed.values())))))
+    splits = torch.arange(len(listed)).repeat_interleave(torch.tensor([len(each) for each in listed.values()]))
+    owners = graph.units.cpu()
+    masks = {f"{name}_mask": splits[owners] == number for number, name in enumerate(listed) if name in SPLITS}
+    require(
+        masks.keys().isdisjoint(graph.nodes),
+        "The graphs have one label each, but masks of nodes too. Delete the masks, and split by the loaders.",
+    )
+    return graph.with_nodes(node_id=[graph.graph_ids[owner] for owner in owners.tolist()], **masks)
+
+
+def _with_validation_nodes(graph: Graph, validation: Graph) -> Graph:
+    if "val_mask" not in validation.nodes:
+        return graph
+    if _same_nodes(graph, validation):
+        return graph.with_nodes(val_mask=validation.mask("val_mask"))
+    if "val_mask" in graph.nodes and graph.mask("val_mask").any():
+        return graph
+    masks = [f"{split}_mask" for split in SPLITS]
+    is_plain = all("node_id" in each.nodes and "snapshot" not in each.nodes for each in (graph, validation))
+    if not is_plain or graph.is_hetero or graph.nodes.keys() - masks != validation.nodes.keys() - masks:
+        raise GraphTrustError(
+            f"{_NO_VALIDATION} The validation loader holds another graph. Give both graphs `node_id` and the same "
+            "attributes, or hand both loaders one graph with a `train_mask` and a `val_mask`."
+        )
+    rows, wanted = {node: row for row, node in enumerate(graph.ids)}, validation.mask("val_mask")
+    place = torch.tensor([rows.get(node, -1) for node in validation.ids], dtype=torch.long)
+    is_new = wanted & (place < 0)
+    place[is_new] = graph.num_nodes + torch.arange(int(is_new.sum()))
+    edges = (is_new[validation.edge_index].any(0) & (place[validation.edge_index] >= 0).all(0)).nonzero().view(-1)
+    added = validation.take(
+        is_new.nonzero().view(-1), edges, place[validation.edge_index[:, edges]] - graph.num_nodes
+    ).with_nodes(**dict.fromkeys(masks, torch.zeros(int(is_new.sum()), dtype=torch.bool)))
+    joined = stack([graph, added])
+    return joined.with_nodes(val_mask=torch.isin(torch.arange(joined.num_nodes), place[wanted]))
+
+
+def _with_validation_pairs(graph: Graph, validation: Graph) -> Graph:
+    require(
+        validation.level == "edge" and _same_nodes(graph, validation),
+        f"{_NO_VALIDATION} The validation loader must hold the same nodes, with pairs of its own.",
+    )
+    pairs = validation.keep_edges(torch.as_tensor(validation.edges[PAIR]))
+    joined = stack([graph, replace(pairs, edge_index=pairs.edge_index - graph.num_nodes)], graph.nodes)
+    held_out = torch.arange(joined.num_edges) >= graph.num_edges
+    return replace(joined, edges=joined.edges | {HELD_OUT: held_out})
+
+
+def _same_nodes(first: Graph, second: Graph) -> bool:
+    return first.ids == second.ids and digest({"x": first.x}) == digest({"x": second.x})
