@@ -87,7 +87,7 @@ class Report:
             data_digest: That of its data, if this is not the present data.
         """
         claim = claim_of(key, result) if holds else outdated(claim_of(key, result))
-        if covered and not claim.details.get("baseline"):  # That is trained on the training nodes, without noise.
+        if covered:
             claim = replace(claim, covered=True, figures=[replace(each, covered=True) for each in claim.figures])
         self.add(claim, data_digest)
 

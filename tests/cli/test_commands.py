@@ -10,7 +10,7 @@ import yaml
 from plain import Plain, PlainData, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.callbacks import DistilledCertificate, ShardedUnlearning
 from lightning_graphtrust.data import SyntheticDataModule
 from lightning_graphtrust.models import load_exported
 
@@ -136,6 +136,15 @@ def test_a_private_run_predicts_without_its_training_nodes_unless_asked(graphtru
     assert [int(row["id"]) for row in rows(output.out)] == (~GRAPH.train_mask).nonzero().view(-1).tolist()
     assert f"{int(GRAPH.train_mask.sum())} training node(s) were left out" in output.err
     assert len(rows(graphtrust("predict --run_dir a --include_uncovered").out)) == 200
+
+
+def test_a_private_run_exports_the_student_that_it_serves(graphtrust):
+    graphtrust(f"{FIT} --privacy.noise_multiplier 5 -c callbacks/distilled.yaml --run_dir a")
+    graphtrust("export --run_dir a --out model")
+    assert [path.name for path in Path("model").glob("*.state.*")] == ["distilled.state.safetensors"]
+    model = load_exported("model", callbacks=[student := DistilledCertificate()])
+    served = [row["label"] for row in rows(graphtrust("predict --run_dir a").out)]
+    assert [f"topic_{label}" for label in student.predict(model, GRAPH).label] == served
 
 
 def test_resuming_a_private_run(graphtrust):
