@@ -146,7 +146,15 @@ def other_package():
 
 @idiom("`torch.compile(module)`")
 def compiled():
-    return torch.compile(Net(), backend="eager", dynamic=True), whole(graph())
+    class Summing(Net):  # PyG's layers take long to compile.
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Linear(6, 3)
+
+        def forward(self, x, edge_index):
+            return self.conv(x.index_add(0, edge_index[1], x[edge_index[0]], alpha=0.1))
+
+    return torch.compile(Summing(), backend="eager", dynamic=True), whole(graph())
 
 
 @idiom("`forward(data)`, with log-probabilities")

@@ -58,15 +58,30 @@ def join_package(module: lightning.pytorch.LightningModule, like: object) -> Non
 
 @cache
 def _twin(kind: type) -> Any:
-    """A subclass that is a LightningModule of both packages. Each finds its own hooks by comparing their code."""
+    """A subclass that is a LightningModule of both packages."""
     ours, theirs = classes("LightningModule")
-    inherited = [name for name in dir(ours) if getattr(kind, name) is getattr(ours, name) and name[0] != "_"]
-    hooks = {name: inspect.getattr_static(theirs, name) for name in inherited if hasattr(theirs, name)}
+    inherited = (name for name in dir(ours) if getattr(kind, name) is getattr(ours, name) and name[0] != "_")
+    hooks = {
+        name: _InheritedHook(name)
+        for name in inherited
+        if inspect.isfunction(inspect.getattr_static(theirs, name, None))
+    }
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:  # The class has no name to be imported by.
         return _new_twin, (kind,), self.__getstate__()
 
     return type(kind.__name__, (kind, theirs), hooks | {"__reduce_ex__": reduce, "__module__": kind.__module__})
+
+
+class _InheritedHook:
+    """That of the Trainer's own package, which tells an overridden hook from its own by comparing their code."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: Any, kind: type) -> Any:
+        package = package_of(vars(module).get("_trainer") if module is not None else None)
+        return getattr(package.LightningModule, self._name).__get__(module, kind)
 
 
 def _new_twin(kind: type) -> Any:
