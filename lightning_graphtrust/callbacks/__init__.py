@@ -3,6 +3,7 @@
 from lightning_graphtrust.callbacks.certificate import Certificate
 from lightning_graphtrust.callbacks.distilled import DistilledCertificate
 from lightning_graphtrust.callbacks.edge_hash import HashCertificate
+from lightning_graphtrust.callbacks.edge_privacy import EdgePrivacy
 from lightning_graphtrust.callbacks.pagerank import PageRankCertificate
 from lightning_graphtrust.callbacks.poisoning import PoisoningCertificate
 from lightning_graphtrust.callbacks.privacy import DifferentialPrivacy
@@ -14,6 +15,7 @@ __all__ = [
     "Certificate",
     "DifferentialPrivacy",
     "DistilledCertificate",
+    "EdgePrivacy",
     "HashCertificate",
     "PageRankCertificate",
     "PoisoningCertificate",

@@ -11,7 +11,7 @@ _NO_WEIGHTS = (
     "cannot be used with label propagation, which has no weights to protect or retrain: it reads the training labels "
     "at every prediction. Use arch=ppnp or feature_propagation."
 )
-_SOLVED = "cannot be used with arch=ridge, which is solved from the whole graph without noise."
+_STORED = "EdgePrivacy serves votes that were released once, for one graph"
 REFUSED = {
     ("privacy", "label_propagation"): f"DifferentialPrivacy {_NO_WEIGHTS}",
     ("unlearning", "label_propagation"): f"ShardedUnlearning {_NO_WEIGHTS}",
@@ -24,8 +24,23 @@ REFUSED = {
         "certificates, which can be applied afterwards."
     ),
     ("label_propagation", "robust_training"): "Label propagation has no weights, so robust_loss has nothing to train.",
-    ("privacy", "ridge"): f"DifferentialPrivacy {_SOLVED} Use arch=linear.",
-    ("edge_privacy", "ridge"): f"EdgePrivacy {_SOLVED} Use arch=mlp.",
+    ("privacy", "ridge"): (
+        "DifferentialPrivacy cannot be used with arch=ridge, which is solved from the whole graph without noise. Use "
+        "arch=class_sums or linear."
+    ),
+    ("edge_privacy", "privacy"): (
+        "EdgePrivacy's votes carry the training labels, which DifferentialPrivacy protects. Keep one of the two: "
+        "DifferentialPrivacy also protects the edges of training nodes."
+    ),
+    ("edge_privacy", "unlearning"): (
+        f"{_STORED}, and a request would spend ε on new ones. To be private and able to forget, use "
+        "DifferentialPrivacy with arch=class_sums."
+    ),
+    ("edge_privacy", "certificate"): (
+        f"{_STORED}, so no later change to the graph moves a prediction, and a certificate would read the private "
+        "edges. Drop the certificate."
+    ),
+    ("edge_privacy", "label_propagation"): f"EdgePrivacy {_NO_WEIGHTS}",
     ("unlearning", "pagerank"): NO_SHARDS,
 }
 

@@ -164,7 +164,7 @@ class PrivacyCallback(Guarantee):
     @override
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_predict_start(trainer, pl_module)
-        self._scores = CoveredScores(self.job.ranks)
+        self._scores = CoveredScores(self.job.ranks, self.mechanism.rivals)
 
     @override
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import augmenter, find
@@ -94,17 +94,16 @@ class DifferentialPrivacy(PrivacyCallback):
         self.gradients, self.independent_weights = gradients, independent_weights
         self._fit: PrivateFit | None = None
 
-    def choose_mechanism(self, module: object) -> PrivacyMechanism:
-        """Take the one that the module names as its ``privacy_mechanism``, or else DP-Adam."""
-        kind = getattr(module, "privacy_mechanism", None) or DPAdam
+    def choose_mechanism(self, module: nn.Module) -> PrivacyMechanism:
+        """Take the one that the module, or an ensemble's member, names as its ``privacy_mechanism``, or DP-Adam."""
+        kind = next(filter(None, (getattr(each, "privacy_mechanism", None) for each in module.modules())), DPAdam)
         asked = self._asked.settings()
         self.budget.mechanism = kind(**{each.name: asked[each.name] for each in fields(kind) if each.name in asked})
         return self.mechanism
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "fit" or hasattr(pl_module, "privacy_mechanism"):
-            self.choose_mechanism(pl_module)
+        self.choose_mechanism(pl_module)
         super().setup(trainer, pl_module, stage)
         if stage == "fit" and isinstance(self.mechanism, DPAdam):
             refuse_tuners(trainer)

@@ -147,7 +147,9 @@ class GraphTrustCLI(LightningCLI):
 
     def protect_records(self, datamodule: Any) -> None:
         """Before the data is read: its columns must not depend on the rows, nor its classes on private ones."""
-        if (self.config.privacy or self.config.unlearning) and hasattr(datamodule, "keep_constant_columns"):
+        if (self.config.privacy or self.config.edge_privacy or self.config.unlearning) and hasattr(
+            datamodule, "keep_constant_columns"
+        ):
             datamodule.keep_constant_columns()
         if self.config.privacy and hasattr(datamodule, "hide_training_classes"):
             datamodule.hide_training_classes()

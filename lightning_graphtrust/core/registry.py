@@ -90,6 +90,7 @@ def _import_plugins(listed: str) -> None:
 
 
 register("privacy", "privacy", "Differential privacy", "lightning_graphtrust.callbacks:DifferentialPrivacy")
+register("edge_privacy", "privacy", "Edge privacy", "lightning_graphtrust.callbacks:EdgePrivacy")
 register("smoothing", "certificate", "Randomized smoothing", "lightning_graphtrust.callbacks:SmoothingCertificate")
 register("edge_hash", "certificate", "Edge hashing", "lightning_graphtrust.callbacks:HashCertificate")
 register("pagerank", "certificate", "PageRank", "lightning_graphtrust.callbacks:PageRankCertificate")

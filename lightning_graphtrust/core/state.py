@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_graphtrust.core.files import STATE_SUFFIX, canonical_json
 
+LOCAL = "local/"  # A name that starts with this stays in the run, and is never exported.
 _VALUES = "values.json"
 
 
@@ -32,6 +33,10 @@ def decode_state(content: bytes) -> dict[str, Any]:
     tensors = safetensors.torch.load(content)
     values = json.loads(tensors.pop(_VALUES).numpy().tobytes())
     return {**tensors, **values}
+
+
+def exported_state(content: bytes) -> bytes:
+    return encode_state({name: value for name, value in decode_state(content).items() if not name.startswith(LOCAL)})
 
 
 def state_files(guarantees: Mapping[str, Any]) -> dict[str, bytes]:

@@ -33,6 +33,7 @@ class Method(NamedTuple):
 METHODS = {
     SHARDS: Method("shards.checks", "shards.setup"),
     "ridge": Method("shards.checks", "ridge"),
+    "class_sums": Method("class_sums", "class_sums"),
 }
 
 

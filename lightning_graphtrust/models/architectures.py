@@ -45,6 +45,10 @@ class ClosedForm(nn.Module):
         """Learn from ``training``'s ``train_mask``, choosing any settings on ``validation``'s ``val_mask``."""
         raise NotImplementedError
 
+    def graph_logits(self, graph: Graph) -> torch.Tensor:
+        """``[nodes, classes]``. It may read the graph's ids and masks."""
+        raise NotImplementedError
+
 
 _STACK = "lightning_graphtrust.models.networks:build_network"
 _PAGERANK = Architecture(
@@ -62,6 +66,9 @@ ARCHITECTURES = {
     "linear": Architecture(_STACK, edge_weights=True),
     "ridge": Architecture(
         "lightning_graphtrust.models.ridge:RidgeNetwork", edge_weights=True, whole_graph=True, degree_features=False
+    ),
+    "class_sums": Architecture(
+        "lightning_graphtrust.models.class_sums:ClassSumsNetwork", whole_graph=True, degree_features=False
     ),
     "ppnp": _PAGERANK,
     "label_propagation": _PAGERANK,

@@ -1,7 +1,7 @@
 """The LightningModule for node classification."""
 
 from contextlib import nullcontext
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ from lightning_graphtrust.models.settings import (
     refuse_building_in_workers,
     refuse_edge_weights,
 )
+from lightning_graphtrust.privacy.class_sums.mechanism import NeighbourClassSums, OwnClassSums
 
 
 class NodeClassifier(NodeScorer):
@@ -34,8 +35,8 @@ class NodeClassifier(NodeScorer):
     Args:
         in_channels: The number of features. If unset, it is read from the data when a Trainer starts.
         num_classes: The number of classes, likewise.
-        arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear; or ppnp, label_propagation or
-            feature_propagation, which the PageRank certificate covers.
+        arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear; ridge or class_sums, which are solved
+            for in one step; or ppnp, label_propagation or feature_propagation, which the PageRank certificate covers.
         hidden_channels: The width of the hidden layers, over all attention heads together.
         lr: The learning rate.
         num_layers: The number of layers. For linear, the number of propagation steps.
@@ -49,6 +50,8 @@ class NodeClassifier(NodeScorer):
         class_weights: Each class's weight in the loss. Declare them: counting classes in the data would leak under
             privacy and survive unlearning.
         damping: The probability that the PageRank walk goes on, for the three models that use it.
+        neighbours: For class_sums. With none, a node's term reads its own features. With alike, for graphs whose
+            linked nodes share classes, and apart, for the others, it also reads its neighbours outside training.
         net: Your own network, in place of arch. Its forward takes (x, edge_index) or a Data.
 
     >>> NodeClassifier(in_channels=4, num_classes=3)(torch.ones(2, 4), torch.tensor([[0], [1]])).shape
@@ -72,10 +75,13 @@ class NodeClassifier(NodeScorer):
         degree_features: bool | None = None,
         class_weights: list[float] | None = None,
         damping: float = 0.85,
+        neighbours: Literal["none", "alike", "apart"] = "none",
         net: nn.Module | None = None,
     ) -> None:
         super().__init__()
         require_choice("arch", arch, ARCHITECTURES)
+        require_choice("neighbours", neighbours, ("none", "alike", "apart"))
+        require(neighbours == "none" or arch == "class_sums", "neighbours is a setting of arch=class_sums.")
         require_count("heads", heads)
         require(all(weight > 0 for weight in class_weights or ()), f"class_weights must be positive: {class_weights}.")
         require(
@@ -120,7 +126,7 @@ class NodeClassifier(NodeScorer):
 
     @override
     def on_train_start(self) -> None:
-        if isinstance(self.net, ClosedForm) and not self.private:  # Under privacy, the mechanism solves it.
+        if isinstance(self.net, ClosedForm) and not (self.private and self.privacy_mechanism):  # Which solves it.
             stages: list[Stage] = ["fit", "fit_validation"]
             graphs = [source_of(self.trainer, s).graph.to(self.device) for s in stages if has_loader(self.trainer, s)]
             self.net.solve(graphs[0], graphs[1] if len(graphs) > 1 else None)
@@ -167,6 +173,13 @@ class NodeClassifier(NodeScorer):
         return make_optimizer(self)
 
     @property
+    def privacy_mechanism(self) -> Any:
+        """The release that takes the place of DP-Adam for this architecture, or None."""
+        if self._stock and self.hparams["arch"] == "class_sums":
+            return OwnClassSums if self.hparams["neighbours"] == "none" else NeighbourClassSums
+        return None
+
+    @property
     def _architecture(self) -> Architecture:
         return ARCHITECTURES[self.hparams["arch"]]
 
@@ -185,4 +198,6 @@ class NodeClassifier(NodeScorer):
                 f"The model takes {self.hparams['in_channels']} features per node (in_channels), but `x` has shape "
                 f"{list(graph.x.shape)}."
             )
+        if isinstance(self.net, ClosedForm):
+            return self.net.graph_logits(formless(graph))
         return call_forward(self.net, formless(graph) if self._stock else graph)

@@ -30,6 +30,7 @@ class AuditResult:
         epsilon_ceiling: The bound that an audit of this size gives if every guess is right.
         canary_auc: Of the attack on the canaries, which knows each one's gradient.
         auc: Of a loss attack on the real weights and training data, if one was made. It is outside ε.
+        auc_without_edges: Under edge privacy, where ``auc`` is that of link stealing, the same for the model alone.
     """
 
     epsilon_claimed: float
@@ -42,6 +43,7 @@ class AuditResult:
     canary_tpr_at_1_percent_fpr: float
     auc: float | None = None
     tpr_at_1_percent_fpr: float | None = None
+    auc_without_edges: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -51,6 +53,11 @@ class AuditResult:
     def statement(self) -> str:
         if self.auc is None:
             return self._verdict
+        if self.auc_without_edges is not None:
+            return (
+                f"{self._verdict} Guessing that nodes with alike predictions are linked has an AUC of "
+                f"{self.auc:.3f}, and of {self.auc_without_edges:.3f} for the model that has seen no edge."
+            )
         return (
             f"{self._verdict} A loss attack on the real training data has an AUC of {self.auc:.3f}, and finds "
             f"{self.tpr_at_1_percent_fpr:.1%} of the members at 1% false positives."

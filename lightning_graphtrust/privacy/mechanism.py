@@ -78,6 +78,10 @@ class PrivacyMechanism(ABC):
         """All that stands in the way of a fit. There is no task or predictor if the module's scores were not found."""
         yield from source.problems("edges" if self.unit(source.level) == "edge" else "records")
 
+    def rivals(self, predictor: Predictor, graph: Graph) -> dict[str, Tensor]:
+        """By name, the logits of simpler models that a test should score too. They read nothing that is protected."""
+        return {}
+
     def events(self, steps: int) -> Ledger:
         """What a fit of so many steps adds to the ledger."""
         return Ledger().spend(self.noise_for(steps), self.sample_rate, steps)
@@ -118,6 +122,10 @@ class PrivacyMechanism(ABC):
 
 class Release(PrivacyMechanism):
     """One Gaussian release of sensitivity 1, in place of training. A module names one as its ``privacy_mechanism``."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.sample_rate == 1, f"{self.title} use every training node once. Leave sample_rate at 1.")
 
     @abstractmethod
     def release(self, module: nn.Module, training: Graph, validation: Graph | None, sigma: float) -> None:

@@ -1,6 +1,7 @@
 """The test scores that ε covers whatever the module's own steps do."""
 
 from collections import ChainMap
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -13,28 +14,27 @@ from lightning_graphtrust.core.task import Task
 
 
 class CoveredScores:
-    """The task's main metric on graphs without their training nodes, and with no edges at all."""
+    """The task's main metric on graphs without their training nodes, with no edges at all, and for any ``rivals``."""
 
-    def __init__(self, ranks: Ranks) -> None:
-        self._ranks = ranks
-        self._batches: dict[str, tuple[Task, Tensor, Tensor, Tensor]] = {}
+    def __init__(self, ranks: Ranks, rivals: Callable[[Predictor, Graph], dict[str, Tensor]]) -> None:
+        self._ranks, self._rivals = ranks, rivals
+        self._batches: dict[str, tuple[Task, Tensor, dict[str, Tensor]]] = {}
 
     def update(self, predictor: Predictor, graph: Graph) -> None:
         """``graph`` holds no training node."""
         task, alone = predictor.task, graph.within(torch.arange(graph.num_nodes, device=graph.x.device))
-        if (tested := task.labelled(graph, "test", partly=True)).any():
+        if (tested := task.labelled(graph, "test", partly=True).cpu()).any():
             # Processes may be handed the same graph, which then counts once.
             key = graph_digest(graph) if self._ranks.size > 1 else str(len(self._batches))
-            targets, with_edges, without = task.targets(graph), predictor(graph.copy()), predictor(alone.copy())
-            self._batches[key] = task, targets[tested].cpu(), with_edges[tested].cpu(), without[tested].cpu()
+            scores = {"without_training_nodes": predictor(graph.copy()), "without_edges": predictor(alone.copy())}
+            scores = {name: each.cpu()[tested] for name, each in (scores | self._rivals(predictor, graph)).items()}
+            self._batches[key] = task, task.targets(graph).cpu()[tested], scores
 
     def compute(self) -> dict[str, float]:
         if not (batches := ChainMap(*self._ranks.gather(self._batches))):
             return {}
-        (task, *_), *columns = zip(*batches.values(), strict=True)
-        targets, *scores = map(torch.cat, columns)
-        metrics = zip(
-            ("training_nodes", "edges"), (task.metrics(each.float(), targets) for each in scores), strict=True
-        )
+        (task, *_), targets, scores = zip(*batches.values(), strict=True)
+        names = [name for name in scores[0] if all(name in each for each in scores)]
+        metrics = {n: task.metrics(torch.cat([each[n] for each in scores]).float(), torch.cat(targets)) for n in names}
         main = task.main_metric
-        return {f"{main}_without_{left_out}": float(found[main]) for left_out, found in metrics if main in found}
+        return {f"{main}_{name}": float(found[main]) for name, found in metrics.items() if main in found}

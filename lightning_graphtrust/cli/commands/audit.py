@@ -45,24 +45,24 @@ def audit(options: Namespace, _: list[str]) -> None:
 
 def _audit_privacy(run: Run, options: Namespace) -> AuditResult:
     privacy: Any = run.cli.privacy
-    claim, attack = run.report["privacy"], _LossAttack(run)
+    claim, attack = run.report["privacy"], _Attack(run)
     privacy.record(Ledger.from_list(claim["ledger"]), claim["unit"])
     privacy.include_uncovered = True  # The attack needs the training nodes.
     if is_overridden("test_step", run.module) and is_overridden("test_dataloader", run.datamodule):
         run.evaluate("test", attack)
     result: AuditResult = replace(privacy.audit(options.canaries, options.confidence), epsilon_claimed=claim["epsilon"])
-    if attack.scores is None:
-        warn(f"The loss attack was left out. {attack.obstacle}")
+    if not attack.scores:
+        warn(f"The attack on the real data was left out. {attack.obstacle}")
         return result
-    return replace(result, auc=attack.scores[0], tpr_at_1_percent_fpr=attack.scores[1])
+    return replace(result, **attack.scores)
 
 
-class _LossAttack(Callback):
+class _Attack(Callback):
     """Runs within a test, where the module has its weights and the data has gone through its own hooks."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.scores: tuple[float, float] | None = None
+        self.scores: dict[str, Any] = {}
         self.obstacle = "It needs a test loader."
 
     @override
@@ -70,11 +70,16 @@ class _LossAttack(Callback):
         data: Any = self._run.datamodule
         try:
             source, logits_fn = source_of(trainer, "test"), self._run.cli.logits_fn
+            if self._run.report["privacy"]["unit"] == "edge":
+                privacy: Any = self._run.cli.privacy
+                self.scores = privacy.steal_links(to_batch(source.graph))
+                return
             if source.level == "graph":
                 data.setup("fit")
                 members = read_source(data.train_dataloader(), pl_module).items
-                self.scores = attack_graphs(pl_module, members, source.items, logits_fn)
+                auc, tpr = attack_graphs(pl_module, members, source.items, logits_fn)
             else:
-                self.scores = attack_nodes(pl_module, served_graph(pl_module, to_batch(source.graph)), logits_fn)
+                auc, tpr = attack_nodes(pl_module, served_graph(pl_module, to_batch(source.graph)), logits_fn)
+            self.scores = {"auc": auc, "tpr_at_1_percent_fpr": tpr}
         except (GraphTrustError, TypeError, NotImplementedError) as error:  # A forward that takes other arguments.
             self.obstacle = str(error)

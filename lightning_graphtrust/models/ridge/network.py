@@ -15,10 +15,10 @@ from lightning_graphtrust.core.calibration import best_scale
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.container import Column
 from lightning_graphtrust.core.graph.features import compact
+from lightning_graphtrust.core.graph.identities import identities, keys, positions
 from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.models.architectures import ClosedForm
-from lightning_graphtrust.models.ridge import links
 from lightning_graphtrust.models.ridge.solvers import solve_narrow, solve_wide
 from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.shards import by_id
@@ -171,10 +171,10 @@ def _canonical(graph: Graph) -> Graph:
 def _wide(graph: Graph, presets: list[str], targets: Tensor, counts: Tensor) -> dict[str, Solution]:
     if not presets:
         return {}
-    trains, identities = graph.mask("train_mask"), links.identities(graph)
-    own, _ = links.keys(graph, identities)
+    trains, known = graph.mask("train_mask"), identities(graph)
+    own, _ = keys(graph, known)
     distinct = own[trains].unique()
-    columns = links.positions(own, distinct)
+    columns = positions(own, distinct)
     first = torch.full((len(distinct),), len(own)).scatter_reduce(0, columns[trains], trains.nonzero().view(-1), "amin")
     outputs = targets.size(1)
     blocks = torch.tensor([_BLOCKS[name] for name in presets]).T.repeat_interleave(outputs, dim=1)
@@ -183,7 +183,7 @@ def _wide(graph: Graph, presets: list[str], targets: Tensor, counts: Tensor) -> 
         graph.x, graph.edge_index, _edge_weight(graph), columns, blocks, targets.repeat(1, len(presets)), counts
     )
     return {
-        name: {"weight": weight, "link_weight": link_weight, "bias": bias, "link_identities": identities[first]}
+        name: {"weight": weight, "link_weight": link_weight, "bias": bias, "link_identities": known[first]}
         for name, weight, link_weight, bias in zip(presets, *(each.split(outputs, -1) for each in found), strict=True)
     }
 
@@ -219,12 +219,12 @@ def _scores(solution: Solution, graph: Graph) -> Tensor:
 
 def _of_links(solution: Solution, graph: Graph, edge_weight: Tensor) -> Tensor:
     """Training nodes that the served graph cannot tell apart share the mean of their weights."""
-    own, known = links.keys(graph, solution["link_identities"])
+    own, known = keys(graph, solution["link_identities"])
     weight, ordered = solution["link_weight"], known.sort().values
-    first = links.positions(known, ordered).to(weight.device)
+    first = positions(known, ordered).to(weight.device)
     table = weight.new_zeros(weight.size(0) + 1, weight.size(1))
     table = table.index_add(0, first, weight) / table.index_add(0, first, torch.ones_like(weight)).clamp(min=1)
-    sums = _incoming(graph, edge_weight, table[links.positions(own, ordered).to(weight.device)])
+    sums = _incoming(graph, edge_weight, table[positions(own, ordered).to(weight.device)])
     return sums / _incoming(graph, edge_weight**2, None).clamp(min=1e-24).sqrt()
 
 

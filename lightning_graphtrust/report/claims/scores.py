@@ -51,6 +51,8 @@ def with_references(claim: Claim, references: Mapping[str, float]) -> Claim:
         others["a linear model without edges"] = references["edge_free"]
     elif "accuracy_without_edges" in scores:  # Under privacy, no second model may see the training data.
         others["this model without edges"] = scores["accuracy_without_edges"]
+    if "accuracy_from_unprotected_labels_alone" in scores:
+        others["the unprotected validation labels alone"] = scores["accuracy_from_unprotected_labels_alone"]
     alert = None
     if main.value <= constant + _NOTICEABLE:
         alert = f"The model has learnt nothing: it does no better than {next(iter(others))}."

@@ -1,4 +1,4 @@
-"""Recognising the training nodes in a served graph, since the ridge model has a weight for each as a neighbour."""
+"""Recognising known nodes in a served graph, for models that have a weight for each as a neighbour."""
 
 import numpy as np
 import torch

@@ -1,0 +1,192 @@
+"""Unlearning without shards under privacy: a request takes its terms out of the class sums, under fresh noise."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+from typing_extensions import override
+
+from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.convert import require_cuttable
+from lightning_graphtrust.core.hashing import digest, graph_digest
+from lightning_graphtrust.core.predictor import LogitsFn, Predictor
+from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.data.sources import cache_folder
+from lightning_graphtrust.errors import Problems, require, warn
+from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.integration.loaders import transfer_hooks
+from lightning_graphtrust.integration.shards.checks import privacy_of
+from lightning_graphtrust.models import NodeClassifier
+from lightning_graphtrust.models.class_sums import ClassSumsNetwork
+from lightning_graphtrust.privacy.accounting import Ledger
+from lightning_graphtrust.privacy.class_sums.deletion import Terms, keys_of, revise
+from lightning_graphtrust.privacy.class_sums.sums import ClassSums
+from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.unlearning import codec
+from lightning_graphtrust.unlearning.learner import Blueprint, Change, Learner
+from lightning_graphtrust.unlearning.shards import ShardPlan
+from lightning_graphtrust.unlearning.store import Document
+from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
+from lightning_graphtrust.unlearning.store.receipts import Promise
+
+SUBTRACTED, UNCHANGED = "subtracted under fresh noise", "sums unchanged"
+_SETTINGS = ("in_channels", "num_classes", "neighbours")
+_FALLBACK = (
+    "Data of a node outside training has gone. It was in every term's view of its neighbours, so from now on the model "
+    'reads each node\'s own features alone, as with neighbours="none" and twice the noise. A new fit restores the rest.'
+)
+
+
+class ClassSumsLearner(Learner):
+    """Its one entry holds the weights, which ε covers, and each node's term, which it does not."""
+
+    private = True
+
+    def __init__(self, recipe: Document) -> None:
+        self.recipe = recipe
+        self.num_classes = recipe["settings"]["num_classes"]
+        self.mechanism = self._module().privacy_mechanism(**recipe["privacy"]["mechanism"])
+
+    @override
+    def learn(self, change: Change) -> list[Document]:
+        [entry], graph, module = change.entries, _graph(change.graph), self._module()
+        assert isinstance(module.net, ClassSumsNetwork)
+        if change.before is None:
+            sums = module.net.start(graph, reserve=True)
+            terms = Terms.none(sums)
+        else:
+            sums, terms = self._stored(change)
+        ledger = Ledger.from_list(entry["ledger"]) if entry["ledger"] else self.mechanism.events(1)
+        before = _graph(change.before) if change.before else None
+        revised = revise(sums, terms, before, graph, sigma=ledger.history[0][0])
+        module.net.hold(revised.sums.to_tensors())
+        objects = {"weights": module.state_dict(), "terms": revised.terms.to_tensors()}
+        if fell_back := sums.basis is not None and revised.sums.basis is None:
+            warn(_FALLBACK)
+        return [
+            entry
+            | {"fingerprint": self._fingerprint(graph, revised.terms), "ledger": ledger.to_list()}
+            | {"objects": {purpose: change.put(codec.encode_tensors(each)) for purpose, each in objects.items()}}
+            | {"noise_added": revised.sums.sigma > sums.sigma, "fell_back": fell_back}
+        ]
+
+    @override
+    def replay(self, change: Change) -> Iterator[tuple[int, Document]]:
+        yield 0, change.entries[0] | {"fingerprint": self._fingerprint(_graph(change.graph), self._stored(change)[1])}
+
+    @override
+    def check(self, change: Change) -> None:
+        require(change.kind != "repartition", "Class sums have no shards, so there is nothing to repartition.")
+
+    @override
+    def member(self, weights: Mapping[str, Tensor]) -> NodeClassifier:
+        module = self._module()
+        module.load_state_dict(weights)
+        return module
+
+    @override
+    def promise(self, change: Change, entries: list[Document]) -> Promise:
+        [entry], details = entries, {"epsilon": self._epsilon(entries, releases=1), "delta": self.mechanism.delta}
+        fallback = f" {_FALLBACK}" * entry["fell_back"]
+        if not entry["noise_added"]:
+            return Promise(UNCHANGED, f"No term was affected, and nothing of the old data is left.{fallback}", details)
+        own = self._epsilon(entries, releases=2)
+        statement = (
+            "Every term that read the old data has left the class sums, under fresh noise. They are distributed as "
+            f"those of a fresh fit without those terms, with more noise. ε stays {_shown(details['epsilon'])} for all "
+            f"other nodes. A node whose term has left has ε = {_shown(own)} against someone who holds the model from "
+            "before and after."
+        )
+        return Promise(SUBTRACTED, statement + fallback, details | {"epsilon_of_removed_nodes": own})
+
+    @override
+    def statement(self) -> str:
+        return (
+            "A request or a correction takes each affected training node's term out of the class sums, under fresh "
+            "noise. The other nodes' ε stays as it is, and that node's becomes the ε of two releases, which the "
+            "receipt states. This presumes that each node's features come from that node alone."
+        )
+
+    @override
+    def privacy_result(self, entries: list[Document]) -> PrivacyResult:
+        result = self.mechanism.result(Ledger.from_list(entries[0]["ledger"]))
+        removed = (
+            "a node whose term a request or a correction took out, against someone who holds the model from before and "
+            f"after: its ε is {_shown(self._epsilon(entries, releases=2))}"
+        )
+        return replace(result, scope=result.scope._replace(not_covered=(removed, *result.scope.not_covered)))
+
+    @override
+    def cached_copies(self) -> dict[str, Path]:
+        return {name: cache_folder() / name for name in self.recipe["cached_files"]}
+
+    def _module(self) -> NodeClassifier:
+        with torch.inference_mode(False):
+            return NodeClassifier(arch="class_sums", **self.recipe["settings"]).to("cpu", torch.float32)
+
+    def _stored(self, change: Change) -> tuple[ClassSums, Terms]:
+        weights, terms = (
+            codec.decode_tensors(change.read(change.entries[0]["objects"][p])) for p in ("weights", "terms")
+        )
+        network = self.member(weights).net
+        assert isinstance(network, ClassSumsNetwork)
+        return network.class_sums, Terms.from_tensors(terms, len(network.class_sums.sums))
+
+    def _fingerprint(self, graph: Graph, terms: Terms) -> str:
+        """Of the graph, and of whether every term belongs to one of its training nodes."""
+        training = keys_of(graph)[graph.labelled("train_mask", self.num_classes)]
+        return digest({"graph": graph_digest(graph), "strays": len(np.setdiff1d(terms.keys, training))})
+
+    def _epsilon(self, entries: list[Document], releases: int) -> float:
+        return float(Ledger().spend(entries[0]["ledger"][0][0], 1.0, releases).epsilon(self.mechanism.delta))
+
+
+def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
+    problems.require(
+        privacy_of(job),
+        "Class sums forget under DifferentialPrivacy. Without privacy, use arch=ridge, which needs no shards either.",
+    )
+    with problems.collect():
+        _require_stock(job.module)
+    problems.require(
+        not transfer_hooks(job.trainer, job.module),
+        "The batch transfer hooks would not apply to the stored graph. Do that work before the data is loaded.",
+    )
+    job.source().cuttable()
+
+
+def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ClassSumsLearner]:
+    settings = {name: job.module.hparams[name] for name in _SETTINGS}
+    recipe = {
+        "learner": "class_sums",
+        "settings": settings,
+        "predictor": Predictor(job.module, Task("node", "multiclass", settings["num_classes"])).to_dict(),
+        "privacy": {"mechanism": privacy_of(job).mechanism.settings()},
+        "cached_files": list(getattr(getattr(job.trainer, "datamodule", None), "cached_files", ())),
+    }
+    return require_cuttable(job.source().whole).to("cpu"), plan, ClassSumsLearner(recipe)
+
+
+def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ClassSumsLearner:
+    _require_stock(module)
+    return ClassSumsLearner(blueprint.recipe)
+
+
+def _require_stock(module: LightningModule) -> None:
+    require(
+        type(module) is NodeClassifier and module.hparams["arch"] == "class_sums",
+        'Class sums are served as NodeClassifier(arch="class_sums") itself, not as a subclass or other model.',
+    )
+
+
+def _graph(stored: StoredGraph) -> Graph:
+    return without_rows(stored.whole())
+
+
+def _shown(epsilon: float) -> str:
+    return f"{math.ceil(epsilon * 100) / 100:g}"
