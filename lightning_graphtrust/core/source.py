@@ -292,5 +292,5 @@ def _unreadable(loader: object) -> GraphTrustError:
     return GraphTrustError(
         f"The graph behind this {type(loader).__name__} cannot be found, so a node could appear in several batches. "
         "The guarantee needs a loader that yields one whole PyG Data graph, such as torch_geometric.loader.DataLoader("
-        "[data]), or that batches a list of graphs. Or teach it yours with core.source.register_loader."
+        "[data]), or that batches a list of graphs. Or teach it yours with lightning_graphtrust.register_loader."
     )

@@ -26,7 +26,8 @@ class EmbeddingHead(nn.Module):
     """The embedding has no weights and no gradient. Its columns follow from the arguments alone, never from the data.
 
     Rows are remembered by the content of their graph. A graph that noise has changed is therefore embedded again, and
-    a certificate sees the true effect of its noise.
+    a certificate sees the true effect of its noise. They take up to a quarter of the free memory. The scaling is stored
+    with the weights, so a resumed fit keeps it.
     """
 
     mean: Tensor

@@ -35,7 +35,8 @@ class GraphClassifier(Scorer):
 
     Args:
         in_channels: The number of node features. If unset, it is read from the data when a Trainer starts.
-        num_classes: The number of classes, likewise.
+        num_classes: The number of classes, likewise. If both are set, the network is built before any data is seen,
+            so set degree_features and label_columns too.
         arch: gin or gcn; or a head on an embedding: adoge, or hom for homomorphism densities.
         hidden_channels: The width of the hidden layers.
         lr: The learning rate.
