@@ -19,11 +19,12 @@ Module = TypeVar("Module", bound=nn.Module)
 _NOT_STATE = ("_parameters", "_buffers", "_modules", "_example_input_array")
 
 
-def clone(module: Module) -> Module:
+def clone(module: Module, stand_ins: dict[int, Any] | None = None) -> Module:
     """A deep copy that shares no state with the module.
 
     Hooks and other functions on the layers get closures of their own, and compiled methods run uncompiled, since
     both would otherwise reach the original. Tensors that a past pass left behind lose their autograd history.
+    ``stand_ins`` replace the objects with these ids.
     """
     held = list(reached([vars(layer) for layer in module.modules()], {}))
     memo: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
@@ -31,7 +32,7 @@ def clone(module: Module) -> Module:
     # PyG's Sequential names its generated code with `random`. Under a seed, two models would share one forward.
     random.seed()
     try:
-        return deep_copy(module, held, memo)
+        return deep_copy(module, held, memo | (stand_ins or {}))
     except Exception as error:
         raise GraphTrustError(
             f"{type(module).__name__} cannot be copied ({error}). Keep open files, locks and connections out of it."

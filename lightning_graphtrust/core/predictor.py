@@ -18,7 +18,7 @@ from lightning_graphtrust.core.seeding import forked
 from lightning_graphtrust.core.task import Kind, Task, decide_task, level_of
 from lightning_graphtrust.core.trial.scores import find_scores
 from lightning_graphtrust.core.trial.splits import with_plain_masks
-from lightning_graphtrust.core.trial.steps import Trial
+from lightning_graphtrust.core.trial.trial import Trial
 from lightning_graphtrust.core.withheld import covered_graph
 from lightning_graphtrust.errors import GraphTrustError, require
 

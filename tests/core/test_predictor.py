@@ -283,3 +283,15 @@ def test_edges_from_a_global_variable_are_refused_on_the_real_graph_too():
     module = type("Script", (Net,), {"forward": lambda self, x, edge_index: self.conv(x, data.edge_index)})()
     with pytest.raises(GraphTrustError, match="edges that it is not given"):
         Predictor.of(module, from_data(data), real=True)
+
+
+def test_a_module_that_holds_an_open_file_is_certified_and_the_file_gets_no_made_up_line(tmp_path):
+    class Writes(Net):
+        def training_step(self, batch, batch_idx):
+            self.file.write("a step")
+            return super().training_step(batch, batch_idx)
+
+    module = Writes()
+    with (tmp_path / "log").open("w") as module.file:
+        assert len(HashCertificate(3, baseline=False).certify(module, graph()).labels) == 24
+    assert not (tmp_path / "log").read_text()

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.task import Kind, Task
-from lightning_graphtrust.core.trial.steps import LossCall, Trial, label_rows
+from lightning_graphtrust.core.trial.steps import LossCall
+from lightning_graphtrust.core.trial.trial import Trial, label_rows
 from lightning_graphtrust.errors import require
 
 _MOST_VALUES = 200

@@ -12,7 +12,8 @@ from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.task import Task, has_labels, label_column
 from lightning_graphtrust.core.trial.labels import confirmed, label_values
-from lightning_graphtrust.core.trial.steps import LossCall, Trial, has_step, tensors_in
+from lightning_graphtrust.core.trial.steps import LossCall, has_step, tensors_in
+from lightning_graphtrust.core.trial.trial import Trial
 from lightning_graphtrust.errors import require
 
 

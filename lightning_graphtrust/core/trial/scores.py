@@ -18,7 +18,8 @@ from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.task import Kind, Task, has_labels, label_column
 from lightning_graphtrust.core.trial.labels import confirmed, first_rows, label_values, require_plain, task_of
 from lightning_graphtrust.core.trial.own_losses import before_sigmoid, sum_to_one, through_step, unconfirmed
-from lightning_graphtrust.core.trial.steps import LossCall, Trial, has_step
+from lightning_graphtrust.core.trial.steps import LossCall, has_step
+from lightning_graphtrust.core.trial.trial import Trial
 from lightning_graphtrust.errors import GraphTrustError, require
 
 

@@ -9,7 +9,8 @@ from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.container import MASKS, NODE_TYPE, SEED
 from lightning_graphtrust.core.graph.forms import form_of, with_form
 from lightning_graphtrust.core.task import has_labels
-from lightning_graphtrust.core.trial.steps import Trial, has_step
+from lightning_graphtrust.core.trial.steps import has_step
+from lightning_graphtrust.core.trial.trial import Trial
 from lightning_graphtrust.errors import require
 
 
