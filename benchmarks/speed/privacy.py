@@ -1,18 +1,24 @@
-"""A private step of Cora's GCN, against a non-private step on the same batch and against the loop."""
+"""A private step, against Opacus' ghost clipping, a non-private step on the same batch, and the loop."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from opacus import PrivacyEngine
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 from torch_geometric.data import Data
 
-from benchmarks.common import Row, bare_trainer, duration
+from benchmarks.common import Row, bare_trainer, duration, seconds
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy
 from lightning_graphtrust.data import CitationDataModule, GraphDataModule
+
+_HIDDEN, _CLASSES = 64, 7
 
 
 class Stopwatch(Callback):
@@ -31,12 +37,57 @@ class Stopwatch(Callback):
         return median(later - earlier for earlier, later in zip(self.marks, self.marks[1:], strict=False))
 
 
-def step_time(graph: Data, device: str, steps: int = 100, **privacy: Any) -> float:
+def step_time(graph: Data, device: str, steps: int = 100, model: dict[str, Any] | None = None, **privacy: Any) -> float:
     torch.manual_seed(0)
     watch, callbacks = Stopwatch(), [DifferentialPrivacy(noise_multiplier=20.0, **privacy)] if privacy else []
-    module = NodeClassifier(hidden_channels=32, dropout=0.0, weight_decay=0.0)
+    module = NodeClassifier(**model or {"arch": "gcn", "hidden_channels": 32}, dropout=0.0, weight_decay=0.0)
     bare_trainer(watch, *callbacks, max_epochs=steps, accelerator=device).fit(module, GraphDataModule(graph))
     return watch.step
+
+
+def ghost_step_time(graph: Data, steps: int) -> float:
+    """The same MLP under Opacus, in a bare loop on tensors that are ready."""
+    x, y = graph.x[graph.train_mask], graph.y[graph.train_mask]
+    net = nn.Sequential(nn.Linear(x.size(1), _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _CLASSES))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        net, optimizer, criterion, _ = PrivacyEngine().make_private(
+            module=net,
+            optimizer=torch.optim.Adam(net.parameters()),
+            criterion=nn.CrossEntropyLoss(),
+            data_loader=DataLoader(TensorDataset(x, y), len(x)),
+            noise_multiplier=20.0,
+            max_grad_norm=1.0,
+            poisson_sampling=False,
+            grad_sample_mode="ghost",
+        )
+
+        def step() -> None:
+            optimizer.zero_grad()
+            criterion(net(x), y).backward()
+            optimizer.step()
+
+        return seconds(step, steps)
+
+
+def dense_graph(rows: int, width: int) -> Data:
+    """So many training nodes with normal features, and a few others."""
+    numbers = torch.arange(rows + 2 * _CLASSES)
+    masks = {"train_mask": numbers < rows, "val_mask": numbers == rows, "test_mask": numbers > rows}
+    return Data(torch.randn(len(numbers), width), torch.randint(rows, (2, rows)), y=numbers % _CLASSES, **masks)
+
+
+def against_opacus(steps: int = 30) -> Iterator[Row]:
+    model = {"arch": "mlp", "hidden_channels": _HIDDEN}
+    for rows, width in ((1208, 1433), (20_000, 128)):
+        graph = dense_graph(rows, width)
+        pairs = [
+            (step_time(graph, "cpu", steps, model, clip_norm=1.0), ghost_step_time(graph, steps)) for _ in range(3)
+        ]
+        ours, theirs = (median(times) for times in zip(*pairs, strict=True))
+        what, ratio = f"A private step of a 64-unit MLP on {rows:,} × {width:,} dense features", ours / theirs
+        baseline = f"Opacus' ghost clipping: {duration(theirs)}"
+        yield Row(what, duration(ours), baseline, f"{ratio:.2f}× the time", "≤ 1.15×", ratio <= 1.15)
 
 
 def same_batch(graph: Data, splits: int | str) -> Data:
@@ -47,6 +98,7 @@ def same_batch(graph: Data, splits: int | str) -> Data:
 
 
 def measure() -> Iterator[Row]:
+    yield from against_opacus()
     graph = CitationDataModule("Cora").graph
     cases = [("cpu", "singleton", 1.5), ("cpu", 100, 3.5), ("cpu", 1000, 3.5)]
     for device, splits, target in cases + [("cuda", "singleton", 2)] * torch.cuda.is_available():

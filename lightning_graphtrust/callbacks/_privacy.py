@@ -9,10 +9,11 @@ from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee, find
+from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.task import Kind, level_of
-from lightning_graphtrust.core.withheld import TrainingNodes, withheld
+from lightning_graphtrust.core.withheld import TrainingNodes, mark_private, withheld
 from lightning_graphtrust.errors import GraphTrustError, Problems, require, warn
 from lightning_graphtrust.integration.coverage import Coverage, hide_training_classes
 from lightning_graphtrust.integration.job import Job
@@ -54,7 +55,9 @@ class PrivacyCallback(Guarantee):
         """The privacy spent so far, or None before the first step."""
         if self._unlearning:  # Its store holds the ledger, to which any process may add.
             return self._unlearning.privacy_result
-        return self.mechanism.result(self.budget.charged, self.coverage.unit) if self.budget.taken.steps else None
+        if not self.budget.taken.steps:
+            return None
+        return self.mechanism.result(self.budget.charged, self.coverage.unit, self.coverage.node_type)
 
     @property
     def test_scores(self) -> dict[str, float]:
@@ -108,7 +111,11 @@ class PrivacyCallback(Guarantee):
 
     @override
     def state_dict(self) -> dict[str, Any]:
-        scope = {"unit": self.coverage.unit, "snapshots": self.coverage.nodes.snapshots}
+        scope = {
+            "unit": self.coverage.unit,
+            "node_type": self.coverage.node_type,
+            "snapshots": self.coverage.nodes.snapshots,
+        }
         return {"format": _STATE_FORMAT, **self.budget.to_dict(), **scope}
 
     @override
@@ -117,7 +124,7 @@ class PrivacyCallback(Guarantee):
             state_dict.get("format") in (1, _STATE_FORMAT), "This privacy ledger needs a newer lightning_graphtrust."
         )
         self.budget.load(state_dict)
-        self.coverage.unit = state_dict["unit"]
+        self.coverage.unit, self.coverage.node_type = state_dict["unit"], state_dict.get("node_type")
         self.coverage.nodes = replace(self.coverage.nodes, snapshots=state_dict["snapshots"])
 
     @override
@@ -153,7 +160,9 @@ class PrivacyCallback(Guarantee):
         super().on_fit_start(trainer, pl_module)
         coverage, source = self.coverage, self.job.source()
         coverage.unit, coverage.scores = self.mechanism.unit(source.level), {}
-        coverage.nodes = TrainingNodes.of(source.graph) if coverage.unit == "node" else TrainingNodes()
+        coverage.node_type = form_of(source.graph).get("labelled")
+        if coverage.unit == "node":
+            coverage.nodes = TrainingNodes.of(source.graph).after(coverage.nodes)
 
     @override
     def on_validation_batch_start(
@@ -222,6 +231,7 @@ class PrivacyCallback(Guarantee):
     def _mark(self, module: LightningModule, serves: bool = True) -> None:
         if isinstance(module, Scorer):
             module.private = True
+        mark_private(module)
         self.coverage.mark(module, serves and not (self.include_uncovered or self.mechanism.covers_predictions))
 
     def _predictor(self) -> Predictor | None:

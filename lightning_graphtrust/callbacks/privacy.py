@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import augmenter, find
@@ -13,7 +14,7 @@ from lightning_graphtrust.callbacks._privacy import PrivacyCallback
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import Kind
-from lightning_graphtrust.errors import Problems, require, require_choice, warn
+from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, warn
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.packages import is_a
 from lightning_graphtrust.integration.private_fit.canaries import canary_weights
@@ -21,6 +22,7 @@ from lightning_graphtrust.integration.private_fit.fit import PrivateFit
 from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, refuse_tuners, trainer_problems
 from lightning_graphtrust.integration.trainers import callbacks_of, log_metrics, planned_steps
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
+from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.privacy.initial_state import constant_doubts
 from lightning_graphtrust.privacy.mechanism import PrivacyMechanism, Release
@@ -52,6 +54,7 @@ class DifferentialPrivacy(PrivacyCallback):
             cover those results: a prediction reveals its training neighbours' features.
         independent_weights: Declare that the module's initial weights and constants do not come from the private
             data. Without it, weights that were trained before are refused, and so are tensors such as class weights.
+        replace_batch_norm: Swap each BatchNorm, which mixes nodes and is otherwise refused, for a LayerNorm.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
         task: binary, multiclass, multilabel or regression, if the module and the labels leave that open.
 
@@ -75,6 +78,7 @@ class DifferentialPrivacy(PrivacyCallback):
         gradients: Literal["auto", "loop"] = "auto",
         include_uncovered: bool = False,
         independent_weights: bool = False,
+        replace_batch_norm: bool = False,
         logits_fn: LogitsFn | None = None,
         task: Kind | None = None,
     ) -> None:
@@ -92,6 +96,7 @@ class DifferentialPrivacy(PrivacyCallback):
         )
         super().__init__(self._asked, include_uncovered, logits_fn, task)
         self.gradients, self.independent_weights = gradients, independent_weights
+        self.replace_batch_norm = replace_batch_norm
         self._fit: PrivateFit | None = None
 
     def choose_mechanism(self, module: nn.Module) -> PrivacyMechanism:
@@ -103,6 +108,8 @@ class DifferentialPrivacy(PrivacyCallback):
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.replace_batch_norm:
+            replace_batch_norms(pl_module)
         self.choose_mechanism(pl_module)
         super().setup(trainer, pl_module, stage)
         if stage == "fit" and isinstance(self.mechanism, DPAdam):
@@ -146,7 +153,9 @@ class DifferentialPrivacy(PrivacyCallback):
 
     @override
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if trainer.is_global_zero and self.budget.planned.steps > self.budget.taken.steps:
+        if not self._fit and digest(checkpoint["state_dict"]) not in self.weights_digests:
+            checkpoint["callbacks"].pop(self.state_key, None)  # The ledger is that of other weights.
+        elif trainer.is_global_zero:
             self.budget.journal.start(self.budget.taken)
 
     @override
@@ -163,7 +172,7 @@ class DifferentialPrivacy(PrivacyCallback):
             self.undo.close()
             self.budget.require_step()
             if fit.checks.monitors is None:
-                continues = digest(pl_module.state_dict()) in self.weights_digests
+                continues = self._holds_own_weights(pl_module)
                 fit.check(batch, self.coverage.nodes, continues)
             self.undo.enter_context(fit.step(batch))
 
@@ -179,7 +188,7 @@ class DifferentialPrivacy(PrivacyCallback):
         if self._fit:
             self.coverage.safe = self._fit.checks.end_step()
         else:
-            require(digest(pl_module.state_dict()) in self.weights_digests, "A step has changed the released weights.")
+            require(self._holds_own_weights(pl_module), "A step has changed the released weights.")
         if budget.taken.steps in milestones(budget.last_step):
             self._log_epsilon(trainer, budget.taken)
         if budget.taken.steps >= budget.last_step:
@@ -212,7 +221,8 @@ class DifferentialPrivacy(PrivacyCallback):
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         super().on_exception(trainer, pl_module, exception)
-        self._end_fit()
+        if (fit := self._end_fit()) and fit.checks.monitors and not isinstance(exception, GraphTrustError):
+            self.weights_digests.add(digest(pl_module.state_dict()))
 
     @override
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -235,6 +245,9 @@ class DifferentialPrivacy(PrivacyCallback):
                 mechanism.release(module, job.source().cuttable().to(module.device), validation, sigma)
         module.load_state_dict(job.ranks.broadcast({name: t.cpu() for name, t in module.state_dict().items()}))
         self.weights_digests.add(digest(module.state_dict()))
+
+    def _holds_own_weights(self, module: LightningModule) -> bool:
+        return not any(map(is_lazy, module.parameters())) and digest(module.state_dict()) in self.weights_digests
 
     def _log_epsilon(self, trainer: Trainer, ledger: Ledger) -> None:
         if trainer.logger and not is_a(trainer.logger, "loggers.logger.DummyLogger"):  # Working ε out takes a moment.

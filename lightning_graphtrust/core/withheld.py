@@ -5,6 +5,7 @@ A prediction reads its neighbours' raw features, so ε covers it only on a graph
 
 from __future__ import annotations
 
+import heapq
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -14,11 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.container import take_rows
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import require
 
-_MARK = "_withheld_nodes"
+_TELLING_ROWS = 200
+_MARK, _PRIVATE = "_withheld_nodes", "_trained_privately"
 _OPT_OUT = "or pass include_uncovered=True for results that ε does not cover."
 
 
@@ -29,7 +32,7 @@ class TrainingNodes:
     Attributes:
         snapshots: Whether training had snapshots. A node that trains in one of them is protected in all.
         ids: The ids of the training nodes, if they are known.
-        features: If those ids are only row numbers, a digest of the features of the graph in which they count.
+        features: If those ids are only row numbers, a digest that tells the graph in which they count.
 
     Example:
         >>> graph = Graph(torch.tensor([[0], [1]]), {"x": torch.ones(3, 1), "train_mask": torch.arange(3) == 0})
@@ -45,9 +48,14 @@ class TrainingNodes:
     def of(cls, graph: Graph) -> TrainingNodes:
         """Those in the ``train_mask`` of the graph that is trained on."""
         ids = frozenset(compress(graph.ids, graph.mask("train_mask").tolist()))
-        snapshots, column = "snapshot" in graph.nodes, graph.nodes.get("node_id", torch.zeros(0))
-        numbered = isinstance(column, Tensor) and bool((column.cpu().view(-1) == torch.arange(len(column))).all())
-        return cls(snapshots, ids, digest({"x": graph.x}) if numbered and not snapshots else None)
+        snapshots = "snapshot" in graph.nodes
+        return cls(snapshots, ids, _identity(graph) if _is_numbered(graph) and not snapshots else None)
+
+    def after(self, earlier: TrainingNodes) -> TrainingNodes:
+        """With the nodes of an earlier fit, if its ids mean the same."""
+        if self.ids is None or earlier.ids is None or self.features != earlier.features:
+            return self
+        return TrainingNodes(self.snapshots or earlier.snapshots, self.ids | earlier.ids, self.features)
 
     def are_marked_in(self, graph: Graph) -> bool:
         """Whether the graph shows which of its nodes trained, so that none can be left in it unseen."""
@@ -70,13 +78,19 @@ class TrainingNodes:
             f"too, with `node_id` and `train_mask`, {_OPT_OUT}",
         )
         trains = self._rows(graph)
+        require(
+            not (trains.all() and len(trains)),
+            f"Every node of this graph is a training node. Hold some out, {_OPT_OUT}",
+        )
         return graph.with_ids().subgraph(~trains) if trains.any() else graph
 
     def _rows(self, graph: Graph) -> Tensor:
         trains = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.x.device)
         by_ids = self._shares_ids(graph)
         # Names leave no doubt, while numbers may have been given anew. A mask may have been made up for a new table.
-        if "train_mask" in graph.nodes and not (by_ids and isinstance(graph.nodes.get("node_id"), list)):
+        if "train_mask" in graph.nodes and not (
+            by_ids and self.features is None and isinstance(graph.nodes["node_id"], list)
+        ):
             trains[graph.units[graph.mask("train_mask")]] = True
             trains = trains[graph.units]
         if by_ids:
@@ -93,7 +107,22 @@ class TrainingNodes:
     def _shares_ids(self, graph: Graph) -> bool:
         if self.ids is None:
             return False
-        return "node_id" in graph.nodes if self.features is None else digest({"x": graph.x}) == self.features
+        return "node_id" in graph.nodes if self.features is None else _identity(graph) == self.features
+
+
+def _is_numbered(graph: Graph) -> bool:
+    """Whether the ids are only row numbers."""
+    column = graph.nodes.get("node_id", torch.zeros(0))
+    if graph.is_hetero:
+        return not any(name.endswith(".node_id") for name in graph.nodes)
+    return isinstance(column, Tensor) and bool((column.cpu().view(-1) == torch.arange(len(column))).all())
+
+
+def _identity(graph: Graph) -> str:
+    """Its size and a few of its rows, which stay the same if a sampler has put other nodes first."""
+    rows = heapq.nsmallest(_TELLING_ROWS, range(graph.num_nodes), key=graph.ids.__getitem__)
+    x = take_rows(graph.x, torch.tensor(rows, dtype=torch.long, device=graph.x.device))
+    return digest({"x": x.cpu().float(), "size": (graph.num_nodes, graph.num_edges)})  # type: ignore[union-attr]
 
 
 @dataclass
@@ -113,6 +142,18 @@ def withhold(module: nn.Module, nodes: TrainingNodes | None) -> None:
         nodes: Its training nodes. None lifts the mark.
     """
     vars(module)[_MARK] = nodes and _Mark(nodes)
+    if nodes:
+        mark_private(module)
+
+
+def mark_private(module: nn.Module) -> None:
+    """For good, so that nothing is later learnt from its training data on its behalf."""
+    vars(module)[_PRIVATE] = True
+
+
+def is_private(module: nn.Module) -> bool:
+    """Whether it has been under privacy, even if it is now served on whole graphs."""
+    return bool(getattr(module, _PRIVATE, False) or getattr(module, "private", False))
 
 
 def withheld(module: nn.Module) -> TrainingNodes | None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lightning.pytorch import LightningModule
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from lightning_graphtrust.core.graph import from_data, overwrite
-from lightning_graphtrust.core.predictor import Predictor, served_graph
+from lightning_graphtrust.core.predictor import Predictor, graph_of, served_graph
 from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
 from lightning_graphtrust.data import GraphCollectionDataModule
 from lightning_graphtrust.errors import GraphTrustError, warn
@@ -25,6 +25,7 @@ class Coverage:
     """What a privacy callback knows of the data that its module is scored on.
 
     Attributes:
+        node_type: In a heterogeneous graph, the one that is protected.
         safe: The validation metrics that were shown to be free of training data, or None if none was tried.
         stock: Whether the module's steps are ours. Those of a user may read anything that training left behind.
         results: Whether the last test or prediction is known to have read no protected data.
@@ -32,6 +33,7 @@ class Coverage:
     """
 
     unit: Unit = "node"
+    node_type: str | None = None
     nodes: TrainingNodes = field(default_factory=TrainingNodes)
     safe: set[str] | None = None
     stock: bool = False
@@ -62,45 +64,46 @@ class Coverage:
             self.safe = set()  # Only the fit can tell whether a loader holds training graphs.
         if self.unit != "node":
             return _nothing
-        if shows_training_nodes(batch, self.nodes):
-            return self._drop(job.module, batch)
-        warn("The validation batch is not one whole graph with a train_mask, so its metrics are outside ε.")
+        if shows_training_nodes(job.module, batch, self.nodes):
+            return self._drop(job.module, batch, "val")
+        warn("The validation batch does not show which nodes trained, so its metrics are outside ε.")
         self.safe = set()
         with suppress(GraphTrustError):
-            return self._drop(job.module, batch)
+            return self._drop(job.module, batch, "val")
         return _nothing
 
     def serve(self, job: Job, batch: Any) -> Callable[[], None]:
         """The same for a test or a prediction, unless the module is served on whole graphs."""
         if not withheld(job.module):
             return _nothing
-        self.results &= shows_training_nodes(batch, self.nodes)
-        return self._drop(job.module, batch)
+        self.results &= shows_training_nodes(job.module, batch, self.nodes)
+        return self._drop(job.module, batch, "test")
 
     def score(self, job: Job, batch: Any, scores: CoveredScores) -> None:
-        if self.unit == "node" and shows_training_nodes(batch, self.nodes) and "test_mask" in batch:
+        if self.unit == "node" and shows_training_nodes(job.module, batch, self.nodes):
             try:
                 graph = self.nodes.dropped(served_graph(job.module, batch))
-                scores.update(Predictor.of(job.module, graph, job.logits_fn, job.kind), graph)
+                if "test_mask" in graph.nodes:
+                    scores.update(Predictor.of(job.module, graph, job.logits_fn, job.kind), graph)
             except Exception as error:  # The module's own test must not fail over figures that it did not ask for.
                 warn(f"The scores without training nodes and without edges are left out. {error}")
 
-    def _drop(self, module: LightningModule, batch: Any) -> Callable[[], None]:
+    def _drop(self, module: LightningModule, batch: Any, split: str) -> Callable[[], None]:
         rest = self.nodes.dropped(served_graph(module, batch))
         if rest.num_nodes == batch.num_nodes:
             return _nothing
         from_data(batch)  # Refuses an attribute that cannot be cut, and would still hold their data.
-        return overwrite(batch, rest)
+        return overwrite(batch, rest, split)
 
 
 def is_stock(module: LightningModule) -> bool:
     return type(module).__module__.startswith("lightning_graphtrust.")
 
 
-def shows_training_nodes(batch: object, nodes: TrainingNodes) -> bool:
+def shows_training_nodes(module: LightningModule, batch: Any, nodes: TrainingNodes) -> bool:
     """Whether this is one graph from which all the training nodes can be taken."""
-    is_one_graph = isinstance(batch, Data) and getattr(batch, "num_graphs", 1) == 1
-    return is_one_graph and nodes.are_marked_in(from_data(batch, cuttable=False))
+    is_one_graph = isinstance(batch, Data | HeteroData) and getattr(batch, "num_graphs", 1) == 1
+    return is_one_graph and nodes.are_marked_in(graph_of(batch, module))
 
 
 def hide_training_classes(job: Job) -> None:

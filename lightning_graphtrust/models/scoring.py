@@ -15,7 +15,7 @@ from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor, graph_of, served_graph
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.task import Task
-from lightning_graphtrust.core.withheld import withheld
+from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration.modules import ranks_of_module
 
@@ -46,6 +46,13 @@ class Scorer(LightningModule):
         if len(labels):
             key = key or f"{self._ranks().rank}/{len(self._recorded)}"
             self._recorded[key] = (task, logits.detach().float().cpu(), labels.cpu())
+
+    @override
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A private checkpoint is served without its training nodes, even where no privacy callback is present."""
+        ledger = checkpoint.get("callbacks", {}).get("DifferentialPrivacy", {})
+        if ledger.get("unit") == "node" and not self.private:
+            withhold(self, TrainingNodes(ledger["snapshots"]))
 
     @override
     def on_validation_epoch_end(self) -> None:

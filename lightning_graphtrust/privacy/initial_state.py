@@ -1,18 +1,22 @@
 """Noticing what hooks do to a module around its private steps."""
 
 import math
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Callable, Collection, Iterator, MutableMapping
+from dataclasses import is_dataclass
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torchmetrics import Metric
 
 from lightning_graphtrust.core.hashing import digest
-from lightning_graphtrust.core.modules import attributes, held_tensors, is_blank, scalar_settings
+from lightning_graphtrust.core.modules import held_tensors, is_blank, scalar_settings
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.privacy.pretraining import trained_parameter
+from lightning_graphtrust.privacy.pretraining import fits_data, trained_parameter
 
 DECLARE = "If that does not come from the private data, pass independent_weights=True."
 
@@ -42,22 +46,23 @@ class InitialState:
             self._held |= set(_digests(dict(self._module.named_buffers())).items())
         self._refuse_new(held)
 
-    def doubts(self) -> Iterator[str]:
-        """Why the weights that training starts from may depend on the data."""
+    def doubts(self, loss: Callable[[nn.Module], float] | None = None) -> Iterator[str]:
+        """Why the weights that training starts from may depend on the data. ``loss`` is on a sample of it."""
         now = _digests(dict(self._module.named_parameters()))
         yield from constant_doubts(self._module)
-        if trained := self._trained or trained_parameter(self._module, by_writes=False):
+        trained = self._trained or trained_parameter(self._module, by_writes=False)
+        if trained or (loss and fits_data(self._module, loss)):
             yield (
-                f"`{trained}` has been trained or loaded before, and ε would not cover what it has learnt. Start from "
-                f"a new module, or resume a private run with ckpt_path. {DECLARE}"
+                f"`{trained or type(self._module).__name__}` has been trained or loaded before, and ε would not cover "
+                "what it has learnt. Start from a new module, or resume a private run with ckpt_path. " + DECLARE
             )
         elif changed := [name for name, then in self._parameters.items() if now.get(name) != then]:
             yield f"A hook has changed `{changed[0]}`, and hooks can see the data. Set it in __init__. {DECLARE}"
 
-    def new_numbers(self, public: int) -> list[str]:
-        """The attributes that hooks have set to other numbers than this one."""
-        now = _numbers(self._module)
-        return [name for name, value in now.items() if value not in (self._numbers.get(name), [public])]
+    def new_numbers(self, public: Collection[int]) -> list[tuple[str, Any]]:
+        """Where hooks have put other numbers than the public ones: an attribute, and a key within it or None."""
+        now = _numbers(self._module).items()
+        return [place for place, new in now if new != self._numbers.get(place) and not set(new) <= set(public)]
 
     def check_step(self) -> None:
         self._refuse_new(_digests(dict(self._module.named_buffers())))
@@ -69,7 +74,7 @@ class InitialState:
             scalar_settings(module),
             [(name, parameter.requires_grad) for name, parameter in module.named_parameters()],
             [(name, id(layer)) for name, layer in module.named_modules()],
-            [(name, id(value)) for name, value in attributes(module) if callable(value) and name[0] != "_"],
+            [(name, id(value)) for layer in module.modules() for name, value in _public_functions(layer)],
             _digests({name: value for name, value in vars(module).items() if isinstance(value, Tensor)}),
         )
         changed, self._behaviour = behaviour != self._behaviour, behaviour
@@ -102,15 +107,32 @@ def _digests(tensors: dict[str, Tensor]) -> dict[str, str]:
     }
 
 
-def _numbers(module: nn.Module) -> dict[str, list[Any]]:
-    """The module's own public numbers and lists of them, without those from which counters and records start."""
-    found = {name: value if isinstance(value, list | tuple) else [value] for name, value in vars(module).items()}
-    return {
-        name: numbers
-        for name, values in found.items()
-        if name[0] != "_" and (numbers := [v for v in values if isinstance(v, Real) and _is_telling(float(v))])
-    }
+def _public_functions(layer: nn.Module) -> Iterator[tuple[str, Any]]:
+    """Those among its attributes, or in a list or dictionary there. A metric swaps its own as it runs."""
+    for name, value in () if isinstance(layer, Metric) else vars(layer).items():
+        if name[0] != "_":
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+            yield from ((name, item) for item in (value, *items) if callable(item))
 
 
-def _is_telling(number: float) -> bool:
-    return math.isfinite(number) and number not in (-1, 0, 1)
+def _numbers(module: nn.Module) -> dict[tuple[str, Any], list[Any]]:
+    """The module's own numbers, by attribute and by key within it, without those from which counters start."""
+    found: dict[tuple[str, Any], list[Any]] = {}
+    for name, value in vars(module).items():
+        if name != "_hparams_initial":  # Lightning's copy.
+            found |= {(name, key): _telling(item) for key, item in (entries_of(value) or {None: value}).items()}
+    return {place: numbers for place, numbers in found.items() if numbers}
+
+
+def entries_of(value: Any) -> MutableMapping[Any, Any] | None:
+    """Those of a dictionary or of a plain holder of settings."""
+    if isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and hasattr(value, "__dict__")):
+        return vars(value)
+    return value if isinstance(value, MutableMapping) else None
+
+
+def _telling(value: Any) -> list[Any]:
+    if isinstance(value, Real):
+        return [value] if math.isfinite(value) and value not in (-1, 0, 1) else []
+    items = value if isinstance(value, list | tuple) else (entries_of(value) or {}).values()
+    return [number for item in items for number in _telling(item)]

@@ -99,7 +99,9 @@ class PrivacyMechanism(ABC):
     def affordable(self, ledger: Ledger, z: float, steps: int) -> int:
         return ledger.affordable(z, self.sample_rate, steps, self.cap, self.delta)
 
-    def result(self, ledger: Ledger, unit: Unit = "node") -> PrivacyResult:
+    def result(self, ledger: Ledger, unit: Unit = "node", node_type: str | None = None) -> PrivacyResult:
+        """``node_type`` is the labelled type of a heterogeneous graph."""
+        scope = self.scope(unit) if node_type is None else self.scope(unit).of_type(node_type)
         shown = {name: getattr(self, name, None) for name in ("max_epsilon", "clip_norm", "sample_rate", "num_splits")}
         return PrivacyResult(
             epsilon=ledger.epsilon(self.delta),
@@ -110,7 +112,7 @@ class PrivacyMechanism(ABC):
             ledger=ledger.history,
             mechanism=self.key,
             method=self.title,
-            scope=self.scope(unit),
+            scope=scope,
             **shown,  # type: ignore[arg-type]
         )
 

@@ -1,6 +1,7 @@
 """Recognising weights that were trained or loaded, by what no initialisation leaves behind."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from lightning_graphtrust.core.seeding import seeded
 
 _MOST_INITIAL_WRITES = 32
 _ENOUGH_VALUES = 500
+_SHUFFLES, _MARGIN = 300, 0.8  # Fresh weights would have to beat so many shuffles, each by a fifth.
 
 
 def trained_parameter(module: nn.Module, *, by_writes: bool = True) -> str | None:
@@ -44,6 +46,25 @@ def trained_parameter(module: nn.Module, *, by_writes: bool = True) -> str | Non
             if outside or rewritten or (role == "weight" and not _is_uniform_or_normal(values.flatten())):
                 return name
     return None
+
+
+def fits_data(module: nn.Module, loss: Callable[[nn.Module], float]) -> bool:
+    """Whether the loss is far lower than with each parameter's entries shuffled, which to fresh weights does nothing.
+
+    Args:
+        module: It is not changed.
+        loss: On a sample of the training data.
+    """
+    copy = clone(module).eval()
+    shuffled = [parameter for parameter in copy.parameters() if len(parameter.unique()) > 2]
+    with seeded(0, next(copy.parameters()).device), torch.no_grad():
+        own = loss(copy)
+        for _ in range(_SHUFFLES):
+            for parameter in shuffled:
+                parameter.copy_(parameter.flatten()[torch.randperm(parameter.numel())].view_as(parameter))
+            if not 0 <= own < _MARGIN * loss(copy):
+                return False
+    return True
 
 
 def _reset(module: nn.Module) -> dict[str, Tensor]:

@@ -22,6 +22,12 @@ class Scope(NamedTuple):
     covered: tuple[str, ...]
     not_covered: tuple[str, ...]
 
+    def of_type(self, node_type: str) -> "Scope":
+        """In a heterogeneous graph."""
+        name = repr(node_type).replace("{", "{{").replace("}", "}}")
+        only = f" Only nodes of the type {name} are protected, and no other type's features may be computed from them."
+        return Scope(self.statement + only, self.covered, ("nodes of the other types", *self.not_covered))
+
 
 @dataclass(frozen=True)
 class PrivacyResult:

@@ -126,6 +126,15 @@ def test_steps_after_an_older_checkpoint_are_charged_on_resuming(has_journal):
     assert privacy.result.steps == 9 + 7
 
 
+def test_a_further_fit_counts_for_whoever_resumes_the_first():
+    fit(module := Plain(), make_graph(), privacy := DifferentialPrivacy(noise_multiplier=5)).save_checkpoint(
+        "three.ckpt"
+    )
+    fit(module, make_graph(), privacy, epochs=4)
+    resume(resumed := DifferentialPrivacy(noise_multiplier=5), "three.ckpt", epochs=5)
+    assert resumed.result.steps == 3 + 4 + 2
+
+
 @pytest.mark.parametrize("delta", [1e-10, 1e-12, 1e-13])
 def test_a_tiny_delta_is_no_lower_than_the_gaussian_formula_allows(delta):
     epsilon, shift = Ledger(((200 / 3, 1.0, 10_000),)).epsilon(delta), 1.5

@@ -66,6 +66,19 @@ def test_a_certificate_without_a_trainer_leaves_them_out_too():
     assert first.to_dict() == second.to_dict()
 
 
+def test_the_nodes_of_an_earlier_fit_stay_withheld():
+    module, privacy = trained(NodeClassifier)
+    later = make_graph().update({"train_mask": (torch.arange(60) >= 18) & (torch.arange(60) < 40)})
+    fit(module, later, privacy, epochs=1)
+    assert make_trainer(privacy).predict(module, loader(later))[0].ids == [str(row) for row in range(140, 160)]
+
+
+def test_our_module_is_served_without_them_straight_from_its_checkpoint():
+    fit(NodeClassifier(), make_graph(), DifferentialPrivacy(2.0), epochs=1).save_checkpoint("private.ckpt")
+    loaded = NodeClassifier.load_from_checkpoint("private.ckpt")
+    assert len(make_trainer().predict(loaded, loader(make_graph()))[0].ids) == 24
+
+
 def test_a_pickled_module_stays_marked_but_lists_no_ids():
     data = make_graph().update({"node_id": [f"person{row}" for row in range(60)]})
     pickled = pickle.dumps(trained(NodeClassifier, data)[0])

@@ -127,6 +127,16 @@ def test_rows_that_nearly_cancel_cannot_escape_clipping(scale):
     )
 
 
+@pytest.mark.parametrize("size", [1e-30, 1e-22, 1.0])
+def test_a_single_rows_norm_is_not_understated_in_float32(size):
+    """Its square may underflow, and the other factor make up for it."""
+    g, a = size * torch.rand(200, 3000), torch.rand(200, 3) * min(1 / size, 1e18)
+    parameter, exact = nn.Parameter(torch.empty(3000, 3)), (g.double().norm(dim=1) * a.double().norm(dim=1)).min()
+    for row in range(0, 200, 10):
+        rows = {parameter: RowGradients(torch.zeros(1, dtype=torch.long), g[[row]], a[[row]])}
+        assert clipped_sum(rows, 1, exact / 2)[parameter].norm() <= exact / 2 * (1 + 1e-12)
+
+
 def test_draws_are_independent_and_ignore_the_seed():
     graph = from_data(make_graph(5000))
     draws = []

@@ -25,6 +25,8 @@ from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.accounting import Ledger
 
+LOOPS = [list(range(36))] * 2
+
 
 def gaussian_epsilon(z, steps, delta=1e-5):
     """Exact for full batches (Balle and Wang 2018): the steps compose to one Gaussian mechanism."""
@@ -166,7 +168,7 @@ def test_training_sees_cut_training_nodes_and_validation_sees_none():
         ModelCheckpoint(monitor="val_loss"),
         validate=True,
     )
-    assert module.trained_on == [(list(range(100, 136)), [[], []])] * 3
+    assert module.trained_on == [(list(range(100, 136)), LOOPS)] * 3
     assert module.validated_on == [list(range(136, 160))] * 3
 
 
@@ -175,7 +177,7 @@ def test_smoothing_noise_never_joins_two_subgraphs(reverse):
     module = Watching()
     callbacks = [DifferentialPrivacy(8.0), SmoothingCertificate(edge_noise=(0.5, 0.1))]
     fit(module, make_graph(), *(callbacks[::-1] if reverse else callbacks))
-    assert [edges for _, edges in module.trained_on] == [[[], []]] * 3
+    assert [edges for _, edges in module.trained_on] == [LOOPS] * 3
     module, data = Watching(), make_graph()
     data.edge_index = data.edge_index[:, :0]
     fit(module, data, DifferentialPrivacy(8.0, num_splits=2), SmoothingCertificate(edge_noise=(0.9, 0.0)), epochs=1)
@@ -191,7 +193,7 @@ def test_a_later_callback_cannot_put_edges_back():
 
     module = Watching()
     fit(module, make_graph(), DifferentialPrivacy(8.0), Rewires())
-    assert [edges for _, edges in module.trained_on] == [[[], []]] * 3
+    assert [edges for _, edges in module.trained_on] == [LOOPS] * 3
 
 
 def test_training_stops_at_max_epsilon():

@@ -149,7 +149,6 @@ def test_modules(case):
     ("settings", "message"),
     [
         ({"accumulate_grad_batches": 2}, "gradient accumulation"),
-        ({"gradient_clip_val": 1.0}, "gradient_clip_val"),
         ({"precision": "bf16-mixed"}, "bf16-mixed"),
         ({"epochs": -1}, "number of steps in advance"),
         ({"max_time": {"minutes": 1}}, "max_time"),

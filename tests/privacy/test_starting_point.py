@@ -15,7 +15,7 @@ from torch_geometric.nn import GAT, GIN, MLP, GraphSAGE
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, TrustReport
 from lightning_graphtrust.data import GraphDataModule
-from lightning_graphtrust.privacy.pretraining import trained_parameter
+from lightning_graphtrust.privacy.pretraining import fits_data, trained_parameter
 
 
 def private(**settings):
@@ -37,6 +37,25 @@ def test_weights_that_were_trained_before_are_refused_unless_declared(arch):
     assert privacy.result.steps == 1
 
 
+class HandWritten(Plain):
+    def __init__(self):
+        super().__init__()
+        del self.first, self.second
+        self.matrix = nn.Parameter(nn.init.xavier_uniform_(torch.empty(8, 3)))
+
+    def forward(self, x, edge_index):
+        return x @ self.matrix
+
+
+def test_weights_that_fit_the_data_are_refused_whatever_their_layers():
+    fit(trained := HandWritten(), make_graph(), epochs=30)
+    with pytest.raises(GraphTrustError, match="trained or loaded before"):
+        fit(copy.deepcopy(trained), make_graph(), private())
+    data = make_graph()
+    for _ in range(100):
+        assert not fits_data(HandWritten(), lambda module: float(module.loss(data, data.train_mask)))
+
+
 def test_a_callback_goes_on_with_its_own_weights_only():
     fit(module := Plain(), make_graph(), privacy := private(), epochs=1)
     fit(module, make_graph(), privacy, epochs=1)
@@ -50,8 +69,11 @@ def test_a_callback_goes_on_with_its_own_weights_only():
 def test_a_late_report_gives_epsilon_only_to_the_weights_of_the_private_fit():
     fit(module := Plain(), make_graph(), privacy := private(), epochs=1)
     for is_private in (True, False):
-        make_trainer(privacy, report := TrustReport()).test(module, loader(make_graph()), verbose=False)
-        assert bool(report.result["privacy"]) == is_private
+        trainer = make_trainer(privacy, report := TrustReport())
+        trainer.test(module, loader(make_graph()), verbose=False)
+        trainer.save_checkpoint("model.ckpt")
+        assert report.result["privacy"].get("stale", False) != is_private
+        assert ("DifferentialPrivacy" in torch.load("model.ckpt", weights_only=True)["callbacks"]) == is_private
         fit(module, make_graph(), epochs=1)
 
 
@@ -112,6 +134,10 @@ DOUBTFUL = {
     "holds `scale`": with_constant,
     "hook has changed": lambda: overriding(on_fit_start=lambda s: s.first.lin.reset_parameters()),
     "reads `total`": lambda: overriding(setup=count, loss=scaled(lambda s, b: s.total)),
+    "reads `hparams\\['lr'": lambda: overriding(setup=lambda s, stage: s.hparams.update(lr=1 / 36)),
+    "reads `_config\\['w'": lambda: overriding(
+        setup=lambda s, stage: setattr(s, "_config", {"w": [0.4]}), loss=scaled(lambda s, b: s._config["w"][0])
+    ),
     "reads `count`": lambda: overriding(loss=scaled(lambda s, b: b["count"])),
     "step reads trainer.datamodule.size": lambda: overriding(loss=scaled(lambda s, b: s.trainer.datamodule.size)),
     "schedule reads trainer.datamodule.size": lambda: scheduled(lambda s: lambda t: 1 / s.trainer.datamodule.size),

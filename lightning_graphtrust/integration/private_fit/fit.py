@@ -10,7 +10,6 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
-from torch_geometric.data import Batch
 
 from lightning_graphtrust.core.modules import refuse_hidden_graph
 from lightning_graphtrust.core.task import Task
@@ -66,7 +65,7 @@ class PrivateFit:
             ranks=job.ranks,
         )
         # Opacus' own hook would record the optimizer's multiplier, which includes the sensitivity, and understate ε.
-        self._optimizer.attach_step_hook(lambda _: account())
+        self._optimizer.attach_step_hook(partial(self._before_update, account))
         job.trainer.strategy.optimizers = [self._optimizer]
 
     def check(self, first_batch: Any, nodes: TrainingNodes, continues: bool) -> None:
@@ -118,6 +117,13 @@ class PrivateFit:
         self.checks.schedule.undo.close()
         self._job.trainer.limit_train_batches = self._limit
 
+    def _before_update(self, account: Callable[[], None], optimizer: Any) -> None:
+        """Lightning's own gradient clipping has met only zeros. Here it acts on the noised gradient."""
+        account()
+        trainer = self._job.trainer
+        algorithm = trainer.gradient_clip_algorithm
+        self._job.module.configure_gradient_clipping(optimizer, trainer.gradient_clip_val, algorithm)
+
     def _clipped_sum(self, parameters: list[nn.Parameter]) -> Gradients:
         step, self._step = self._step, None
         if step is None:
@@ -126,10 +132,11 @@ class PrivateFit:
 
 
 @contextmanager
-def _holding(batch: Batch, other: Batch) -> Iterator[None]:
+def _holding(batch: Any, other: Any) -> Iterator[None]:
     """Hooks cannot replace a batch, so it borrows the other's storage, with the sizes that PyG keeps there."""
-    own, vars(batch)["_store"] = batch._store, other._store
+    own = dict(vars(batch))
+    vars(batch).update(vars(other))
     try:
         yield
     finally:
-        vars(batch)["_store"] = own
+        vars(batch).update(own)

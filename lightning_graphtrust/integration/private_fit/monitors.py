@@ -7,6 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch_geometric.data import Batch
 
+from lightning_graphtrust.core.graph import to_batch
 from lightning_graphtrust.core.graph.copies import place_of
 from lightning_graphtrust.core.hashing import fingerprint
 from lightning_graphtrust.core.modules import attributes, clone, perturbed
@@ -14,7 +15,7 @@ from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
-from lightning_graphtrust.integration.coverage import is_stock, shows_training_nodes
+from lightning_graphtrust.integration.coverage import is_stock
 from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.integration.steps import StepRunner
@@ -106,7 +107,7 @@ class Monitors:
             return False
         if training.level == "graph":
             return not _overlap(training, source)
-        if not source.is_one_graph or not shows_training_nodes(source.items[0], nodes):
+        if not source.is_one_graph or not nodes.are_marked_in(source.graph):
             return False
         Problems(source.provenance.problems("records")).refuse()
         return True
@@ -138,10 +139,10 @@ class Monitors:
     def _made_up(self, size: int, split: str) -> Batch:
         population = self._population
         size *= 1 + min(population.num_classes, 1000) // 20  # With many classes, a small batch has no right answer.
-        batch = population.made_up([size] if population.unit == "node" else [3] * size, seed=size).batch()
+        graph = population.made_up([size] if population.unit == "node" else [3] * size, seed=size).graph
         if split == "val" and population.unit == "node":
-            batch.val_mask, batch.train_mask = batch.train_mask, ~batch.train_mask
-        return batch
+            graph = graph.with_nodes(val_mask=graph.predicted, train_mask=torch.zeros_like(graph.predicted))
+        return to_batch(graph, split)
 
 
 def _overlap(training: GraphSource, other: GraphSource) -> bool:

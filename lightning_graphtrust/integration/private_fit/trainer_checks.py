@@ -37,11 +37,6 @@ def trainer_problems(trainer: Trainer, module: LightningModule) -> Iterator[str]
         "each batch must be one accounted step. Set accumulate_grad_batches=1.",
     )
     yield from _refusal(
-        trainer.gradient_clip_val or is_overridden("configure_gradient_clipping", module),
-        "gradient_clip_val or configure_gradient_clipping",
-        "gradients are clipped per subgraph instead. Remove it and set clip_norm.",
-    )
-    yield from _refusal(
         trainer.precision not in ("32-true", "64-true"),
         f"precision={trainer.precision}",
         "loss scaling and coarse rounding break the clipping bound. Use 32-true.",

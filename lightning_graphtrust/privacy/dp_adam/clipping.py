@@ -3,45 +3,32 @@
 A linear layer's weight gradient is a sum of outer products gᵢaᵢᵀ, of output gradients and inputs, one per row. The
 squared norm of subgraph S's share is Σ_{i,j∈S} (aᵢ·aⱼ)(gᵢ·gⱼ), and the clipped sum is Σᵢ c_{S(i)} gᵢaᵢᵀ.
 
-All of it is float64, so that no rounding, and no setting that trades precision for speed, loosens the bound.
+Whatever can cancel, and the sum itself, is float64. A single row's norm is bounded from above in the model's own
+precision. So no rounding, and no setting that trades precision for speed, loosens the bound.
 """
 
 from __future__ import annotations
 
-import warnings
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor, nn
+
+from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput, csr, length_bounds
 
 Gradients = dict[nn.Parameter, Tensor]
 
 _EPS = torch.finfo(torch.float64).eps
 _CHUNK = 2**22  # Entries of an intermediate result.
-_SPARSE = 0.1  # Below this share of non-zero entries, a sparse product is the faster.
-
-
-class SparseInput:
-    """A mostly zero input that recurs in every step, such as bag-of-words features, with what clipping needs of it."""
-
-    def __init__(self, dense: Tensor) -> None:
-        self.dense = dense
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse")
-            entries = dense.to_sparse().double()
-            self.transposed = entries.t().to_sparse_csr()
-        squares = entries.values().square()
-        self.lengths = squares.new_zeros(len(dense)).index_add_(0, entries.indices()[0], squares).sqrt()
-
-    @classmethod
-    def if_sparse(cls, x: Tensor) -> SparseInput | None:
-        return cls(x) if x.dim() == 2 and x.is_floating_point() and x.count_nonzero() < _SPARSE * x.numel() else None
+_CACHED_ROWS = 512  # So many rows stay in the processor's cache between their conversion and their product.
 
 
 @dataclass(frozen=True)
 class RowGradients:
-    """One parameter's gradient as rows: ``Σ gᵢaᵢᵀ``, or ``Σ gᵢ`` if ``a`` is None. Tensors are float64 matrices."""
+    """One parameter's gradient as rows of matrices: ``Σ gᵢaᵢᵀ``, or ``Σ gᵢ`` if ``a`` is None."""
 
     subgraph: Tensor
     g: Tensor
@@ -53,24 +40,45 @@ def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
     return torch.where(norms.isfinite(), clip_norm / norms.clamp(min=clip_norm), 0.0)
 
 
-def clipped_sum(rows: dict[nn.Parameter, RowGradients], count: int, clip_norm: float) -> Gradients:
-    """Clip the gradient of each of ``count`` subgraphs, over all parameters together, and add them up."""
+def clipped_sum(rows: dict[nn.Parameter, RowGradients], count: int, clip_norm: float, scale: float = 1) -> Gradients:
+    """Clip the gradient of each subgraph, times ``scale``, over all parameters together, and add them up."""
     if not rows:
         return {}
-    memberships = {subgraph: _Membership(subgraph, count) for subgraph in {part.subgraph for part in rows.values()}}
-    squared = torch.stack([_squared_norm_bounds(part, memberships[part.subgraph]) for part in rows.values()]).sum(0)
-    factors = clip_factors(squared.sqrt(), clip_norm)
-    all_finite = bool(factors.all())
-    sums = {}
-    for parameter, part in rows.items():
-        factor, a = factors[part.subgraph, None], part.a
-        g = part.g * factor
+    members, lengths = cache(lambda subgraph: _Membership(subgraph, count)), cache(_lengths)
+    squared = sum(_squared_norm_bounds(part, members(part.subgraph), lengths) for part in rows.values())
+    factors = scale * clip_factors(scale * torch.as_tensor(squared).sqrt(), clip_norm)
+    layers: dict[Tensor, dict[nn.Parameter, RowGradients]] = defaultdict(dict)
+    for parameter, part in rows.items():  # A layer's weight and bias share their rows.
+        layers[part.g][parameter] = part
+    return {parameter: total for parts in layers.values() for parameter, total in _sums(parts, factors).items()}
+
+
+def _sums(parts: dict[nn.Parameter, RowGradients], factors: Tensor) -> Gradients:
+    first = next(iter(parts.values()))
+    g, factor, all_finite = first.g, factors[first.subgraph, None], bool(factors.all())
+    in_blocks = g.is_cpu and not any(isinstance(part.a, SparseInput) for part in parts.values())
+    totals = {p: factor.new_zeros(g.size(1), p.numel() // g.size(1)) for p in parts}
+    for block in _blocks(len(g), _CACHED_ROWS if in_blocks else len(g)):
+        scaled = g[block].to(torch.float64, copy=True).mul_(factor[block])
         if not all_finite:  # Zero times NaN is NaN, so these rows must go.
-            g = g.where(factor > 0, 0.0)
-            a = None if a is None else _dense(a).double().where(factor > 0, 0.0)
-        total = g.sum(0) if a is None else (a.transposed @ g).T if isinstance(a, SparseInput) else g.T @ a
-        sums[parameter] = total.reshape(parameter.shape)
-    return sums
+            scaled = scaled.where(factor[block] > 0, 0.0)
+        for parameter, part in parts.items():
+            if part.a is None:
+                totals[parameter] += scaled.sum(0)[:, None]
+            elif isinstance(part.a, SparseInput):
+                totals[parameter] = (part.a.transposed @ scaled).T
+            else:
+                a = part.a[block].double()
+                totals[parameter].addmm_(scaled.T, a if all_finite else a.where(factor[block] > 0, 0.0))
+    return {parameter: total.reshape(parameter.shape) for parameter, total in totals.items()}
+
+
+def _blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, max(1, size))]
+
+
+def _lengths(matrix: Tensor | SparseInput) -> Tensor:
+    return matrix.lengths if isinstance(matrix, SparseInput) else length_bounds(matrix)
 
 
 class _Membership:
@@ -103,23 +111,22 @@ class _Membership:
         return batches
 
 
-def _squared_norm_bounds(rows: RowGradients, membership: _Membership) -> Tensor:
+def _squared_norm_bounds(rows: RowGradients, membership: _Membership, lengths: Callable[..., Tensor]) -> Tensor:
     """An upper bound on each subgraph's squared norm that holds despite rounding.
 
     Large rows that nearly cancel can make the computed norm far too small, and the gradient would escape clipping.
     The error is at most (operations in the longest chain) × eps × (Σ|aᵢ||gᵢ|)², which is added.
     """
     g, a = rows.g, rows.a
-    chain = g.size(1) + 2 * membership.sizes
-    if a is None:
-        mass, squared = membership.totals(g.norm(dim=1)), membership.totals(g).square().sum(1)
-    else:
-        mass = membership.totals(g.norm(dim=1) * (a.lengths if isinstance(a, SparseInput) else a.norm(dim=1)))
-        squared = mass.square()  # Exact for one row.
+    mass = membership.totals(lengths(g) if a is None else lengths(g) * lengths(a))
+    squared = mass.square()  # It is tight for one row.
+    if isinstance(a, Tensor):
         for members, index, real in membership.batches:
-            squared[members] = _squared_norms(g, _dense(a), index, real)
-        chain = chain + _dense(a).size(1)
-    return squared.clamp(min=0) + _EPS * mass.square() * chain
+            squared[members] = _squared_norms(g, a, index, real)
+    elif membership.batches:
+        squared = membership.totals(g.double()).square().sum(1) if a is None else _sparse_norms(g, a, membership)
+    width = 0 if a is None else a.width if isinstance(a, SparseInput) else a.size(1)
+    return squared.clamp(min=0) + _EPS * mass.square() * (g.size(1) + width + 2 * membership.sizes + 4)
 
 
 def _squared_norms(g: Tensor, a: Tensor, index: Tensor, real: Tensor) -> Tensor:
@@ -136,5 +143,15 @@ def _squared_norms(g: Tensor, a: Tensor, index: Tensor, real: Tensor) -> Tensor:
     return torch.cat(results)
 
 
-def _dense(a: Tensor | SparseInput) -> Tensor:
-    return a.dense if isinstance(a, SparseInput) else a
+def _sparse_norms(g: Tensor, a: SparseInput, membership: _Membership) -> Tensor:
+    """Forms those columns of each subgraph's gradient in which one of its rows has an entry."""
+    (rows, columns), values, g = a.entries.indices(), a.entries.values(), g.double()
+    keys, order = (membership.subgraph[rows] * a.width + columns).sort()
+    keys, numbers = keys.unique_consecutive(return_inverse=True)
+    squared = g.new_zeros(membership.count)
+    for block in _blocks(len(keys), _CHUNK // g.size(1)):
+        inside = slice(*torch.searchsorted(numbers, numbers.new_tensor([block.start, block.stop])).tolist())
+        entries = torch.stack([numbers[inside] - block.start, rows[order[inside]]])
+        formed = csr(entries, values[order[inside]], len(keys[block]), len(g)) @ g
+        squared.index_add_(0, keys[block] // a.width, formed.square().sum(1))
+    return squared

@@ -28,7 +28,8 @@ class Labels:
     """
 
     def __init__(self, y: Tensor, task: Task | None) -> None:
-        flat, self._like = y.reshape(len(y), y.shape[1:].numel()).cpu(), y[:0].cpu()
+        y = y.cpu()
+        flat, self._like = y.reshape(len(y), y.shape[1:].numel()), y[:0]
         if task is None and (y.is_floating_point() or flat.size(1) > 1):
             task = Task("node", "regression", flat.size(1))
         elif task is None:
@@ -37,7 +38,7 @@ class Labels:
         self.known = replace(task, level="node").labelled(table, partly=True)
         self._examples = None
         if not task.classifies and self.known.any():
-            self._examples = y[self.known].cpu()[_telling_rows(flat[self.known.cpu()].double())]
+            self._examples = y[self.known][_telling_rows(flat[self.known].double())]
             task = Task("node", "multiclass", len(self._examples))
         self._task, self.num_classes = task, task.num_outputs
 

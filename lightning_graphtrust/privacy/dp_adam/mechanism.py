@@ -73,8 +73,17 @@ class DPAdam(PrivacyMechanism):
 
     @override
     def problems(self, task: Task | None, source: GraphSource, predictor: Predictor | None) -> Iterator[str]:
+        if source.level == "edge":
+            yield (
+                "Link prediction cannot be private for nodes here: a pair's loss reads two nodes, and single nodes "
+                "have no pair to learn from. ShardedUnlearning supports it, and EdgePrivacy hides the edges of a graph "
+                "whose nodes are classified."
+            )
+            return
         yield from super().problems(task, source, predictor)
         graph = source.cuttable()
+        if graph.is_hetero and self.num_splits != "singleton":
+            yield 'In a heterogeneous graph, each labelled node is its own subgraph. Leave num_splits="singleton".'
         if graph.is_collection:
             if self.num_splits != "singleton":
                 yield 'With one label per graph, each graph is its own unit. Leave num_splits="singleton".'

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.privacy import randomness
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
+from lightning_graphtrust.privacy.dp_adam.inputs import exact_device
 
 
 class PrivateOptimizer(DPOptimizerFastGradientClipping):
@@ -48,12 +49,13 @@ class PrivateOptimizer(DPOptimizerFastGradientClipping):
 
     def add_noise(self) -> None:
         parameters = self.params
-        total = torch.cat([parameter.summed_grad.reshape(-1).double() for parameter in parameters])
+        device = exact_device(parameters[0].device)
+        total = torch.cat([parameter.summed_grad.reshape(-1).to(device).double() for parameter in parameters])
         if self._ranks.rank == 0:
             # Opacus would draw from torch's generator, which keeps only 32 bits of its seed.
             noise = randomness.gaussian(total.shape, total.device)
             total.add_(noise, alpha=self.noise_multiplier * self.max_grad_norm)
         parts = self._ranks.sum(total).split([parameter.numel() for parameter in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = part.view(parameter.shape).to(parameter.dtype, copy=True)
+            parameter.grad = part.view(parameter.shape).to(parameter.dtype, copy=True).to(parameter.device)
             parameter.summed_grad = None

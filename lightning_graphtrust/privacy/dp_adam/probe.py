@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from lightning_graphtrust.core.modules import clone, perturbed
 from lightning_graphtrust.core.seeding import generator_states, seeded
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.privacy.dp_adam.cut import Cut
+from lightning_graphtrust.privacy.dp_adam.inputs import exact_device
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop, gradient
 from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
@@ -28,33 +29,44 @@ _BATCH_LAYERS = (nn.modules.batchnorm._BatchNorm, norm.BatchNorm, norm.DiffGroup
 _GRAPH_LAYERS = (norm.GraphNorm, norm.GraphSizeNorm, norm.InstanceNorm, norm.MeanSubtractionNorm, norm.PairNorm)
 _DROPOUTS = (functional.dropout, functional.alpha_dropout, torch.dropout)
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 2e-4}
+_BLOCK = 2048
+_DRAWS = "the step draws random numbers outside dropout, so its subgraphs cannot be shown to be independent"
+
+
+class Findings(NamedTuple):
+    """``obstacle`` is why the single pass cannot stand in for the loop, or None. ``dropout`` is the highest rate."""
+
+    obstacle: str | None
+    dropout: float
 
 
 def probe(
-    module: nn.Module, step: Step, trained: Collection[str], population: Population, loss_reduction: str
-) -> str | None:
+    module: nn.Module, step: Step, trained: Collection[str], population: Population, loss_reduction: str, real: bool
+) -> Findings:
     """Refuse a module whose loss is not a sum of independent per-subgraph terms.
 
-    Only copies of the module run, and only on graphs that have the population's attributes but none of its values.
+    Only copies of the module run, on made-up graphs that have the population's attributes.
 
     Args:
         step: Computes a module's training loss on a batch.
         trained: The names of the parameters that the optimizer updates.
-
-    Returns:
-        None if the single pass gives the same gradients as the loop, and otherwise the reason why it does not.
+        real: Also look for coupling that only the real values bring out. That is no reason to refuse, since the loop
+            is free of it. Where there is none the two give the same sum, so the choice reveals nothing.
     """
     for name, layer in module.named_modules():
         per_graph = isinstance(layer, _GRAPH_LAYERS) or (isinstance(layer, norm.LayerNorm) and layer.mode == "graph")
         require(
             not isinstance(layer, _BATCH_LAYERS) and not (per_graph and population.unit == "node"),
             f"Layer `{name}` ({type(layer).__name__}) normalises over the whole batch, so one {population.unit} "
-            "changes every subgraph's gradient. Use a per-node layer such as torch.nn.LayerNorm.",
+            "changes every subgraph's gradient. Use a per-node layer such as torch.nn.LayerNorm."
+            + " replace_batch_norm=True swaps it for one."
+            * isinstance(layer, nn.BatchNorm1d | norm.BatchNorm),
         )
     # Singletons, uneven parts, a large part, and outliers that would trip a limit on the batch's loss.
     shapes = [((1,) * 5, 0), ((3, 1, 8, max(30, 2 * population.num_classes)), 0), ((4, 2, 150), 0), ((1, 2, 2), 3)]
+    population, probing = population.on(exact_device(population.device)), _Probing()
     cuts = [population.made_up(sizes, seed, outliers) for seed, (sizes, outliers) in enumerate(shapes)]
-    with seeded(0, population.device), _Probing():
+    with seeded(0, population.device), probing:
         subject = _runnable(module, step, trained, loss_reduction, cuts[0], population.unit)
         subject.check_stateless(cuts[0], cuts[1])
         subject.check_reads_batch(*(population.made_up([1] * 9, seed) for seed in (1, 2)))
@@ -62,8 +74,11 @@ def probe(
             for cut in cuts:
                 subject.check_additive(cut)
         if any(map(subject.draws, cuts)):  # Even a branch that is seldom taken could mix subgraphs.
-            return "the step draws random numbers outside dropout, so its subgraphs cannot be shown to be independent"
-        return next(filter(None, map(subject.single_pass_obstacle, cuts)), None)
+            return Findings(_DRAWS, probing.dropout)
+        obstacle = next(filter(None, map(subject.single_pass_obstacle, cuts)), None)
+        if real and not obstacle and not all(map(subject.adds_up, population.halved_blocks(_BLOCK))):
+            obstacle = "on some of the data's values, the loss of a batch is not the total of its subgraphs' losses"
+        return Findings(obstacle, probing.dropout)
 
 
 def _runnable(
@@ -72,7 +87,9 @@ def _runnable(
     """A copy in float64, which shows far weaker coupling, or in float32 if the module insists on it."""
     failure = None
     for dtype in _TOLERANCE:
-        subject = _Subject(perturbed(module).to(dtype).train(), step, trained, reduction, dtype, unit)
+        subject = _Subject(
+            perturbed(module).to(cut.subgraph.device).to(dtype).train(), step, trained, reduction, dtype, unit
+        )
         try:
             replace(subject, module=clone(subject.module)).gradient(cut)
         except GraphTrustError as error:
@@ -155,11 +172,11 @@ class _Subject:
         return generator_states(cut.subgraph.device) != before
 
     def check_additive(self, cut: Cut) -> None:
-        if self._adds_up(cut):
+        if self.adds_up(cut):
             return
         other = "sum" if self.reduction == "mean" else "mean"
         require(
-            not replace(self, reduction=other)._adds_up(cut),
+            not replace(self, reduction=other).adds_up(cut),
             f'The loss is a {other} over {self.unit}s, but loss_reduction is "{self.reduction}". '
             f'Pass loss_reduction="{other}".',
         )
@@ -194,7 +211,7 @@ class _Subject:
                         return f"the single pass does not reproduce the gradient of `{name}`"
         return None
 
-    def _adds_up(self, cut: Cut) -> bool:
+    def adds_up(self, cut: Cut) -> bool:
         return self.agree(self.gradient(cut), torch.stack([self.gradient(part) for part in cut.parts()]).sum(0))
 
     def _state(self) -> dict[str, str]:
@@ -205,8 +222,11 @@ class _Subject:
 class _Probing(TorchFunctionMode):
     """Training mode with dropout as the identity. Eval mode would also hide what only happens in training."""
 
+    dropout = 0.0
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DROPOUTS and args:
+            self.dropout = max(self.dropout, args[1] if len(args) > 1 else (kwargs or {}).get("p", 0.5))
             return args[0]
         # Every rank probes the same graphs, so mixing their batches would go unnoticed.
         if getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":

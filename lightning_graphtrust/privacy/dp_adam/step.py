@@ -1,8 +1,10 @@
 """One private step, from the secret draw to the clipped sum."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import torch
 from torch import nn
 
 from lightning_graphtrust.core.ranks import Ranks
@@ -43,6 +45,8 @@ class PrivateStep:
         with ExitStack() as undo:
             undo.enter_context(secret_generators(population.device))
             undo.enter_context(_without_gradient_hooks(parameters))
+            if "torch._dynamo" in sys.modules:  # Compiled code would keep the hooks and parameters of an earlier step.
+                undo.enter_context(torch.compiler.set_stance("force_eager"))
             drawn = draw_share(
                 population.size, mechanism.num_splits, mechanism.sample_rate, ranks or Ranks(), augment is not None
             )
