@@ -1,5 +1,10 @@
 """The LightningCLI that turns flags and YAML into a model, data and callbacks."""
 
+import inspect
+import pkgutil
+import sys
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from jsonargparse import Namespace
@@ -9,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
-from lightning_graphtrust.cli.checkpoints import monitoring_checkpoint
+from lightning_graphtrust.cli.checkpoints import monitoring_checkpoint, read_checkpoint
 from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.optimizers import add_optimizer_flags, use_optimizer
 from lightning_graphtrust.cli.terminal import EpochProgress
@@ -19,6 +24,7 @@ from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.processes import stay_in_process
+from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.models.architectures import ARCHITECTURES
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.models.settings import read_sizes
@@ -26,6 +32,10 @@ from lightning_graphtrust.models.settings import read_sizes
 _INVOCATION = ("run_dir", "overwrite", "ckpt_path", "include_uncovered", "config")  # Left out of the saved config.
 _FROM_DATA = ("in_channels", "num_classes", "degree_features", "label_columns")
 _DEFAULT_EPOCHS = 100
+_OTHER_PACKAGE = (
+    " The command line runs lightning.pytorch: import that in place of pytorch_lightning, or add the callbacks to your "
+    "own Trainer."
+)
 _SEE_HELP = " See `graphtrust fit --help`."  # Nested parsers pass an error through here more than once.
 
 
@@ -43,10 +53,19 @@ def _condensed(message: str) -> str:
     return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(noise))).rstrip(".") + "."
 
 
+def _differs(settings: Namespace, kind: type, ignored: Collection[str]) -> bool:
+    """Whether any of a class's arguments is set to something else than its default."""
+    parameters = inspect.signature(kind).parameters
+    return any(settings.get(name) != each.default for name, each in parameters.items() if name not in ignored)
+
+
 class _Parser(LightningArgumentParser):
     @override
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise GraphTrustError(f"{_condensed(message).removesuffix(_SEE_HELP)}{_SEE_HELP}") from ex
+        message = _condensed(message).removesuffix(_SEE_HELP)
+        if "subclass of Lightning" in message and "pytorch_lightning" in sys.modules and _OTHER_PACKAGE not in message:
+            message += _OTHER_PACKAGE
+        raise GraphTrustError(message + _SEE_HELP) from ex
 
 
 class GraphTrustCLI(LightningCLI):
@@ -119,6 +138,7 @@ class GraphTrustCLI(LightningCLI):
         trainer = self.config.trainer
         if trainer.max_epochs is None and trainer.max_steps == -1:
             trainer.max_epochs = _DEFAULT_EPOCHS
+        self._default_architecture()
         datamodule = self._fill_sizes()
         self.config_init = self._instantiate(self.config)
         self.model = self.config_init.model
@@ -132,7 +152,7 @@ class GraphTrustCLI(LightningCLI):
             key: each for key in keys for each in self._callbacks if getattr(each, "role", None) == key
         }
         self.privacy = next(iter(self.of_kind("privacy").values()), None)
-        self.unlearning = next(iter(self.of_kind("unlearning").values()), None)
+        self.unlearning: Any = next(iter(self.of_kind("unlearning").values()), None)
         self.include_uncovered = self.config.include_uncovered or getattr(self.privacy, "include_uncovered", False)
         if self.privacy:
             self.privacy.include_uncovered = self.include_uncovered
@@ -147,9 +167,8 @@ class GraphTrustCLI(LightningCLI):
 
     def protect_records(self, datamodule: Any) -> None:
         """Before the data is read: its columns must not depend on the rows, nor its classes on private ones."""
-        if (self.config.privacy or self.config.edge_privacy or self.config.unlearning) and hasattr(
-            datamodule, "keep_constant_columns"
-        ):
+        is_protected = any(self.config[key] for key in (*registry.keys("privacy"), *registry.keys("unlearning")))
+        if is_protected and hasattr(datamodule, "keep_constant_columns"):
             datamodule.keep_constant_columns()
         if self.config.privacy and hasattr(datamodule, "hide_training_classes"):
             datamodule.hide_training_classes()
@@ -175,6 +194,13 @@ class GraphTrustCLI(LightningCLI):
         """The DataModule of a parsed config."""
         return self._instantiate(Namespace(data=config.data)).data
 
+    def settle_model(self) -> None:
+        """After the fit, put in the config what the stock classifier has chosen for itself."""
+        settings = self.config.model.get("init_args", Namespace())
+        for name, value in settings.items() if isinstance(self.model, NodeClassifier) else ():
+            if name in self.model.hparams and (value is None or name in ("arch", "degree_features")):
+                settings[name] = self.model.hparams[name]
+
     def saved_config(self) -> str:
         config = self.config.clone()
         for key in _INVOCATION:
@@ -195,6 +221,23 @@ class GraphTrustCLI(LightningCLI):
             stay_in_process(trainer)
         return trainer
 
+    def _default_architecture(self) -> None:
+        """Tables get ``auto``, unless other flags speak of a network or of shards. Privacy has its own default."""
+        config, settings = self.config, self.config.model.get("init_args", Namespace())
+        if pkgutil.resolve_name(config.model.class_path) is not NodeClassifier or settings.get("arch"):
+            return
+        if config.ckpt_path:
+            settings.arch = read_checkpoint(Path(config.ckpt_path)).get("hyper_parameters", {}).get("arch")
+            return
+        shards = config.unlearning and config.unlearning.init_args
+        is_chosen = (
+            _differs(settings, NodeClassifier, ignored=(*_FROM_DATA, "class_weights"))
+            or (shards and (shards.partition, shards.repair, shards.aggregate) != ("hash", "self_loop", "prior"))
+            or any(config.get(key) for key in ("optimizer", "lr_scheduler", "privacy"))
+        )
+        if config.data.class_path.endswith(".TableDataModule") and not is_chosen:
+            settings.arch = "auto"
+
     def _fill_sizes(self) -> LightningDataModule | None:
         """Fill the model's unset sizes from the data, in the config, so that they are saved. Returns the data."""
         arguments = self.config.model.get("init_args", Namespace())
@@ -210,7 +253,11 @@ class GraphTrustCLI(LightningCLI):
         sizes = read_sizes(datamodule, lambda: read_source(datamodule.train_dataloader()))
         sizes["label_columns"] = getattr(datamodule, "label_columns", None)
         architecture = ARCHITECTURES.get(arguments.get("arch"))
-        if (architecture and not architecture.degree_features) or arguments.get("net"):
+        if (
+            (architecture and not architecture.degree_features)
+            or arguments.get("net")
+            or arguments.get("arch") == "auto"
+        ):
             sizes.pop("degree_features", None)
         arguments.update(Namespace(**{name: sizes[name] for name in unset if name in sizes}))
         return datamodule

@@ -58,6 +58,9 @@ def train(cli: GraphTrustCLI, cleanup: ExitStack) -> tuple[RunDir, list[Logger]]
         cleanup.push(lambda failure, *_: tracking.finish(trainer.loggers, failed=failure is not None))
         tracking.start(trainer.loggers, read_config(cli.saved_config(), "The config"))
         trainer.fit(cli.model, cli.datamodule, ckpt_path=config.ckpt_path, weights_only=True)
+        cli.settle_model()
+        if choice := getattr(cli.model, "choice", None):
+            print(table([("Model", str(choice))]))
         _save(cli, trainer, staged)
     return run_dir, trainer.loggers
 

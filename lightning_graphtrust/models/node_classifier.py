@@ -1,9 +1,12 @@
 """The LightningModule for node classification."""
 
+import inspect
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal, cast
 
 import torch
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.data import Data
@@ -15,9 +18,11 @@ from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.graph.forms import formless
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
 from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
+from lightning_graphtrust.integration.modules import initial_hparams
 from lightning_graphtrust.models.architectures import ARCHITECTURES, Architecture, ClosedForm
 from lightning_graphtrust.models.networks import WithDegrees, attention_loss, without_edge_loss
 from lightning_graphtrust.models.scoring import NodeScorer
+from lightning_graphtrust.models.selection import Choice, choose, required_by_guarantees
 from lightning_graphtrust.models.settings import (
     check_settings,
     fill_settings,
@@ -37,6 +42,8 @@ class NodeClassifier(NodeScorer):
         num_classes: The number of classes, likewise.
         arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear; ridge or class_sums, which are solved
             for in one step; or ppnp, label_propagation or feature_propagation, which the PageRank certificate covers.
+            auto tries ridge, gcn, sage and mlp on the validation nodes when a fit starts. By default gcn, or auto for
+            tables on the command line.
         hidden_channels: The width of the hidden layers, over all attention heads together.
         lr: The learning rate.
         num_layers: The number of layers. For linear, the number of propagation steps.
@@ -62,7 +69,7 @@ class NodeClassifier(NodeScorer):
         self,
         in_channels: int | None = None,
         num_classes: int | None = None,
-        arch: str = "gcn",
+        arch: str | None = None,
         hidden_channels: int = 64,
         lr: float = 0.01,
         *,
@@ -79,13 +86,15 @@ class NodeClassifier(NodeScorer):
         net: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        require_choice("arch", arch, ARCHITECTURES)
+        require_choice("arch", arch or "gcn", (*ARCHITECTURES, "auto"))
+        require(arch != "auto" or net is None, "arch=auto chooses among the stock networks. Leave out net, or arch.")
         require_choice("neighbours", neighbours, ("none", "alike", "apart"))
         require(neighbours == "none" or arch == "class_sums", "neighbours is a setting of arch=class_sums.")
         require_count("heads", heads)
         require(all(weight > 0 for weight in class_weights or ()), f"class_weights must be positive: {class_weights}.")
         require(
-            not degree_features or (net is None and ARCHITECTURES[arch].degree_features),
+            not degree_features
+            or (net is None and ARCHITECTURES.get(arch or "", ARCHITECTURES["gcn"]).degree_features),
             "degree_features is for the stock message-passing networks. PageRank models must not read the edges "
             "before they propagate, and your own net can count degrees in its forward.",
         )
@@ -93,13 +102,16 @@ class NodeClassifier(NodeScorer):
         check_settings(self.hparams)
         self.net = net
         self._stock = net is None
-        if in_channels is not None and num_classes is not None:
+        self.choice: Choice | None = None  # What arch=auto took, and why.
+        self._set(arch=arch or "gcn")
+        if in_channels is not None and num_classes is not None and arch != "auto":
             self.build(in_channels, num_classes)
 
     def build(self, in_channels: int, num_classes: int, degree_features: bool = False) -> None:
         """Create the network, unless there is one. Values given to the constructor take precedence."""
         if self.net is not None:
             return
+        require(self.hparams["arch"] != "auto", "arch=auto chooses during a fit. Fit first, or name the architecture.")
         settings = fill_settings(self, in_channels=in_channels, num_classes=num_classes)
         weights = settings["class_weights"]
         require(
@@ -114,11 +126,21 @@ class NodeClassifier(NodeScorer):
             self.net = self._architecture.build(settings)
 
     @override
+    def configure_callbacks(self) -> list[Any]:
+        """The one hook before the callbacks' ``setup``, in which the guarantees ask for the architecture."""
+        if self.hparams["arch"] == "auto" and (choice := required_by_guarantees(self.trainer)):
+            self._take(choice)
+        return []
+
+    @override
     def setup(self, stage: str) -> None:
         if self.net is None:
             refuse_building_in_workers(self, stage)
             datamodule = getattr(self.trainer, "datamodule", None)
-            self.build(**read_sizes(datamodule, lambda: source_of(self.trainer, cast(Stage, stage))))
+            sizes = read_sizes(datamodule, lambda: source_of(self.trainer, cast(Stage, stage)))
+            if self.hparams["arch"] == "auto" and stage == "fit":
+                self._take(choose(self.trainer, partial(self._candidate, sizes)))
+            self.build(**sizes)
         if stage == "fit" and not self._reads_edge_weights:
             refuse_edge_weights(
                 self, [name for name, each in ARCHITECTURES.items() if each.edge_weights and name != "mlp"]
@@ -155,18 +177,21 @@ class NodeClassifier(NodeScorer):
             f"arch={self.hparams['arch']} propagates over the whole graph, so it cannot train on sampled "
             "neighbourhoods. Unset num_neighbors.",
         )
+        loss, rows = self.training_loss(graph)
+        if self.private:
+            return loss
+        self.log("train_loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=rows, sync_dist=True)
+        return loss + self.hparams["attention_loss_weight"] * attention_loss(self)
+
+    def training_loss(self, graph: Graph) -> tuple[Tensor, int]:
+        """The mean cross-entropy of the labelled training nodes, and their number."""
         with without_edge_loss(self) if self.private and self._stock else nullcontext():
             _, logits, labels = self.labelled_rows(graph, "train")
         require(len(labels), "train_mask holds no labelled node, so there is nothing to learn from.")
         weights = self.hparams["class_weights"] and logits.new_tensor(self.hparams["class_weights"])
         # torch's own weighted mean divides by the summed weights, which would tie each node to the others' labels.
         loss = functional.cross_entropy(logits, labels, weights, reduction="none").mean()
-        if self.private:
-            return loss
-        self.log(
-            "train_loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(labels), sync_dist=True
-        )
-        return loss + self.hparams["attention_loss_weight"] * attention_loss(self)
+        return loss, len(labels)
 
     @override
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -189,6 +214,22 @@ class NodeClassifier(NodeScorer):
             return self._architecture.edge_weights
         names = argument_names(self.net)[0]
         return "edge_weight" in names or "edge_index" not in names
+
+    def _set(self, **settings: Any) -> None:
+        for stored in (self.hparams, initial_hparams(self)):
+            stored.update(settings)
+
+    def _take(self, choice: Choice) -> None:
+        self.choice = choice
+        rank_zero_info(f"arch={choice}.")
+        self._set(arch=choice.arch, **{} if ARCHITECTURES[choice.arch].degree_features else {"degree_features": None})
+
+    def _candidate(self, sizes: dict[str, Any], arch: str) -> "NodeClassifier":
+        names = inspect.signature(NodeClassifier).parameters.keys() - {"net"}
+        candidate = NodeClassifier(**{name: value for name, value in self.hparams.items() if name in names})
+        candidate._set(arch=arch)
+        candidate.build(**sizes)
+        return candidate
 
     def _net_logits(self, graph: Graph) -> Tensor:
         if self.net is None:
