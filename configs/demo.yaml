@@ -2,16 +2,10 @@
 data:
   class_path: lightning_graphtrust.data.SyntheticDataModule
 model:
-  arch: linear
-  lr: 0.3
-  weight_decay: 0.0
+  arch: class_sums
 privacy:
   epsilon: 4.0
-  max_epsilon: 8.0
-  clip_norm: 0.1
-smoothing:
-  samples: 1000
 unlearning:
-  num_shards: 3
-trainer:
-  max_epochs: 50
+  seed: 0
+distilled:
+  margin: 0.05

@@ -11,7 +11,7 @@ from typing_extensions import override
 from lightning_graphtrust.callbacks._combinations import refusals
 from lightning_graphtrust.callbacks._privacy import PrivacyCallback
 from lightning_graphtrust.core import registry
-from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph import Graph, from_data
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor, graph_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.source import read_source
@@ -19,7 +19,13 @@ from lightning_graphtrust.core.state import LOCAL
 from lightning_graphtrust.core.task import Kind, Task
 from lightning_graphtrust.errors import GraphTrustError, Problems
 from lightning_graphtrust.integration.batches import serve_predictions
-from lightning_graphtrust.integration.edge_free import edge_free_fit, edge_free_problems, hide_edges, score_release
+from lightning_graphtrust.integration.edge_free import (
+    edge_free_fit,
+    edge_free_problems,
+    hide_edges,
+    rewrite_checkpoints,
+    score_release,
+)
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.trainers import log_metrics
 from lightning_graphtrust.models.architectures import ClosedForm
@@ -86,6 +92,7 @@ class EdgePrivacy(PrivacyCallback):
             module: The one that was fitted with this callback.
             data: The graph, whose ``train_mask`` and ``val_mask`` say which labels may be used.
         """
+        from_data(data)  # Refuses a second copy of the edges.
         source = read_source(data, module)
         predictor = Predictor.of(module, source.graph, self.logits_fn, self.task)
         problems = Problems(self.mechanism.problems(predictor.task, source, predictor))
@@ -161,6 +168,7 @@ class EdgePrivacy(PrivacyCallback):
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._draw(self.job.predictor, self.job.source().whole.to(pl_module.device), self.job.ranks)
+        rewrite_checkpoints(trainer, self)
         log_metrics(trainer, {"privacy_epsilon": self.budget.charged.epsilon(self.mechanism.delta)})
 
     @override

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from lightning_graphtrust.integration.shards.checks import privacy_of
 from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.models.class_sums import ClassSumsNetwork
 from lightning_graphtrust.privacy.accounting import Ledger
-from lightning_graphtrust.privacy.class_sums.deletion import Terms, keys_of, revise
+from lightning_graphtrust.privacy.class_sums.deletion import Revision, Terms, keys_of, revise
 from lightning_graphtrust.privacy.class_sums.sums import ClassSums
 from lightning_graphtrust.privacy.result import PrivacyResult
 from lightning_graphtrust.unlearning import codec
@@ -34,7 +35,7 @@ from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
 from lightning_graphtrust.unlearning.store.receipts import Promise
 
-SUBTRACTED, UNCHANGED = "subtracted under fresh noise", "sums unchanged"
+SUBTRACTED, REVISED, UNCHANGED = "subtracted under fresh noise", "revised under fresh noise", "sums unchanged"
 _SETTINGS = ("in_channels", "num_classes", "neighbours")
 _FALLBACK = (
     "Data of a node outside training has gone. It was in every term's view of its neighbours, so from now on the model "
@@ -56,14 +57,7 @@ class ClassSumsLearner(Learner):
     def learn(self, change: Change) -> list[Document]:
         [entry], graph, module = change.entries, _graph(change.graph), self._module()
         assert isinstance(module.net, ClassSumsNetwork)
-        if change.before is None:
-            sums = module.net.start(graph, reserve=True)
-            terms = Terms.none(sums)
-        else:
-            sums, terms = self._stored(change)
-        ledger = Ledger.from_list(entry["ledger"]) if entry["ledger"] else self.mechanism.events(1)
-        before = _graph(change.before) if change.before else None
-        revised = revise(sums, terms, before, graph, sigma=ledger.history[0][0])
+        sums, revised, ledger = self._revised(change, graph)
         module.net.hold(revised.sums.to_tensors())
         objects = {"weights": module.state_dict(), "terms": revised.terms.to_tensors()}
         if fell_back := sums.basis is not None and revised.sums.basis is None:
@@ -82,6 +76,18 @@ class ClassSumsLearner(Learner):
     @override
     def check(self, change: Change) -> None:
         require(change.kind != "repartition", "Class sums have no shards, so there is nothing to repartition.")
+        sums, revised, ledger = self._revised(change, _graph(change.graph))
+        require(
+            sums.basis is None or revised.sums.basis is not None,
+            "This update corrects a node outside training, whose old data is part of every term under neighbours=alike "
+            "or apart. Forget that node, after which the model reads no neighbours, or fit anew.",
+        )
+        cap, epsilon = self.mechanism.cap, ledger.epsilon(self.mechanism.delta)
+        require(
+            not revised.swapped or cap is None or epsilon <= cap,
+            f"This update corrects training nodes, which would take ε to {_shown(epsilon)}, past its cap of {cap}. "
+            "Forget those nodes or their features, which costs the others nothing, or fit with a higher max_epsilon.",
+        )
 
     @override
     def member(self, weights: Mapping[str, Tensor]) -> NodeClassifier:
@@ -91,33 +97,34 @@ class ClassSumsLearner(Learner):
 
     @override
     def promise(self, change: Change, entries: list[Document]) -> Promise:
-        [entry], details = entries, {"epsilon": self._epsilon(entries, releases=1), "delta": self.mechanism.delta}
-        fallback = f" {_FALLBACK}" * entry["fell_back"]
+        [entry], details = entries, {"epsilon": self._epsilon(entries), "delta": self.mechanism.delta}
+        fallback, epsilon = f" {_FALLBACK}" * entry["fell_back"], _shown(details["epsilon"])
         if not entry["noise_added"]:
-            return Promise(UNCHANGED, f"No term was affected, and nothing of the old data is left.{fallback}", details)
-        own = self._epsilon(entries, releases=2)
+            return Promise(UNCHANGED, f"No term was affected, and nothing of any old data is left.{fallback}", details)
+        if change.kind == "update":
+            return Promise(REVISED, f"The sums took the new terms under fresh noise. ε is {epsilon}.", details)
+        own = self._epsilon(entries, further=1)
         statement = (
-            "Every term that read the old data has left the class sums, under fresh noise. They are distributed as "
-            f"those of a fresh fit without those terms, with more noise. ε stays {_shown(details['epsilon'])} for all "
-            f"other nodes. A node whose term has left has ε = {_shown(own)} against someone who holds the model from "
-            "before and after."
+            "Every term that read the data has left the class sums, which now hold the other terms and more noise. ε "
+            f"stays {epsilon} for all other nodes. A node whose term has left has ε = {_shown(own)} against someone "
+            "who holds the model from before and after."
         )
         return Promise(SUBTRACTED, statement + fallback, details | {"epsilon_of_removed_nodes": own})
 
     @override
     def statement(self) -> str:
         return (
-            "A request or a correction takes each affected training node's term out of the class sums, under fresh "
-            "noise. The other nodes' ε stays as it is, and that node's becomes the ε of two releases, which the "
-            "receipt states. This presumes that each node's features come from that node alone."
+            "A request takes each affected training node's term out of the class sums, under fresh noise. The other "
+            "nodes' ε stays as it is, and that node's grows by one release, as the receipt states. This presumes that "
+            "each node's features come from that node alone."
         )
 
     @override
     def privacy_result(self, entries: list[Document]) -> PrivacyResult:
         result = self.mechanism.result(Ledger.from_list(entries[0]["ledger"]))
         removed = (
-            "a node whose term a request or a correction took out, against someone who holds the model from before and "
-            f"after: its ε is {_shown(self._epsilon(entries, releases=2))}"
+            "a node whose term a request took out, against someone who holds the model from before and "
+            f"after: its ε is {_shown(self._epsilon(entries, further=1))}"
         )
         return replace(result, scope=result.scope._replace(not_covered=(removed, *result.scope.not_covered)))
 
@@ -128,6 +135,20 @@ class ClassSumsLearner(Learner):
     def _module(self) -> NodeClassifier:
         with torch.inference_mode(False):
             return NodeClassifier(arch="class_sums", **self.recipe["settings"]).to("cpu", torch.float32)
+
+    def _revised(self, change: Change, graph: Graph) -> tuple[ClassSums, Revision, Ledger]:
+        """The sums before the change, the state after it, and what has then been spent. Nothing is stored."""
+        spent, before = change.entries[0]["ledger"], _graph(change.before) if change.before else None
+        if before is None:
+            network: Any = self._module().net
+            sums = network.start(graph, reserve=True)
+            terms = Terms.none(sums)
+        else:
+            sums, terms = self._stored(change)
+        ledger = Ledger.from_list(spent) if spent else self.mechanism.events(1)
+        sigma = ledger.history[0][0]
+        revised = revise(sums, terms, before, graph, sigma, corrects=change.kind == "update")
+        return sums, revised, ledger.spend(sigma, 1.0, 2 * revised.swapped)
 
     def _stored(self, change: Change) -> tuple[ClassSums, Terms]:
         weights, terms = (
@@ -142,8 +163,10 @@ class ClassSumsLearner(Learner):
         training = keys_of(graph)[graph.labelled("train_mask", self.num_classes)]
         return digest({"graph": graph_digest(graph), "strays": len(np.setdiff1d(terms.keys, training))})
 
-    def _epsilon(self, entries: list[Document], releases: int) -> float:
-        return float(Ledger().spend(entries[0]["ledger"][0][0], 1.0, releases).epsilon(self.mechanism.delta))
+    def _epsilon(self, entries: list[Document], further: int = 0) -> float:
+        """Of the ledger, with so many further releases."""
+        ledger = Ledger.from_list(entries[0]["ledger"])
+        return float(ledger.spend(ledger.history[0][0], 1.0, further).epsilon(self.mechanism.delta))
 
 
 def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:

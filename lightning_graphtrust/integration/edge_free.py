@@ -48,6 +48,20 @@ def edge_free_fit(job: Job) -> Iterator[None]:
         yield
 
 
+def rewrite_checkpoints(trainer: Any, callback: Any) -> None:
+    """Put the callback's present state into this fit's checkpoints, which are older than the release."""
+    files = trainer.strategy.checkpoint_io
+    for saver in trainer.checkpoint_callbacks if trainer.is_global_zero else ():
+        kept = (
+            *getattr(saver, "best_k_models", ()),
+            *(getattr(saver, f"{n}_model_path", "") for n in ("best", "last")),
+        )
+        for path in filter(None, dict.fromkeys(kept)):
+            if "callbacks" in (checkpoint := files.load_checkpoint(path, weights_only=False)):
+                checkpoint["callbacks"][callback.state_key] = callback.state_dict()
+                files.save_checkpoint(checkpoint, path)
+
+
 def hide_edges(batch: Any, split: str) -> Callable[[], None]:
     """Returns the undo."""
     return overwrite(batch, without_edges(from_data(batch)), split)

@@ -64,12 +64,13 @@ def exact_epsilon(sigma, delta=1e-5):
 @pytest.mark.parametrize("neighbours", PRESETS)
 def test_removing_any_training_node_moves_the_sums_by_at_most_one(neighbours, reserve):
     def release(data):
-        graph = from_data(data)
+        graph = from_data(data).with_ids()
         sums = ClassSums.empty(graph, 3, neighbours, reserve).released(graph, 0.0)
         return sums.sums / 2**30, vars(sums.basis) if sums.basis else {}
 
     for seed in range(2):
         data = with_hubs(seed)
+        data.node_id = None if seed else data.node_id  # Row numbers move when a node goes.
         whole, basis = release(data)
         for row in data.train_mask.nonzero().view(-1).tolist():
             sums, other = release(without(data, row))
@@ -213,16 +214,35 @@ def test_a_neighbour_that_is_forgotten_leaves_no_trace_and_costs_no_epsilon(requ
     torch.testing.assert_close(2 * sums_of(first.ensemble), sums_of(fresh.ensemble), atol=1e-6, rtol=0)
 
 
-def test_an_update_adds_new_terms_and_never_swaps_one(no_noise):
+def test_new_nodes_are_free_and_a_correction_is_charged_or_refused(no_noise):
     data = make_graph()
-    _, unlearning = forgetting("none", without(data, 3, 4))
-    corrected = data.subgraph(torch.tensor([3, 4, 7]))
-    corrected.x[2] += 1
-    unlearning.update(corrected)
-    _, fresh = forgetting("none", without(data, 7), "fresh")
-    assert torch.equal(sums_of(unlearning.ensemble), sums_of(fresh.ensemble))
-    assert unlearning.update(data.subgraph(torch.tensor([7]))).guarantee != "sums unchanged"
-    assert torch.equal(sums_of(unlearning.ensemble), sums_of(fresh.ensemble))
+    privacy, unlearning = forgetting("none", without(data, 3, 4), epsilon=2.0, max_epsilon=4.0)
+    unlearning.update(data.subgraph(torch.tensor([3, 4])))
+    assert privacy.result.epsilon == pytest.approx(2, abs=0.01)
+    data.x[7] += 1
+    unlearning.update(data.subgraph(torch.tensor([7])))
+    assert torch.equal(sums_of(unlearning.ensemble), sums_of(forgetting("none", data, "fresh")[1].ensemble))
+    assert privacy.result.epsilon == pytest.approx(exact_epsilon(1.994 / 3**0.5), abs=0.01)
+    data.x[7] += 1
+    with pytest.raises(GraphTrustError, match="past its cap"):
+        unlearning.update(data.subgraph(torch.tensor([7])))
+    assert unlearning.verify().receipts == 2
+
+
+def test_a_correction_has_the_noise_of_the_two_releases_that_it_is_charged():
+    data = make_graph(features=5000)
+    _, unlearning = forgetting("none", data, noise_multiplier=3.0)
+    before, data.y[0] = sums_of(unlearning.ensemble), 1
+    unlearning.update(data.subgraph(torch.tensor([0])))
+    assert (sums_of(unlearning.ensemble) - before).std().item() == pytest.approx(3 * 2**0.5, rel=0.03)
+
+
+def test_an_update_does_not_end_the_use_of_neighbours():
+    data = make_graph()
+    _, unlearning = forgetting("alike", data)
+    data.x[59] += 1
+    with pytest.raises(GraphTrustError, match="corrects a node outside training"):
+        unlearning.update(data.subgraph(torch.tensor([59])))
 
 
 @pytest.mark.parametrize("flags", ["", "--model.neighbours alike --unlearning.seed 0 --smoothing.samples 20"])

@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import DDP, fit, make_trainer, on_two_ranks
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
 from plain import Plain, loader, make_graph
 from safetensors.torch import load_file
 
@@ -119,9 +120,8 @@ def test_another_graph_is_refused_or_charged():
 
 
 def test_a_checkpoint_serves_the_same_votes_and_does_not_know_the_edges():
-    data, module = make_graph(), Plain()
-    privacy, trainer = fitted(module, data)
-    trainer.save_checkpoint("saved.ckpt")
+    data, privacy, saver = make_graph(), EdgePrivacy(8.0), ModelCheckpoint(".", "saved", monitor="val_loss")
+    fit(Plain(), data, privacy, saver, validate=True)
     assert privacy.served_state()["local/edges"].encode() not in Path("saved.ckpt").read_bytes()
     [predicted] = make_trainer(later := EdgePrivacy(8.0)).predict(Plain(), loader(data), ckpt_path="saved.ckpt")
     assert torch.equal(predicted.probabilities, privacy.predict(data).probabilities) and later.result == privacy.result

@@ -1,7 +1,7 @@
 """Keeping class sums in step with a graph that changes, at no further ε for the nodes that stay as they are.
 
-A node's term enters the sums at most once and leaves at most once, each time under fresh noise. For every other node
-that is post-processing. The node itself has been part of two releases. A term is never swapped for a corrected one.
+A term enters the sums under fresh noise, and leaves under fresh noise. For every other node that is post-processing,
+and for the node itself each is one release. A correction is both, and so costs its node two releases.
 """
 
 from __future__ import annotations
@@ -53,21 +53,21 @@ class Terms:
 
 
 class Revision(NamedTuple):
-    """The new state, with the numbers of terms that left and entered."""
+    """The new state. ``swapped`` says whether a term left and came back corrected."""
 
     sums: ClassSums
     terms: Terms
-    left: int
-    entered: int
+    swapped: bool
 
 
-def revise(sums: ClassSums, terms: Terms, before: Graph | None, after: Graph, sigma: float) -> Revision:
+def revise(sums: ClassSums, terms: Terms, before: Graph | None, after: Graph, sigma: float, corrects: bool) -> Revision:
     """Take out every term that read what ``after`` has lost, and add those of new training nodes.
 
     Args:
         before: The graph that ``sums`` and ``terms`` belong to, or None for the first release.
         after: The graph now. Both have ids.
         sigma: The noise of one release.
+        corrects: Whether a term that leaves comes back with the node's new data. Otherwise it is gone for good.
     """
     classes, keys, rows = sums.sums.shape[1], keys_of(after), terms.rows
     spoilt, touched = np.empty(0, np.int64), True
@@ -82,19 +82,21 @@ def revise(sums: ClassSums, terms: Terms, before: Graph | None, after: Graph, si
         touched = len(spoilt) > 0 or not np.isin(keys[after.mask("train_mask")], keys_of(before)[was_training]).all()
 
     leaves = np.isin(terms.keys, spoilt)
-    withdrawn = np.intersect1d(np.concatenate([terms.withdrawn, terms.keys[leaves]]), keys)
-    enters = after.labelled("train_mask", classes).numpy() & ~np.isin(keys, np.concatenate([terms.keys, withdrawn]))
+    withdrawn = np.intersect1d(np.concatenate([terms.withdrawn, terms.keys[leaves & (not corrects)]]), keys)
+    barred = np.concatenate([terms.keys[~leaves], withdrawn])
+    enters = after.labelled("train_mask", classes).numpy() & ~np.isin(keys, barred)
+    swapped = corrects and bool(leaves.any())
     new_rows, new_labels = sums.rows(after)[enters] if enters.any() else rows[:0], after.labels.numpy()[enters]
     if touched:
         change = summed(new_rows, new_labels, classes) - summed(rows[leaves], terms.labels[leaves], classes)
-        sums = sums.moved(change, sigma)
+        sums = sums.moved(change, sigma * 2**0.5 if swapped else sigma)  # The noise of two releases, in one draw.
     kept = Terms(
         np.concatenate([terms.keys[~leaves], keys[enters]]),
         sparse.vstack([rows[~leaves], new_rows], format="csr"),
         np.concatenate([terms.labels[~leaves], new_labels]),
         withdrawn,
     )
-    return Revision(sums.solved(after), kept, int(leaves.sum()), int(enters.sum()))
+    return Revision(sums.solved(after), kept, swapped)
 
 
 def keys_of(graph: Graph) -> np.ndarray:

@@ -17,9 +17,9 @@ from lightning_graphtrust.privacy.mechanism import Release
 from lightning_graphtrust.privacy.result import Scope, Unit
 
 _STATEMENT = (
-    "The weights, and every prediction for a node outside training, are {guarantee} for each training node, with its "
-    "features, label and edges, provided that each node's features come from that node alone (which cannot be "
-    "verified)."
+    "The weights, and all predictions on graphs without the training nodes, are {guarantee} for each training node, "
+    "with its features, label and edges, provided that each node's features come from that node alone (which cannot "
+    "be verified)."
 )
 _UNPROTECTED = (
     " Nodes outside training are not protected: the weights, and so an export, hold statistics of their features, "
@@ -39,9 +39,9 @@ class OwnClassSums(Release):
     def scope(self, unit: Unit) -> Scope:
         return Scope(
             _STATEMENT + _UNPROTECTED * self.reads_neighbours,
-            ("the weights", "scores and predictions for nodes outside training, and whatever follows them"),
+            ("the weights", "scores and predictions on graphs without training nodes, and what follows them"),
             (
-                "a training node's own prediction",
+                "predictions on a graph that holds training nodes, as in a direct call of the module on the whole graph",
                 "validation and test nodes",
                 "node counts and membership-inference scores",
                 "the run directory and the store, which are as sensitive as the data",

@@ -40,6 +40,14 @@ class Nodes:
         self.heard.data[:] = 1  # A repeated edge counts once.
 
     @cached_property
+    def named(self) -> Graph:
+        """With numeric ids replaced by their ranks among the unprotected nodes: row numbers count training nodes."""
+        ids = self.graph.nodes.get("node_id", torch.arange(len(self.unprotected)))
+        if not isinstance(ids, torch.Tensor):
+            return self.graph
+        return self.graph.with_nodes(node_id=torch.searchsorted(ids[self.unprotected].sort().values, ids.contiguous()))
+
+    @cached_property
     def degrees(self) -> np.ndarray:
         return np.diff(self.heard.indptr)
 
@@ -97,7 +105,7 @@ class Basis:
     def of(cls, nodes: Nodes, apart: bool) -> Basis:
         x = nodes.x[nodes.unprotected]
         idf = 1 + np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
-        neighbours = identities(nodes.graph).numpy()[nodes.unprotected] if apart else None
+        neighbours = identities(nodes.named).numpy()[nodes.unprotected] if apart else None
         return cls(idf, *nodes.topics(unit(nodes.x @ sparse.diags_array(idf))), neighbours)
 
     def rows(self, nodes: Nodes) -> sparse.csr_array:
@@ -112,7 +120,7 @@ class Basis:
 
     def _columns(self, nodes: Nodes) -> sparse.csr_array:
         """``[nodes, neighbours]``, 1 at a node's own column. A node that came later has none."""
-        served, known = keys(nodes.graph, torch.from_numpy(self.neighbours))
+        served, known = keys(nodes.named, torch.from_numpy(self.neighbours))
         ordered, order = known.sort(stable=True)
         return sparse.eye_array(len(known) + 1, len(known), format="csr")[
             np.append(order.numpy(), len(known))[positions(served, ordered).numpy()]
