@@ -24,7 +24,7 @@ from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.shards import by_id
 
 # How much a node's own features count, those within one hop, and those within two.
-_BLOCKS = {"neighbours": (0.5, 1.0, 2.0), "own": (2.0, 1.0, 1.0)}
+_BLOCKS = {"neighbours": (0.5, 1.0, 2.0), "own": (2.0, 1.0, 1.0), "alone": (1.2, 0.0, 0.0)}
 PRESETS = (*_BLOCKS, "narrow")
 _NARROW_COLUMNS, _UNITS, _ROWS = 128, 1024, 8192
 _FEWEST_TO_CHOOSE_ON = 10
@@ -36,9 +36,10 @@ class RidgeNetwork(ClosedForm):
     """Regresses the labels on propagated features. Its weights follow from the data alone, with no seed.
 
     The presets ``neighbours`` and ``own`` are linear in a node's features, in their means over one and two hops, and
-    in which training nodes it has for neighbours. ``narrow``, for up to 128 columns, standardises the features, those
-    means and the degree, and adds 1,024 fixed random ReLU units. Validation nodes choose the preset, and the factor
-    that turns scores into probabilities. With fewer than ten of them, a hashed fifth of the training nodes does.
+    in which training nodes it has for neighbours. Without edges, ``alone`` takes their place.
+    ``narrow``, for up to 128 columns, standardises the features, those means and the degree, and adds 1,024 fixed
+    random ReLU units. Validation nodes choose the preset, and the factor that turns scores into probabilities. With
+    fewer than ten of them, a hashed fifth of the training nodes does.
 
     Args:
         in_channels: The number of features.
@@ -103,7 +104,8 @@ class RidgeNetwork(ClosedForm):
             if judged.sum() < _FEWEST_TO_CHOOSE_ON:
                 judge, judged = graph, known & torch.from_numpy(hash_ids(graph.ids, 0, "ridge") % 5 == 0)
                 held_out = judged = judged & (judged.sum() < known.sum())
-            presets = PRESETS if self.in_channels <= _NARROW_COLUMNS else tuple(_BLOCKS)
+            presets = ["neighbours", "own"] if graph.num_edges else ["alone"]
+            presets += ["narrow"] * (self.in_channels <= _NARROW_COLUMNS)
             solutions = self._solutions(graph, known & ~held_out, presets)
             trials = {
                 name: best_scale(_scores(s, judge)[judged], judge.labels[judged]) for name, s in solutions.items()

@@ -41,7 +41,7 @@ class OwnClassSums(Release):
             _STATEMENT + _UNPROTECTED * self.reads_neighbours,
             ("the weights", "scores and predictions on graphs without training nodes, and what follows them"),
             (
-                "predictions on a graph that holds training nodes, as in a direct call of the module on the whole graph",
+                "predictions on a graph that holds training nodes, as in a direct call on the whole graph",
                 "validation and test nodes",
                 "node counts and membership-inference scores",
                 "the run directory and the store, which are as sensitive as the data",
