@@ -73,6 +73,8 @@ class ShardedUnlearning(Guarantee):
         independent_weights: Declare that the module's present weights do not depend on this graph, and start every
             shard from them instead of resetting them.
         forgotten_in: An earlier store, or its run directory. What it has forgotten stays out of this fit too.
+        source_is_corrected: Declare that the data has none of the values that updates of forgotten_in have replaced.
+            Otherwise each corrected record must be as that store has it.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
         task: binary, multiclass, multilabel or regression, if the labels do not tell.
 
@@ -93,6 +95,7 @@ class ShardedUnlearning(Guarantee):
         threads: int = 1,
         independent_weights: bool = False,
         forgotten_in: str | Path | None = None,
+        source_is_corrected: bool = False,
         logits_fn: LogitsFn | None = None,
         task: Kind | None = None,
     ) -> None:
@@ -101,6 +104,7 @@ class ShardedUnlearning(Guarantee):
         require_choice("partition", partition, PARTITIONS)
         self.store = None if store is None else Path(store)
         self.forgotten_in = None if forgotten_in is None else Path(forgotten_in)
+        self.source_is_corrected = source_is_corrected
         self._plan = ShardPlan(num_shards, partition, repair, aggregate, seed)
         self._threads = threads
         self._independent_weights = independent_weights
@@ -293,7 +297,7 @@ class ShardedUnlearning(Guarantee):
         with ranks.together():
             prepare_fit = METHODS[method_for(pl_module)].function("prepare_fit")
             graph, plan, learner = prepare_fit(self.job, self._plan, self._threads, reset)
-            inherited = _inheritance(self.forgotten_in) if self.forgotten_in and ranks.leads else None
+            inherited = self._inheritance() if ranks.leads else None
             path = (self.store or _new_store(str(logs))) if ranks.leads else Path()
         model = StoredModel(Store(ranks.broadcast(path)), learner, trainer.progress_bar_callback is not None)
         served = ServedStore(model, load_ensemble, _includes_uncovered(self.job.guarantees))
@@ -343,6 +347,15 @@ class ShardedUnlearning(Guarantee):
             )
         return self._opened
 
+    def _inheritance(self) -> Inheritance | None:
+        """A run's report also knows the requests that its store has lost, if that was rolled back."""
+        if (path := self.forgotten_in) is None:
+            return None
+        run = ReportFolder(path if ReportFolder(path).holds_run else path.parent)
+        store = Store(run.store if run.path == path else path)
+        recorded = run.read()["unlearning"] if run.holds_run and store.path.name == run.store.name else None
+        return Inheritance.read(store, recorded["receipts"] if recorded else (), self.source_is_corrected)
+
     def _serve(self, served: ServedStore, module: LightningModule, guarantees: list[Any]) -> None:
         self.store, self._opened, self._assignment = served.model.store.path, served, None
         self._listeners = [each for each in guarantees if each is not self]
@@ -378,15 +391,6 @@ class ShardedUnlearning(Guarantee):
 def _new_store(logs: str) -> Path:
     require("://" not in logs, f"A store must be on a local disk, and the Trainer logs to {logs}. Set store=.")
     return numbered_folder(Path(logs, "stores")) / "store"
-
-
-def _inheritance(path: Path) -> Inheritance | None:
-    """A run's report also knows the requests that its store has lost, if that was rolled back."""
-    run = ReportFolder(path if ReportFolder(path).holds_run else path.parent)
-    store = Store(run.store if run.path == path else path)
-    recorded = run.read()["unlearning"] if run.holds_run and store.path.name == run.store.name else None
-    found = Inheritance.read(store, recorded["receipts"] if recorded else ())
-    return found if found.tombstones.subjects else None
 
 
 def _includes_uncovered(guarantees: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Keeping a run's deletions in a new fit from its ``config.yaml``."""
+"""Keeping a run's deletions and corrections in a new fit from its ``config.yaml``."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -6,8 +6,6 @@ from pathlib import Path
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.errors import require
-
-_NOT_DELETIONS = ("update", "repartition")
 
 
 def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
@@ -21,14 +19,16 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
     require(len(earlier) == 1, "These configs are of several runs with deletions. Give one of them.")
     require(
         cli.unlearning,
-        f"{earlier[0].path} has forgotten data, which a fit without unlearning would bring back. Leave unlearning on, "
-        "or remove that data from the source and fit from a copy of the config.",
+        f"{earlier[0].path} has forgotten or updated data, which a fit without unlearning would undo. Leave unlearning "
+        "on, or make those changes in the source and fit from a copy of the config.",
     )
     cli.unlearning.forgotten_in = earlier[0].path
+    # The config may hold this declaration from the run's own fit, which came before its corrections.
+    cli.unlearning.source_is_corrected &= "--unlearning.source_is_corrected" in words
 
 
 def _has_deletions(run: RunDir) -> bool:
     """Also if the store may be ahead of the report, since a request was cut off."""
     recorded = (run.read()["unlearning"] or {}).get("receipts", ())
     is_ahead = (run.store / "journal.json").exists() or len(list(run.store.glob("receipts/*.json"))) > len(recorded)
-    return is_ahead or any(receipt["kind"] not in _NOT_DELETIONS for receipt in recorded)
+    return is_ahead or any(receipt["kind"] != "repartition" for receipt in recorded)

@@ -46,13 +46,14 @@ class RidgeLearner(Learner):
         training, validation, fingerprint = self._input(change)
         if fingerprint == change.entries[0]["fingerprint"]:
             return change.entries
-        objects = {}
-        if training.labelled("train_mask", self.num_classes).any():
+        objects, labelled = {}, training.labelled("train_mask", self.num_classes)
+        if labelled.any():
             module = self._module()
             assert isinstance(module.net, RidgeNetwork)
             module.net.solve(training, validation)
             objects["weights"] = change.put(codec.encode_tensors(module.state_dict()))
-        return [change.entries[0] | {"fingerprint": fingerprint, "objects": objects}]
+        counts = training.labels[labelled].bincount(minlength=self.num_classes).tolist()
+        return [change.entries[0] | {"fingerprint": fingerprint, "objects": objects, "class_counts": counts}]
 
     @override
     def replay(self, change: Change) -> Iterator[tuple[int, Document]]:

@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_graphtrust.core.claim import Claim
@@ -73,12 +73,23 @@ def describe_details(heading: str, details: Mapping[str, Any]) -> str:
     return table([("Forgotten", f"{heading}; {', '.join(counts)}")])
 
 
+def describe_dry_run(operation: str, shards: Sequence[int], total: int | None) -> str:
+    effect = "change the model" if shards else "leave the model as it is"
+    if total:
+        effect = f"retrain {len(shards)} of {total} shards" + f" {wording.shards(shards).partition(' ')[2]}" * bool(
+            shards
+        )
+    return f"This {operation} would {effect}. Nothing has been changed."
+
+
 def describe_receipt(receipt: dict[str, Any]) -> str:
     retrained, dropped = (wording.shards(receipt[key]) for key in ("shards_retrained", "shards_dropped"))
     return table(
         [
             ("Receipt", f"number {receipt['number']}, completed {receipt['completed_at']}"),
-            ("Shards", f"retrained: {retrained}; dropped: {dropped}"),
+            ("Model", "changed" if receipt["shards_retrained"] else "unchanged")
+            if receipt["partition"] == "none"
+            else ("Shards", f"retrained: {retrained}; dropped: {dropped}"),
             ("Guarantee", f"{receipt['guarantee']}. {receipt['statement']}"),
             ("Not reached", "; ".join(receipt["outside_our_control"])),
         ]

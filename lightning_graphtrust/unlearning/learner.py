@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.ranks import Ranks
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning.environment import software
 from lightning_graphtrust.unlearning.partition import Assignment
@@ -72,6 +74,15 @@ class Learner(ABC):
     logits_fn: Any = None
     private = False
     initial_weights: Mapping[str, Tensor] | None = None
+
+    @property
+    def has_shards(self) -> bool:
+        return self.recipe.get("learner", "shards") == "shards"
+
+    @cached_property
+    def task(self) -> Task:
+        stored = self.recipe.get("predictor")
+        return Task(**stored["task"]) if stored else Task("node", "multiclass", self.num_classes)
 
     @abstractmethod
     def learn(self, change: Change) -> list[Document]:

@@ -8,12 +8,11 @@ from pathlib import Path
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.additions import Additions
-from lightning_graphtrust.unlearning.drafting import draft_receipt
+from lightning_graphtrust.unlearning.drafting import draft_receipt, emptied_classes
 from lightning_graphtrust.unlearning.environment import processor
 from lightning_graphtrust.unlearning.inheritance import Inheritance
 from lightning_graphtrust.unlearning.learner import UNTRAINED, Change, Learner, TrainingFailure
@@ -116,10 +115,10 @@ class StoredModel:
             return self._carry_out(operation, manifest)
 
     def update(self, additions: Additions, restore: Sequence[str], dry_run: bool) -> Receipt | UpdatePreview:
-        stored = self.learner.recipe.get("predictor")
-        task = Task(**stored["task"]) if stored else Task("node", "multiclass", self.learner.num_classes)
         with self.opened() as manifest:
-            operation, rows = Resolver(self.store, manifest, task).operation(additions, restore)
+            operation, rows = Resolver(self.store, manifest, self.learner.task, self.learner.private).operation(
+                additions, restore
+            )
             if not dry_run:
                 return self._carry_out(operation, manifest, rows)
             (scratch := Scratch(self.store)).put(rows)
@@ -190,7 +189,10 @@ class StoredModel:
         self, operation: Operation, change: Change, before: Document, after: Document, journal: Journal
     ) -> Receipt:
         tombstones = with_subjects(before["tombstones"], operation.subjects, journal.number)
-        after = self.store.sealed(after | {"requests": journal.number, "tombstones": tombstones})
+        emptied = emptied_classes(self.learner, change, before.get("emptied_classes", []), after["shards"])
+        after = self.store.sealed(
+            after | {"requests": journal.number, "tombstones": tombstones, "emptied_classes": emptied}
+        )
         journal.add(
             receipt=draft_receipt(journal, operation, self.learner, change, before, after, self._cached(journal))
         )

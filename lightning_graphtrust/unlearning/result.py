@@ -11,6 +11,11 @@ from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.store.graph import PART, edges_kept
 from lightning_graphtrust.unlearning.store.receipts import OUTSIDE_OUR_CONTROL, Receipt
 
+_OF_SHARDS = (
+    *("num_shards", "partition", "repair", "aggregate", "seed", "active_shards", "dropped_shards"),
+    *("shard_sizes", "balance", "fairness", "edges_kept"),
+)
+
 
 @dataclass(frozen=True)
 class UnlearningResult:
@@ -27,6 +32,7 @@ class UnlearningResult:
         store_id: Tells this store from any other, for all its life.
         public_key: The Ed25519 key, in hex, with which anyone can check the receipts.
         state: The signature of the manifest, which names the present weights and data.
+        has_shards: False for the ridge model and class sums, which count as one shard here and as none in ``to_dict``.
     """
 
     num_shards: int
@@ -47,6 +53,7 @@ class UnlearningResult:
     public_key: str
     state: str
     statement: str
+    has_shards: bool
 
     @classmethod
     def of(
@@ -64,6 +71,7 @@ class UnlearningResult:
             balance=scores.balance(sizes),
             fairness=None if None in classes else scores.fairness(classes),
             edges_kept=edges_kept(manifest["layout"], len(shards)),
+            has_shards=learner.has_shards,
             requests=manifest["requests"],
             receipts=receipts,
             store_id=store_id,
@@ -79,7 +87,10 @@ class UnlearningResult:
 
     def to_dict(self) -> dict[str, Any]:
         lists = {"shard_sizes": list(self.shard_sizes), "receipts": [receipt.to_dict() for receipt in self.receipts]}
-        return {**asdict(self), **lists, "not_covered": list(self.not_covered)}
+        found = {**asdict(self), **lists, "not_covered": list(self.not_covered)}
+        if found.pop("has_shards"):
+            return found
+        return {name: value for name, value in found.items() if name not in _OF_SHARDS} | {"method": "Unlearning"}
 
 
 def _statement(private: bool, dropped: int, partition: str) -> str:

@@ -44,6 +44,7 @@ class Resolver:
     store: Store
     manifest: Document
     task: Task
+    private: bool
 
     def operation(self, additions: Additions, restore: Sequence[str] = ()) -> tuple[Update, bytes]:
         """The update, and the content of the object that it names. ``restore`` has ids whose features may return."""
@@ -59,6 +60,8 @@ class Resolver:
         position, row = _places(additions, whole, gone)
         blanked = [subject for subject in binding if subject.startswith("feature:")]
         nodes, corrected, zeroed = self._nodes(additions, whole, position, row, blanked)
+        if self.private:
+            _require_same_protection(whole, nodes)
         listed = _edges(additions, whole, row)
         edges, _ = erase(listed, self.store.tag, set(binding) - set(blanked))
         rows = replace(nodes, edge_index=edges.x[edges.edge_index], edges=edges.edges)
@@ -110,6 +113,20 @@ class Resolver:
             f"The update has a label beyond the model's {self.task.num_outputs} classes. A new class needs a new fit.",
         )
         return nodes, set(compress(before.ids, differs.tolist())), zeroed
+
+
+def _require_same_protection(whole: Graph, nodes: Graph) -> None:
+    """A node that left training would be served raw, and one that joined has been served raw already."""
+    kept = ~torch.isin(whole.tensor(ROW), nodes.tensor(ROW))
+    before, unchanged, changed = (
+        set(compress(graph.ids, (graph.mask("train_mask") & rows).tolist()))
+        for graph, rows in ((whole, True), (whole, kept), (nodes, True))
+    )
+    if moved := (before ^ (unchanged | changed)) & set(whole.ids):
+        raise GraphTrustError(
+            f"The update would move the node {min(moved)!r} into or out of the training nodes. Under privacy, ε holds "
+            "only for nodes that have always been among them. Leave the split of stored nodes as it is."
+        )
 
 
 def _places(additions: Additions, whole: Graph, gone: set[str]) -> tuple[Tensor, Tensor]:

@@ -56,6 +56,7 @@ def swap():
         (lambda: receipt(3).unlink(), "Receipt 3 is missing"),
         (lambda: (receipt(3).unlink(), edit("audit/chain.json", receipts=2)), "altered"),
         (lambda: shutil.copy(receipt(3), receipt(4)), "out of order"),
+        (lambda: receipt(2).write_text('{"guarantee": "forged",' + receipt(2).read_text()[1:]), "field twice"),
         (swap, "out of order"),
         (lambda: (fitted("other"), shutil.copytree("other", "audit", dirs_exist_ok=True)), "not signed with the key"),
     ],
@@ -144,6 +145,9 @@ def test_a_run_takes_in_next_weeks_tables(graphtrust):
     graphtrust(f"{start} --data.nodes n.csv --data.edges e.csv --run_dir fresh")
     pd.testing.assert_frame_equal(predicted("run"), predicted("fresh"), atol=1e-6)
     assert json.loads(Path("run/report.json").read_bytes())["graph"]["nodes"] == 59
+    refit = "fit -c run/config.yaml --run_dir again"
+    assert "may be the old ones" in graphtrust(refit, status=1).err
+    assert "59 nodes" in graphtrust(f"{refit} --data.nodes n.csv --data.edges e.csv").out
     assert "There is no node" in graphtrust("forget --run_dir run --nodes c99", status=1).err
     assert "did not hold 1" in graphtrust("forget --run_dir run --nodes c99 --record_unknown").out
     assert "chain of 6" in graphtrust("verify --run_dir run").out

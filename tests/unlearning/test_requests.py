@@ -101,7 +101,7 @@ def test_guide_from_the_command_line_leaves_no_byte_of_a_node(graphtrust, tmp_pa
 
     Path("requests.csv").write_text("kind,id,other\nnode,planted-4711,\nedge,n5,n7\n")
     forget = "forget --run_dir run --requests requests.csv --features n9"
-    planned = graphtrust(f"{forget} --dry_run").out.partition("shards: ")[2].partition(".")[0]
+    planned = graphtrust(f"{forget} --dry_run").out.partition(" shards ")[2].partition(".")[0]
     assert planned and all(map(found, needles))
     receipt = graphtrust(forget).out
     assert "conditional. Given" in receipt and planned in receipt.partition("retrained: ")[2].partition(";")[0]

@@ -17,7 +17,7 @@ from lightning_graphtrust.callbacks import ShardedUnlearning
 
 FIELDS = {
     "manifest": "format signature salt plan recipe environment schema initial_weights layout shards requests "
-    "tombstones",
+    "tombstones emptied_classes",
     "plan": "num_shards partition repair aggregate seed",
     "shard": "fingerprint objects class_counts ledger dropped environment",
     "parts": "object nodes edges train_nodes val_nodes test_nodes checksum",

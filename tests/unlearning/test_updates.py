@@ -15,7 +15,7 @@ from plain import Plain, loader, make_graph
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.data import GraphDataModule
 
@@ -125,6 +125,17 @@ def test_a_corrected_value_leaves_no_byte(model):
     assert not found()
 
 
+@pytest.mark.parametrize("model", ["shards", "ridge"])
+def test_receipts_say_so_while_a_class_is_left_only_by_forgotten_nodes(model):
+    data = make_graph()
+    data.y = torch.where(data.node_id == 159, 2, data.y % 2)
+    callback = fitted(data, model)
+    receipts = [callback.forget([node]) for node in (101, 159, 102)]
+    receipts.append(callback.update(Data(y=torch.tensor([2]), node_id=[158])))
+    assert [each.guarantee for each in receipts] == ["unconditional", "conditional", "conditional", "unconditional"]
+    assert "list of classes" in receipts[2].statement
+
+
 def test_a_process_killed_at_any_step_of_an_update_loses_nothing():
     data = make_graph()
     callback = fitted(data, "ridge", "run/store")
@@ -206,6 +217,9 @@ def test_under_privacy_an_update_is_charged_and_is_refused_at_the_cap():
     assert callback.update(Data(y=torch.tensor([0]), node_id=[101])).guarantee == "retrained, not replayable"
     assert privacy.result.steps == 6 and privacy.result.epsilon > 2.5
     before = files("store")
+    for node, trains in ((101, False), (159, True)):
+        with pytest.raises(GraphTrustError, match="into or out of the training nodes"):
+            callback.update(Data(train_mask=torch.tensor([trains]), node_id=[node]))
     with pytest.raises(GraphTrustError, match="max_epsilon"):
         callback.update(Data(torch.ones(1, 8), y=torch.tensor([0]), node_id=[900]))
     assert files("store") == before and callback.result.active_shards == 1
@@ -226,3 +240,25 @@ def test_a_new_fit_takes_over_the_deletions(model):
     assert second.forget([101]) == receipt and second.forget([103]).number == second.verify().receipts == 2
     assert len(make_trainer().predict(second.ensemble, loader(make_graph(70)))[0].ids) == 67
     assert second.result.store_id != first.result.store_id and not Path("second/journal.json").exists()
+
+
+def test_a_new_fit_brings_back_no_value_that_was_corrected_or_restored_over():
+    def source():
+        return make_graph(features=150).update({"edge_weight": torch.ones(make_graph(features=150).num_edges)})
+
+    refit = partial(fitted, model="ridge on words")
+    first = refit(source(), store="first")
+    first.forget(features=[102])
+    first.update(Data(torch.ones(2, 150), node_id=[102, 900]), restore_features=[102])
+    with pytest.raises(GraphTrustError, match="for '102' this data has other values"):
+        refit(source(), forgotten_in="first")
+    mended = source()
+    mended.x[2] = 1
+    with pytest.warns(GraphTrustWarning, match="lacks 1 node"):
+        second = refit(mended, store="second", forgotten_in="first")
+    with pytest.raises(GraphTrustError, match="'102'"):
+        refit(source(), forgotten_in="second")
+    second.update(edges=[mended.node_id[mended.edge_index[:, 0]]], edge_attributes={"edge_weight": [0.5]})
+    with pytest.raises(GraphTrustError, match="'100'"):
+        refit(mended, forgotten_in="second")
+    assert refit(mended, forgotten_in="second", source_is_corrected=True).verify().receipts == 1

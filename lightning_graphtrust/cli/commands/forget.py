@@ -16,9 +16,7 @@ def forget(options: Namespace, settings: list[str]) -> None:
     run = Run(options.run_dir, settings, drop_failed=options.drop_failed)
     if options.dry_run:
         shards = run.sharded.affected_shards(**request, record_unknown=options.record_unknown)
-        listed = f": {', '.join(map(str, shards))}" if shards else ""
-        total = run.report["unlearning"]["num_shards"]
-        print(f"This request would retrain {len(shards)} of {total} shards{listed}. Nothing has been changed.")
+        print(summary.describe_dry_run("request", shards, run.report["unlearning"].get("num_shards")))
         return
     earlier = (run.report["unlearning"] or {}).get("requests", 0)
     receipt = run.sharded.forget(**request, record_unknown=options.record_unknown)

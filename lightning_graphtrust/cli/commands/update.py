@@ -33,7 +33,7 @@ def update(options: Namespace, settings: list[str]) -> None:
     if details.get("forgotten_features_left_out"):
         print("Forgotten features stay zero. If the new values are wanted, name their nodes with --restore_features.")
     if isinstance(outcome, UpdatePreview):
-        print(f"Shards that this update would retrain: {wording.shards(outcome.shards)}. Nothing has been changed.")
+        print(summary.describe_dry_run("update", outcome.shards, run.report["unlearning"].get("num_shards")))
         return
     print(summary.describe_receipt(outcome.to_dict()))
     run.close()

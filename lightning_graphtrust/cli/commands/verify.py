@@ -4,11 +4,10 @@ from argparse import Namespace
 from importlib import import_module
 
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.core.files import read_json
 from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.unlearning import check_proof, check_receipts
-from lightning_graphtrust.unlearning.store.objects import FORMAT
+from lightning_graphtrust.unlearning.store.chain import read_signed
 
 
 def verify(options: Namespace, settings: list[str]) -> None:
@@ -28,6 +27,6 @@ def _verify_receipts(options: Namespace) -> None:
     chain = check_receipts(store, options.public_key, options.known)
     if run.holds_run and (recorded := (run.read()["unlearning"] or {}).get("receipts")):
         check_receipts(store, options.public_key, recorded[-1]["signature"])
-    facts = [check_proof(read_json(path, FORMAT), chain) for path in options.proof]
+    facts = [check_proof(read_signed(path), chain) for path in options.proof]
     for line in (f"Verified: {chain.statement}", *facts, *(f"This does not show {each}." for each in chain.not_shown)):
         print(printable(line))

@@ -11,6 +11,7 @@ from lightning_graphtrust.report.wording import counted, words
 
 _PUBLIC = ("method", "num_shards", "partition", "repair", "aggregate", "seed", "private", "statement", "not_covered")
 _FIGURES = ("num_shards", "active_shards", "requests", "balance", "fairness")
+_OPERATIONS = ("update", "repartition", "refit")
 _CHAIN = "A receipt names nobody. Each is signed and chained to the one before; `graphtrust verify` checks them."
 
 
@@ -43,7 +44,7 @@ def unlearning_claim(key: str, method: str, details: Mapping[str, Any]) -> Claim
         notes=[*public.notes, *details.get("notes", ()), *key_note],
         figures=[Figure(name, details[name], name in _PUBLIC) for name in _FIGURES if details.get(name) is not None],
         charts=[_balance(details["shard_sizes"])] if details.get("shard_sizes") else [],
-        tables=[_receipts(details["receipts"])],
+        tables=[_receipts(details["receipts"], bool(num_shards))],
         details=details,
         alert="No shard is left, so this model can no longer predict."
         if num_shards and not details["active_shards"]
@@ -59,27 +60,34 @@ def _balance(sizes: Sequence[int]) -> Chart:
     return Chart("shards", "Shard balance", "Shard", "Training examples", note, series, y_scale="number")
 
 
-def _receipts(receipts: Sequence[Mapping[str, Any]]) -> Table:
+def _receipts(receipts: Sequence[Mapping[str, Any]], has_shards: bool) -> Table:
     rows = [
         [
             str(each["number"]),
             each["completed_at"],
             _subjects(each),
             wording.sentence_case(each["guarantee"]),
-            wording.shards(each["shards_retrained"]),
-            wording.shards(each["shards_dropped"]),
+            *[wording.shards(each[name]) for name in ("shards_retrained", "shards_dropped")] * has_shards,
             each["signature"][:12],
         ]
         for each in receipts
     ]
     statements = dict.fromkeys((wording.sentence_case(each["guarantee"]), each["statement"]) for each in receipts)
     notes = [*statements, ("Checking", _CHAIN)] if receipts else [("None", "No request has been made.")]
-    columns = ("No.", "Completed", "Request", "Outcome", "Shards retrained", "Shards dropped", "Signature")
+    columns = (
+        "No.",
+        "Completed",
+        "Request",
+        "Outcome",
+        *("Shards retrained", "Shards dropped") * has_shards,
+        "Signature",
+    )
     return Table("Receipts", columns, rows, notes)
 
 
 def _subjects(receipt: Mapping[str, Any]) -> str:
     """How many there were of each kind. Their keyed hashes stand for one node each, so no page shows them."""
     counts = Counter(subject.partition(":")[0] for subject in receipt["subjects"])
-    named = (counted(number, "feature rows" if kind == "feature" else f"{kind}s") for kind, number in counts.items())
-    return ", ".join(named) or receipt["kind"]
+    names = {"feature": "feature rows", "corrected": "corrections", "restored": "restored feature rows"}
+    named = ", ".join(counted(number, names.get(kind, f"{kind}s")) for kind, number in counts.items())
+    return ": ".join(filter(None, [receipt["kind"] * (receipt["kind"] in _OPERATIONS), named]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,17 @@ class ReceiptCheck:
         return vars(self) | {"receipts": [receipt.to_dict() for receipt in self.receipts]} | texts
 
 
+def read_signed(path: Path) -> dict[str, Any]:
+    """A JSON reader keeps the last of two equal keys. The first would be unsigned text that people still read."""
+
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+        require(len(dict(pairs)) == len(pairs), f"{path} has been altered: it has a field twice.")
+
+    document = read_json(path, FORMAT)
+    json.loads(path.read_bytes(), object_pairs_hook=refuse_repeats)
+    return document
+
+
 def check_receipts(store: str | Path, public_key: str | None = None, known: str | None = None) -> ReceiptCheck:
     """Check every signature and link of a chain of receipts. Raises ``GraphTrustError`` at the first fault.
 
@@ -72,7 +84,7 @@ def check_receipts(store: str | Path, public_key: str | None = None, known: str 
         f"{store} has no chain.json. Copy it with the receipts. A store of format 1 gets one when its operator opens "
         "it with this release, as `graphtrust verify` does.",
     )
-    chain = read_json(files.chain_path, FORMAT)
+    chain = read_signed(files.chain_path)
     key = str(chain.get("public_key") if public_key is None else public_key).strip().lower()
     require(
         is_signed(key, "chain", chain), f"{files.chain_path} has been altered, or was not signed with the key {key}."
@@ -84,7 +96,7 @@ def check_receipts(store: str | Path, public_key: str | None = None, known: str 
         require(
             path in paths[number - 1 : number], f"Receipt {number} is missing: the chain has a gap, or was cut off."
         )
-        document, is_old = read_json(path, FORMAT), number <= len(chain["earlier"])
+        document, is_old = read_signed(path), number <= len(chain["earlier"])
         require(
             receipt_digest(document) in chain["earlier"] if is_old else is_signed(key, "receipt", document),
             f"{path} has been altered, or was not signed with the key {key}.",

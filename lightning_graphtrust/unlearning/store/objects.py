@@ -228,7 +228,8 @@ class Store:
     def _keys(self) -> list[bytes]:
         require(
             self.key_path.is_file(),
-            f"The store's key {self.key_path} is missing. It lies beside the store and must be moved with it.",
+            f"The store's key {self.key_path} is missing. It lies beside the store and must be moved with it. "
+            "Without it, only the receipts can be checked: `graphtrust verify --receipts_only`.",
         )
         return self.key_path.read_bytes().split() or [b""]
 

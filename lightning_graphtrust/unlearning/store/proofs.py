@@ -73,9 +73,7 @@ def check_proof(proof: Document, chain: ReceiptCheck) -> str:
         f"Receipt {receipt.number} does not name {' and '.join(map(repr, ids))}.",
     )
     fact = _MEANINGS[subject.partition(":")[0]].format(" and ".join(map(repr, ids)))
-    late = " That receipt dates from format 1 and binds no id, so the link is the operator's signed word." * (
-        not committed
-    )
+    late = " That receipt binds no id, as in format 1, so the link is the operator's signed word." * (not committed)
     return f"Receipt {receipt.number}, completed {receipt.completed_at}, says that {fact}.{late}"
 
 
