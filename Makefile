@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 
-.PHONY: demo test lint format bench
+.PHONY: demo docs test lint format bench
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -25,6 +25,10 @@ lint: .venv/.installed-dev
 bench: .venv/.installed
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks $(ONLY)
 
+# The manual as a site, in build/site. A broken link or anchor, or a page that mkdocs.yml does not list, fails it.
+docs: .venv/.installed-docs
+	$(BIN)/mkdocs build
+
 format: .venv/.installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
@@ -38,4 +42,8 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	touch $@ .venv/.installed
+
+.venv/.installed-docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -c constraints.txt -e ".[docs]"
 	touch $@ .venv/.installed
