@@ -59,8 +59,13 @@ class Replay:
         if then == now or {name: t.shape for name, t in old.items()} != {name: t.shape for name, t in new.items()}:
             yield f"shard {number}'s weights differ from a fresh fit's"
             return
-        distance = _distance(old, new)
-        self.differences.append(max(float((old[n] - new[n]).abs().max()) for n in old if old[n].numel()))
+        is_exact = all(
+            torch.equal(t, new[name]) for name, t in old.items() if not t.is_floating_point()
+        )  # No rounding.
+        distance = _distance(old, new) if is_exact else math.inf
+        self.differences.append(
+            max(float((old[n].double() - new[n].double()).abs().max()) for n in old if old[n].numel())
+        )
         if distance <= _ROUNDING or distance * _MARGIN <= self._effect_of_a_node(number, new, scratch):
             return
         if any(_release(then.get(name)) != _release(now.get(name)) for name in _SEEDED_BY):
@@ -84,12 +89,15 @@ class Replay:
 
 def _tensors(entry: Document, scratch: Scratch) -> Weights:
     files = {purpose: codec.decode_tensors(scratch.get(name)) for purpose, name in entry["objects"].items()}
-    return {f"{purpose}/{name}": tensor.double() for purpose, file in files.items() for name, tensor in file.items()}
+    return {f"{purpose}/{name}": tensor for purpose, file in files.items() for name, tensor in file.items()}
 
 
 def _distance(first: Weights, second: Weights) -> float:
-    """The largest distance between two tensors of one name, relative to their size."""
-    pairs = [(tensor, second[name]) for name, tensor in first.items() if tensor.shape == second[name].shape]
+    """The largest distance between two tensors of floats with one name, relative to their size."""
+    alike = (
+        name for name, t in first.items() if t.is_floating_point() and name in second and t.shape == second[name].shape
+    )
+    pairs = [(first[name].double(), second[name].double()) for name in alike]
     distances = [float(torch.dist(one, other) / max(float(other.norm()), 1.0)) for one, other in pairs]
     return math.inf if any(map(math.isnan, distances)) else max(distances, default=0.0)
 

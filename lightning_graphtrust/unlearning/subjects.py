@@ -67,14 +67,19 @@ class Request:
             earlier.extend(found)
             return bool(found)
 
+        strangers = {node: _respellings(node) for node in named if node not in places and not is_done(unit, node)}
+        near = graph.locate(chain(*strangers.values())) if strangers else {}
+        for node, guesses in strangers.items():
+            if likely := guesses & near.keys():  # To record it would leave the likely one in the model.
+                hint = f"Ids must match exactly, and there is a {unit} {min(likely)!r}."
+                raise BadRequest(f"There is no {unit} with id {node!r}. {hint} Nothing was forgotten.")
+            if not record_unknown:
+                raise BadRequest(f"There is no {unit} with id {node!r}. {_NOTHING}")
+
         def ask(kind: str, ids: Sequence[str], found: list[Any], erased: list[Any]) -> None:
             if (not found or kind == "feature") and is_done(kind, *ids):  # Cleared features stay in their place.
                 return
-            missing = [node for node in ids if node not in places]
-            strangers = [node for node in missing if not is_done(unit, node)]
-            if strangers and not record_unknown:
-                raise BadRequest(f"There is no {unit} with id {strangers[0]!r}.{_hint(graph, strangers[0])} {_NOTHING}")
-            if strangers != missing:  # What belonged to a forgotten node went with it.
+            if any(node not in strangers for node in ids if node not in places):  # It went with a forgotten node.
                 return
             if not found and not record_unknown:
                 raise BadRequest(f"There is no edge between {ids[0]!r} and {ids[1]!r}. {_NOTHING}")
@@ -102,11 +107,10 @@ class Request:
         return unit, self.graphs or self.nodes
 
 
-def _hint(graph: StoredGraph, node: str) -> str:
-    """Spreadsheets and pandas respell ids. A deletion cannot be undone, so the likely one is only named."""
+def _respellings(node: str) -> set[str]:
+    """What a spreadsheet or pandas may have made this id from. A deletion cannot be undone, so these are only named."""
     bare = re.sub(r"^0+(?=\d)|\.0+$", "", node.strip())
-    near = graph.locate({bare, node.lower(), normalize("NFKC", bare)})
-    return f" Ids must match exactly, and there is a node {min(near)!r}." if near else ""
+    return set(map(id_key, (bare, node.lower(), normalize("NFKC", bare))))
 
 
 def _listed(values: Any) -> list[Any]:

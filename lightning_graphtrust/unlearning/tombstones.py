@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import OF_GRAPH, take_rows
-from lightning_graphtrust.core.graph.features import cleared, hash_rows
+from lightning_graphtrust.core.graph.container import OF_GRAPH
+from lightning_graphtrust.core.graph.features import cleared, feature_columns, hash_rows
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.unlearning.store import Document
@@ -150,6 +150,6 @@ def erase(graph: Graph, tag: Tag, subjects: Collection[str]) -> tuple[Graph, int
         graph = graph.keep_edges(~torch.isin(source << 32 | target, number.new_tensor(keys["edge"])))
     if keys["feature"]:
         blanked = (torch.isin(number, number.new_tensor(keys["feature"])) & ~gone).nonzero().view(-1)
-        zeroed = int(hash_rows(take_rows(graph.x, blanked)).count_nonzero())  # type: ignore[arg-type]
-        graph = graph.with_nodes(x=cleared(graph.x, blanked))
+        given = feature_columns(graph.take(blanked, blanked[:0], graph.edge_index[:, :0])).values()
+        zeroed, graph = int(torch.stack([hash_rows(x) != 0 for x in given]).any(0).sum()), cleared(graph, blanked)
     return graph.subgraph(~gone) if gone.any() else graph, zeroed

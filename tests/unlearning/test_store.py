@@ -133,6 +133,8 @@ def test_requests_are_idempotent_and_chained(fitted):
     [
         ({"nodes": [101, 999]}, "no node with id '999'"),
         ({"edges": [(100, "0103.0")]}, "there is a node '103'"),
+        ({"nodes": ["103.0"], "record_unknown": True}, "there is a node '103'"),
+        ({"graphs": [1]}, "of one graph"),
         ({"edges": [(100, 101)]}, "no edge between"),
         ({"edges": [100, 103]}, "pair of node ids"),
         ({"nodes": make_graph().train_mask}, "not a mask"),

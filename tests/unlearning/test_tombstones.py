@@ -4,8 +4,9 @@ from unicodedata import normalize
 
 import pytest
 import torch
-from helpers import fit, make_trainer
+from helpers import fit, make_trainer, same_bits
 from plain import Plain, loader, make_graph
+from torch_geometric.data import HeteroData
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning
 from lightning_graphtrust.callbacks import ShardedUnlearning
@@ -98,3 +99,40 @@ def test_ids_match_however_unicode_spells_them(monkeypatch, stored, other, forma
 def test_two_spellings_of_one_id_are_refused():
     with pytest.raises(GraphTrustError, match="Unicode"):
         fitted(make_graph().update({"node_id": [COMPOSED, DECOMPOSED, *map(str, range(58))]}))
+
+
+def test_features_that_are_codes_of_another_type_of_node_are_cleared_too():
+    def source():
+        data = HeteroData(paper=make_graph(ids=False).to_dict(), author={"x": torch.arange(1, 11)[:, None]})
+        data["paper", "cites", "paper"].edge_index = data["paper"].pop("edge_index")
+        data["author", "writes", "paper"].edge_index = torch.stack([torch.arange(60) % 10, torch.arange(60)])
+        return data
+
+    class Codes(Plain):
+        def forward(self, data):
+            author, paper = data["writes"].edge_index
+            x = data["paper"].x.index_add(0, paper, data["author"].x[author].expand(-1, 8) / 10)
+            return super().forward(x, data["cites"].edge_index)
+
+        def loss(self, batch, mask):
+            return torch.nn.functional.cross_entropy(self(batch)[mask], batch["paper"].y[mask])
+
+        def training_step(self, batch, batch_idx):
+            return self.loss(batch, batch["paper"].train_mask)
+
+    def sharded(data):
+        fit(Codes(), data, callback := ShardedUnlearning(num_shards=2), epochs=2)
+        return callback
+
+    callback, remaining = sharded(source()), source()
+    remaining["author"].x[7] = 0
+    assert callback.forget(features=[("author", 7)]).shards_retrained
+    assert same_bits(callback.ensemble, sharded(remaining).ensemble)
+    with pytest.warns(GraphTrustWarning, match="features of 1 node"):
+        assert callback.ensemble.served_graph(source()).nodes["author.x"][67] == 0
+    callback.forget([("author", 2)])
+    renumbered = source().subgraph({"author": torch.arange(10) != 2})
+    assert [node for node in callback.ensemble.served_graph(renumbered).ids if "author" in node][1:3] == [
+        "author:1",
+        "author:3",
+    ]

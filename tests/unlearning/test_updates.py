@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import fit, make_trainer, same_bits
+from helpers import DDP, fit, make_trainer, on_two_ranks, same_bits
 from killing import files, killed
 from plain import Plain, loader, make_graph
 from torch_geometric.data import Data
@@ -17,6 +17,7 @@ from torch_geometric.loader import DataLoader
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
+from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data import GraphDataModule
 
 MODELS = {
@@ -136,11 +137,24 @@ def test_receipts_say_so_while_a_class_is_left_only_by_forgotten_nodes(model):
     assert "list of classes" in receipts[2].statement
 
 
+def test_two_processes_update_and_prove_together():
+    def job():
+        callback = ShardedUnlearning("store")
+        make_trainer(callback, **DDP).fit(NodeClassifier(150, 3, "ridge"), GraphDataModule(data, inductive=True))
+        callback.update(Data(y=torch.tensor([0]), node_id=[101]))
+        return callback.prove(101)["receipt"], digest(callback.ensemble.state_dict())
+
+    data = make_graph(features=150)
+    found = on_two_ranks(job)
+    data.y[1] = 0
+    assert found == [(1, digest(fitted(data, "ridge on words").ensemble.state_dict()))] * 2
+
+
 def test_a_process_killed_at_any_step_of_an_update_loses_nothing():
-    data = make_graph()
-    callback = fitted(data, "ridge", "run/store")
+    data = make_graph(features=150)
+    callback = fitted(data, "ridge on words", "run/store")
     callback.forget([105])
-    update = {"data": Data(torch.ones(2, 8), y=torch.tensor([0, 0]), node_id=[101, 900]), "edges": [(900, 102)]}
+    update = {"data": Data(torch.ones(2, 150), y=torch.tensor([0, 0]), node_id=[101, 900]), "edges": [(900, 102)]}
     shutil.copytree("run", "original")
     callback.update(**update)
     completed = 0
@@ -174,7 +188,7 @@ def test_a_process_killed_at_any_step_of_an_update_loses_nothing():
     ],
 )
 def test_a_bad_update_changes_nothing(update, message):
-    callback = fitted(make_graph(), "ridge", "store")
+    callback = fitted(make_graph(), store="store", num_shards=1)
     before = files("store")
     with pytest.raises(GraphTrustError, match=message):
         callback.update(**update)

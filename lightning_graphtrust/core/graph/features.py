@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_graphtrust.core.graph.container import Graph
+
 _CHUNK = 2**22  # Values.
 
 
@@ -17,11 +19,19 @@ def compact(x: Tensor) -> Tensor:
     return _keep_values(x, x.values() != 0) if x.is_sparse else x.to_sparse()
 
 
-def cleared(x: Tensor, rows: Tensor) -> Tensor:
-    """With these rows set to zero."""
-    if not len(rows):
-        return x
-    return _keep_values(x, ~torch.isin(x.indices()[0], rows)) if x.is_sparse else x.index_fill(0, rows, 0)
+def feature_columns(graph: Graph) -> dict[str, Tensor]:
+    """``x`` and, in a heterogeneous graph, each type's ``x`` that is no matrix of floats and so stands apart."""
+    return {
+        name: graph.tensor(name) for name in graph.nodes if name == "x" or (graph.is_hetero and name.endswith(".x"))
+    }
+
+
+def cleared(graph: Graph, rows: Tensor) -> Graph:
+    """With the features of these rows set to zero."""
+    columns = feature_columns(graph) if len(rows) else {}
+    for name, x in columns.items():
+        columns[name] = _keep_values(x, ~torch.isin(x.indices()[0], rows)) if x.is_sparse else x.index_fill(0, rows, 0)
+    return graph.with_nodes(**columns)
 
 
 def hash_rows(x: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class Erasure:
             rows = part.tensor(ROW)
             for ids, chosen in ((graph.edits.removed, gone), (graph.edits.blanked, blanked)):
                 ids.update(part.ids[position] for position in torch.isin(rows, chosen).nonzero().view(-1).tolist())
-            part = part.with_nodes(x=cleared(part.x, torch.isin(rows, blanked).nonzero().view(-1)))
+            part = cleared(part, torch.isin(rows, blanked).nonzero().view(-1))
             part = part.keep_edges(~torch.isin(pair_keys(rows[part.edge_index]), cut))
             graph.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
         for number in graph.plan.assign(list(graph.edits.removed)).unique().tolist():
