@@ -9,9 +9,14 @@ from lightning.pytorch import seed_everything
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from benchmarks.common import bare_trainer, fit, graphtrust, run_parts, spread, table
+from benchmarks.common import bare_trainer, fit, run_parts, spread, table
 from lightning_graphtrust import NodeClassifier
-from lightning_graphtrust.callbacks import DistilledCertificate, HashCertificate
+from lightning_graphtrust.callbacks import (
+    DistilledCertificate,
+    HashCertificate,
+    PoisoningCertificate,
+    ShardedUnlearning,
+)
 from lightning_graphtrust.data import CitationDataModule, SocialDataModule
 
 SEEDS = range(3)
@@ -25,9 +30,13 @@ def inductive_cora_ml(seed: int) -> tuple[Data, Data]:
     return whole.subgraph(~(whole.test_mask | whole.val_mask)), whole
 
 
-def inductive_facebook(seed: int) -> tuple[Data, Data]:
-    whole = SocialDataModule("Facebook-pages", split_seed=seed).graph
-    return whole.subgraph(whole.train_mask), whole
+def inductive_facebook(seed: int, val_fraction: float = 0.2) -> tuple[Data, Data]:
+    whole = SocialDataModule("Facebook-pages", split_seed=seed, val_fraction=val_fraction).graph
+    return _sparse(whole.subgraph(whole.train_mask)), _sparse(whole)
+
+
+def _sparse(data: Data) -> Data:
+    return data.update({"x": data.x.to_sparse()})
 
 
 def distilled(split: Callable[[int], tuple[Data, Data]], epochs: int, weight_decay: float) -> str:
@@ -67,15 +76,15 @@ def facebook() -> str:
 def poisoning() -> str:
     found: dict[str, list[list[float]]] = {}
     for seed in SEEDS:
+        (training, whole), own = inductive_facebook(seed, val_fraction=0.0), PoisoningCertificate()
         with TemporaryDirectory() as folder:
-            run, seeds = Path(folder, "run"), f"--seed_everything {seed} --data.split_seed {seed}"
-            own = graphtrust(f"fit -c configs/papers/poisoning_facebook_pages.yaml {seeds}", run)
-            curves = {"Own senders": own["certificates"]["poisoning"]["certified_accuracy"]}
-            attacked = graphtrust(f"certify --attack {' '.join(map(str, RADII))}", run)
-            curves["Own senders, under attack"] = attacked["certificates"]["poisoning"]["attack"]["accuracy"]
-            whole = graphtrust("certify --poisoning.own_senders false", run)
-            curves["Whole graph"] = whole["certificates"]["poisoning"]["certified_accuracy"]
-            curves["The ensemble's mean"] = {"0": own["test"]["accuracy"]}
+            seed_everything(seed, verbose=False)
+            shards = ShardedUnlearning(Path(folder, "store"), num_shards=20, seed=seed)
+            bare_trainer(shards, own, max_epochs=50).fit(NodeClassifier(whole.num_features, 4), DataLoader([training]))
+            curves = {"Own senders": own.certify(shards.ensemble, whole).to_dict()["certified_accuracy"]}
+            curves["Own senders, under attack"] = own.attack(budgets=RADII).to_dict()["attack"]["accuracy"]
+            clean = PoisoningCertificate(own_senders=False).certify(shards.ensemble, whole)
+            curves["Whole graph, if it is clean"] = clean.to_dict()["certified_accuracy"]
         for name, curve in curves.items():
             found.setdefault(name, []).append([curve.get(str(radius), 0.0) for radius in RADII])
     rows = [(name, *map(spread, zip(*runs, strict=True))) for name, runs in found.items()]

@@ -10,6 +10,7 @@ from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import Kind
 from lightning_graphtrust.errors import Problems
 from lightning_graphtrust.integration.job import Job
+from lightning_graphtrust.models.settings import has_fixed_classes
 
 
 class PoisoningCertificate(Certificate[CertificateResult]):
@@ -42,5 +43,6 @@ class PoisoningCertificate(Certificate[CertificateResult]):
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        problems.extend(plan_problems(getattr(find(job.trainer, "unlearning"), "plan", None)))
+        plan = getattr(find(job.trainer, "unlearning"), "plan", None)
+        problems.extend(plan_problems(plan, has_fixed_classes(job.module, getattr(job.trainer, "datamodule", None))))
         super().check(job, problems)

@@ -174,7 +174,7 @@ class GraphCollectionDataModule(LightningDataModule):
     @property
     def training_only_classes(self) -> list[str]:
         """The undeclared classes that only training graphs have. A private model must not name them."""
-        if self._declares_classes:
+        if self.declares_classes:
             return []
         return training_only(self.class_names, self._held_out_labels(), self._numbered)
 
@@ -184,7 +184,7 @@ class GraphCollectionDataModule(LightningDataModule):
         Args:
             width: The number of outputs of the module, if it is built already.
         """
-        if self._declares_classes:
+        if self.declares_classes:
             return False
         names = self.class_names
         self._declared_classes = public = public_classes(names, self._held_out_labels(), self._numbered, width)
@@ -195,7 +195,7 @@ class GraphCollectionDataModule(LightningDataModule):
         return public != names
 
     @property
-    def _declares_classes(self) -> bool:
+    def declares_classes(self) -> bool:
         return bool(self._declared_classes) or (self._listed is None and self._path is None)
 
     @property

@@ -157,8 +157,8 @@ class EvolvingDataModule(TableDataModule):
 
     @property
     @override
-    def _declares_classes(self) -> bool:
-        return self.name in EVOLVING or super()._declares_classes
+    def declares_classes(self) -> bool:
+        return self.name in EVOLVING or super().declares_classes
 
     @override
     def _visible(self, graph: Graph, stage: Literal["train", "val", "test"]) -> Graph:

@@ -108,7 +108,7 @@ class GraphDataModule(LightningDataModule):
                 graph.labels.max() < len(self._class_names),
                 f"The graph has class {int(graph.labels.max())}, but only {len(self._class_names)} class_names.",
             )
-        if self._public_classes is not None and not self._declares_classes:
+        if self._public_classes is not None and not self.declares_classes:
             names = self._class_names or [str(number) for number in range(int(graph.labels.max()) + 1)]
             graph = graph.with_nodes(y=relabelled(graph.labels, names, self._public_classes))
             self._class_names = self._public_classes
@@ -119,7 +119,7 @@ class GraphDataModule(LightningDataModule):
     @property
     def training_only_classes(self) -> list[str]:
         """The undeclared classes that only training nodes have. A private model must not name them."""
-        if self._declares_classes or self._public_classes is not None:
+        if self.declares_classes or self._public_classes is not None:
             return []
         return training_only(self.class_names, self._held_out_labels(), self._class_names is None)
 
@@ -129,7 +129,7 @@ class GraphDataModule(LightningDataModule):
         Args:
             width: The number of outputs of the module, if it is built already.
         """
-        if self._declares_classes or self._public_classes is not None:
+        if self.declares_classes or self._public_classes is not None:
             return False
         names = self.class_names
         self._public_classes = public_classes(names, self._held_out_labels(), self._class_names is None, width)
@@ -138,7 +138,7 @@ class GraphDataModule(LightningDataModule):
         return self.graph is not None and self.class_names != names
 
     @property
-    def _declares_classes(self) -> bool:
+    def declares_classes(self) -> bool:
         return self._named_classes or self._rows_are_ids
 
     def _held_out_labels(self) -> list[int]:

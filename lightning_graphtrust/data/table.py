@@ -220,5 +220,5 @@ class TableDataModule(GraphDataModule):
 
     @property
     @override
-    def _declares_classes(self) -> bool:
+    def declares_classes(self) -> bool:
         return bool(self._options.schema or self._options.class_names)

@@ -46,6 +46,7 @@ class ShardEnsemble(NodeScorer):
 
     Attributes:
         plan: How the data was cut into shards.
+        fixed_classes: Whether the classes are known to have been set before the labels were read.
         tombstones: What has been forgotten. An exported ensemble has none.
         histograms: What similarity weights compare the served graph with, or None for equal weights.
         frozen_weights: Inside :meth:`frozen`, each shard's weight.
@@ -62,6 +63,7 @@ class ShardEnsemble(NodeScorer):
         self.register_buffer("histograms", None)
         self.repair, self.call = repair, call
         self.plan: ShardPlan | None = None
+        self.fixed_classes = False
         self.frozen_weights: dict[str, float] | None = None
         self.tombstones: Tombstones | None = None
         self.unavailable: str | None = None
@@ -237,6 +239,7 @@ def load_ensemble(
     if ensemble is None:
         ensemble = ShardEnsemble(plan["repair"], learner.logits_fn, learner.recipe.get("predictor"))
     ensemble.plan, ensemble.private = ShardPlan(**plan), learner.private
+    ensemble.fixed_classes = learner.recipe.get("fixed_classes", False)
     kept = {number: ensemble.members[str(number)] for number in unchanged}
     active = {number: entry for number, entry in enumerate(entries) if entry["objects"]}
 

@@ -43,6 +43,7 @@ def write_exported(
         require(network.members, "No shard is left, so there is no model to export.")
         ensemble = {"shards": list(map(int, network.members)), "repair": network.repair, "call": network.call}
         ensemble["plan"] = network.plan and asdict(network.plan)  # A poisoning vote hashes the served ids by it.
+        ensemble["fixed_classes"] = network.fixed_classes
         network = next(iter(network.members.values()))
     arguments = None
     if type(network) in _STOCK.values() and network._stock:
@@ -98,6 +99,7 @@ def load_exported(
     else:
         served = ensemble = ShardEnsemble(schema["ensemble"]["repair"], logits_fn, schema["ensemble"].get("call"))
         ensemble.plan = ShardPlan(**plan) if (plan := schema["ensemble"].get("plan")) else None
+        ensemble.fixed_classes = schema["ensemble"].get("fixed_classes", False)
         members = {number: clone(module) for number in schema["ensemble"]["shards"]}
         ensemble.set_members(members, torch.empty_like(weights["log_priors"]))
     try:

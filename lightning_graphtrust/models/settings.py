@@ -13,6 +13,8 @@ from lightning_graphtrust.integration.processes import spawns
 
 _OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 
+_COUNTED = "_counted_classes"
+
 
 def check_settings(settings: Mapping[str, Any]) -> None:
     require_choice("optimizer", settings["optimizer"], _OPTIMIZERS)
@@ -27,11 +29,18 @@ def fill_settings(module: LightningModule, **found: Any) -> Mapping[str, Any]:
     """Set the hyper-parameters that are None to what was found in the data, and return them all."""
     settings: Any = module.hparams
     initial = initial_hparams(module)
+    vars(module).setdefault(_COUNTED, settings["num_classes"] is None)
     for name, value in found.items():
         settings[name] = initial[name] = value if settings[name] is None else settings[name]
     require_count("in_channels", settings["in_channels"])
     require_count("num_classes", settings["num_classes"], minimum=2)
     return dict(settings)
+
+
+def has_fixed_classes(module: LightningModule, datamodule: Any) -> bool:
+    """Whether the classes were set beforehand, as far as we can tell, so that no label can add or renumber one."""
+    counted = vars(module).get(_COUNTED) and not hasattr(datamodule, "num_classes")
+    return not counted and bool(getattr(datamodule, "declares_classes", True))
 
 
 def read_sizes(datamodule: Any, source: Callable[[], GraphSource]) -> dict[str, Any]:

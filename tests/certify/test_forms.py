@@ -106,6 +106,13 @@ def test_no_admissible_change_to_a_heterogeneous_graph_turns_a_certified_vote():
         assert (one.shares - other.shares).abs().max() <= touched / 3 + 1e-6
 
 
+def test_features_that_get_no_noise_are_named_as_not_covered():
+    data, certificate = shop(CLEAN), SmoothingCertificate(feature_sigma=1.0, samples=40, logits_fn=scores)
+    assert "item" not in certificate.certify(Counting(), data).statement
+    data["item"].x = torch.zeros(1, 1).long()
+    assert "not cover changes to the features of item" in certificate.certify(Counting(), data).statement
+
+
 @pytest.mark.parametrize(
     "make",
     [

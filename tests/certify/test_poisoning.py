@@ -6,14 +6,18 @@ from pathlib import Path
 
 import pytest
 import torch
+from collection import rings_and_stars
 from helpers import fit, make_trainer
 from plain import Plain, loader, make_graph
 from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.utils import degree, to_undirected
 
-from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import PoisoningCertificate, ShardedUnlearning
-from lightning_graphtrust.data import SyntheticDataModule
+from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
+from lightning_graphtrust.callbacks import DifferentialPrivacy, PoisoningCertificate, ShardedUnlearning
+from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.predictor import Predictor
+from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
 from lightning_graphtrust.models import load_exported
 
 SHARDS = 3
@@ -100,6 +104,29 @@ class Centring(Plain):
         return super().forward(x - x.mean(0), edge_index)
 
 
+class Scaling(Plain):
+    def __init__(self, statistic):
+        super().__init__()
+        self.statistic = statistic
+
+    def forward(self, x, edge_index):
+        return super().forward(x / (1 + self.statistic(x, degree(edge_index[1], len(x)))), edge_index)
+
+
+@pytest.mark.parametrize(
+    "statistic", [lambda x, _: x.max(), lambda x, _: x.min().abs(), lambda _, d: d.max(), lambda _, d: d.min()]
+)
+def test_scaling_by_an_extreme_of_the_whole_graph_is_refused(statistic):
+    with pytest.raises(GraphTrustError, match="would then sway every shard"):
+        fit(Scaling(statistic), make_graph(), ShardedUnlearning(num_shards=2), PoisoningCertificate())
+
+
+@pytest.mark.parametrize("arch", ["gcn", "sage", "gin", "gat", "gatv2", "appnp", "linear"])
+def test_the_stock_networks_pass_the_check(arch):
+    graph = from_data(make_graph())
+    assert PoisoningCertificate().certifier.check(Predictor.of(NodeClassifier(8, 3, arch), graph), graph) is None
+
+
 @pytest.mark.parametrize("make", [OutDegrees, Symmetrising, Centring, lambda: NodeClassifier(8, 3, "ppnp")])
 def test_a_model_in_which_listeners_have_a_say_is_refused_before_training_and_after(make):
     with pytest.raises(GraphTrustError, match="would then sway every shard"):
@@ -131,6 +158,47 @@ def test_what_lets_one_node_reach_several_shards_is_refused(settings, ids, messa
     fit(module, data, *unlearning, epochs=1)
     with pytest.raises(GraphTrustError, match=message):
         make_trainer(PoisoningCertificate()).test(unlearning[0].ensemble if unlearning else module, loader(data))
+
+
+def test_a_poisoned_graph_moves_one_vote_on_a_collection():
+    graphs = [g.update({"x": torch.ones(g.num_nodes, 1), "graph_id": n}) for n, g in enumerate(rings_and_stars(30))]
+
+    def votes(training):
+        torch.manual_seed(0)
+        certificate, unlearning = PoisoningCertificate(), ShardedUnlearning(num_shards=SHARDS)
+        trainer = make_trainer(certificate, unlearning, limit_val_batches=0)
+        trainer.fit(GraphClassifier(1, 2, hidden_channels=8, lr=0.1), DataLoader(training, 10))
+        return certificate.certify(unlearning.ensemble, graphs[24:])
+
+    clean = votes(graphs[:24])
+    poisoned = (graphs[row].clone().update({"x": 1e3 * graphs[row].x, "y": 1 - graphs[row].y}) for row in range(3))
+    moved = [(votes([bad, *graphs[row + 1 : 24], *graphs[:row]]).votes.shares - clean.votes.shares).abs().max()
+             for row, bad in enumerate(poisoned)]  # fmt: skip
+    assert clean.radius_unit == "poisoned_graphs" and max(moved) == pytest.approx(1 / SHARDS)
+
+
+def test_classes_that_a_poisoned_label_could_add_to_are_refused_before_training_and_after():
+    data, names = make_graph(), ["a", "b", "c"]
+    for module, source, fixed in (
+        (NodeClassifier, lambda: loader(data), False),
+        (Plain, lambda: GraphDataModule(data), False),
+        (NodeClassifier, lambda: GraphDataModule(data, class_names=names), True),
+    ):
+        unlearning = ShardedUnlearning(num_shards=2)
+        make_trainer(unlearning, epochs=1, limit_val_batches=0).fit(module(), source())
+        if fixed:
+            assert PoisoningCertificate().certify(unlearning.ensemble, data).certified_ratio[0] == 1
+            continue
+        with pytest.raises(GraphTrustError, match="could add a class"):
+            PoisoningCertificate().certify(unlearning.ensemble, data)
+        with pytest.raises(GraphTrustError, match="could add a class"):
+            make_trainer(PoisoningCertificate(), ShardedUnlearning(num_shards=2)).fit(module(), source())
+
+
+def test_private_shards_are_certified_for_their_own_noise():
+    unlearning = ShardedUnlearning(num_shards=2)
+    fit(Plain(), make_graph(), unlearning, DifferentialPrivacy(8.0, max_epsilon=9), epochs=1)
+    assert "same privacy noise" in PoisoningCertificate().certify(unlearning.ensemble, make_graph()).statement
 
 
 def test_a_run_reports_serves_and_exports_the_vote(graphtrust):

@@ -17,7 +17,7 @@ from lightning_graphtrust.certify.poisoning.senders import (
     PROBE_NODES,
     heard_from,
     require_silent_listeners,
-    with_intruder,
+    with_intruders,
 )
 from lightning_graphtrust.certify.result import CertificateResult, Rows
 from lightning_graphtrust.certify.votes import count_votes, majority, mixing, require_independent_graphs, serving
@@ -37,11 +37,16 @@ NEEDS_SHARDS = (
 _LOUDNESS = 100  # How far beyond the data an intruder's features go.
 
 
-def plan_problems(plan: Any) -> Iterator[str]:
-    """What lets one node reach several shards, given their ``ShardPlan`` or None."""
+def plan_problems(plan: Any, fixed_classes: bool) -> Iterator[str]:
+    """What lets one node reach several shards, given their ``ShardPlan`` or None, and where the classes came from."""
     if plan is None or plan.num_shards < 2:
         yield NEEDS_SHARDS
         return
+    if not fixed_classes:
+        yield (
+            "The classes are read off the labels, so one poisoned label could add a class to every shard. Fit with "
+            "class_names on the DataModule or, with a loader of your own, with num_classes on the model."
+        )
     if plan.data_driven:
         yield f"With partition={plan.partition}, one poisoned node can move others between shards. Use partition=hash."
     if plan.counts_lost_edges:
@@ -92,7 +97,7 @@ class PoisoningCertifier(Certifier):
     @override
     def predict(self, predictor: Predictor, graph: Graph, context: Context) -> Rows:
         ensemble: Any = predictor.module
-        Problems(plan_problems(getattr(ensemble, "plan", None))).refuse()
+        Problems(plan_problems(getattr(ensemble, "plan", None), getattr(ensemble, "fixed_classes", False))).refuse()
         numbers = [int(number) for number in ensemble.members]
         with serving(predictor, graph) as graph:
             view = self._views(ensemble, graph)
@@ -111,11 +116,15 @@ class PoisoningCertifier(Certifier):
         rows, level, count = self.predict(predictor, graph, context), predictor.task.level, len(predictor.members)
         classifier = f"the majority vote of {count} shards" + ", each hearing its own nodes" * self._divides(graph)
         served = "even if they stay in the served graph or join it later"
-        exclusions = ["changes to the classes, to the encoding of the columns, or to the training settings"]
+        exclusions = ["changes to the declared classes and columns, or to the training settings"]
         if not self._divides(graph):
             served = "provided that what is being served is clean"
             exclusions.append("any change to what is served, where one poisoned node can overturn every shard")
         edges = ", and a changed edge between honest nodes once" * (level == "node")
+        noise = ""
+        if getattr(predictor.module, "private", False):
+            noise = ", with the same privacy noise,"
+            exclusions.append("the fresh noise of another private fit, which can change any vote without an attack")
         return self.result(
             CertificateResult,
             predictor,
@@ -123,8 +132,8 @@ class PoisoningCertifier(Certifier):
             rows,
             classifier=classifier,
             statement=f"With certainty, {classifier} (not the ensemble's mean) would keep its prediction if it were "
-            f"trained again with as many other {level}s inserted, deleted or altered, in labels, features and edges, "
-            f"as that {level}'s radius, {served}. A changed id counts twice{edges}.",
+            f"trained again{noise} with as many other {level}s inserted, deleted or altered, in labels, features "
+            f"and edges, as that {level}'s radius, {served}. A changed id counts twice{edges}.",
             exclusions=["the ensemble's mean prediction", f"changes to the predicted {level} itself", *exclusions],
             fixed_weights=False,
             radii={f"poisoned_{level}s": range(max(1, count // 2) + 1)},
@@ -145,12 +154,12 @@ class PoisoningCertifier(Certifier):
         @cache
         def ballots() -> tuple[Tensor, Tensor]:
             """Each shard's clean votes, and its votes with an intruder that pushes each class."""
-            clean, pushed = [], []
+            clean, pushed, mean = [], [], graph.x.sum(0).to_dense() / graph.num_nodes
             with serving(predictor, graph):
                 for number in map(int, ensemble.members):
-                    scores = ensemble.member_logits(number, view(number))
-                    intruders = (_intruder(graph, scores, rival) for rival in range(classes))
-                    graphs = (with_intruder(view(number), *intruder, targets) for intruder in intruders)
+                    heard = view(number)
+                    scores = ensemble.member_logits(number, heard)
+                    graphs = with_intruders(heard, [_intruder(graph, scores, c, mean) for c in range(classes)], targets)
                     clean.append(scores[targets].argmax(1))
                     pushed.append(torch.stack([ensemble.member_logits(number, g)[targets].argmax(1) for g in graphs]))
             return torch.stack(clean).cpu(), torch.stack(pushed, 1).cpu()
@@ -179,10 +188,9 @@ class PoisoningCertifier(Certifier):
         return lambda number: heard_from(graph, shard == number).copy()
 
 
-def _intruder(graph: Graph, scores: Tensor, rival: int) -> tuple[int, Tensor]:
-    """The row that a shard gives most firmly to a class, and an exaggeration of that class's features."""
+def _intruder(graph: Graph, scores: Tensor, rival: int, mean: Tensor) -> Tensor:
+    """An exaggeration of the features of the nodes that a shard gives most firmly to a class."""
     firmest = scores.log_softmax(1)[:, rival].topk(max(1, len(scores) // (4 * scores.size(1)))).indices
     if not graph.x.is_floating_point():
-        return int(firmest[0]), graph.x[firmest[0]]
-    typical, overall = (x.sum(0).to_dense() / len(x) for x in (graph.x.index_select(0, firmest), graph.x))
-    return int(firmest[0]), _LOUDNESS * (typical - overall)
+        return graph.x[firmest[0]]
+    return _LOUDNESS * (graph.x.index_select(0, firmest).sum(0).to_dense() / len(firmest) - mean)

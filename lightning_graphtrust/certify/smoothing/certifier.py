@@ -110,14 +110,18 @@ class SmoothingCertifier(Certifier):
         classifier = f"the majority vote of {name_of(predictor)} under noise"
         scope = f"all test {level}s together" if self.simultaneous else f"each {level} separately"
         known_seed = ["an attacker who knows the seed of the votes"] * (self.seed is not None)
+        # A type whose features are no matrix of floats keeps them in a column of its own, which gets no noise.
+        fixed = [name.removesuffix(".x") for name in graph.nodes if graph.is_hetero and name.endswith(".x")]
+        unnoised = [f"changes to the features of {', '.join(fixed)}"] * bool(fixed and "features" in self.protects)
+        statement = test.statement(classifier, level, f"{1 - self.alpha:.10g} for {scope}")
         return self.result(
             SmoothingResult,
             predictor,
             graph,
             test.decide(predictor.task.ids(graph), votes, pre_votes),
             classifier=classifier,
-            statement=test.statement(classifier, level, f"{1 - self.alpha:.10g} for {scope}"),
-            exclusions=["the plain forward pass", *test.exclusions, *known_seed],
+            statement=statement + "".join(f" It does not cover {each}, which get no noise." for each in unnoised),
+            exclusions=["the plain forward pass", *test.exclusions, *unnoised, *known_seed],
             radii=test.radii,
             threat=self.noise.threat(),
             headline=self._headline,

@@ -23,6 +23,7 @@ from lightning_graphtrust.integration.template_guard import unmark_template
 from lightning_graphtrust.integration.trainers import planned_steps
 from lightning_graphtrust.models import GraphClassifier, NodeClassifier
 from lightning_graphtrust.models.scoring import Scorer
+from lightning_graphtrust.models.settings import has_fixed_classes
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.determinism import numerics
@@ -109,6 +110,7 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         "module": describe(predictor.module),
         "predictor": predictor.to_dict(),
         "unit": "graph" if source.level == "graph" else "node",
+        "fixed_classes": has_fixed_classes(job.module, getattr(trainer, "datamodule", None)),
         "hetero": source.graph.is_hetero,
         "batch_size": getattr(source.loader, "batch_size", None) if in_batches else None,
         "steering": steering,
