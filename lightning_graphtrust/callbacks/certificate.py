@@ -24,7 +24,7 @@ from lightning_graphtrust.core.predictor import LogitsFn, Predictor, served_grap
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.source import GraphSource, read_source
 from lightning_graphtrust.core.task import Kind
-from lightning_graphtrust.core.withheld import TrainingNodes, withheld
+from lightning_graphtrust.core.withheld import TrainingNodes, is_private, withheld
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.batches import augment_batch, require_unchanged_batches, serve_predictions
 from lightning_graphtrust.integration.job import Job
@@ -280,7 +280,7 @@ class Certificate(Guarantee, Generic[Result]):
         return Context(self.job.ranks, trainer.progress_bar_callback is not None and trainer.is_global_zero)
 
     def _is_private(self, module: nn.Module) -> bool:
-        return self.certifier.private or bool(getattr(module, "private", False))
+        return self.certifier.private or is_private(module)
 
 
 def _catch_up(module: Any) -> None:

@@ -19,7 +19,7 @@ from lightning_graphtrust.core.files import (
 from lightning_graphtrust.core.modules import clone
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.state import decode_state
-from lightning_graphtrust.core.withheld import TrainingNodes, withhold
+from lightning_graphtrust.core.withheld import TrainingNodes, mark_private, withhold
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.modules import allow_tracing
 from lightning_graphtrust.models.ensemble import ShardEnsemble
@@ -106,7 +106,9 @@ def load_exported(
         served.load_state_dict(weights)
     except RuntimeError as error:
         raise GraphTrustError(f"The weights in {folder} do not fit this module. {error}") from None
-    if not include_uncovered and schema.get("private_unit", (claims.get("privacy") or {}).get("unit")) == "node":
+    if unit := schema.get("private_unit", (claims.get("privacy") or {}).get("unit")):
+        mark_private(served)
+    if not include_uncovered and unit == "node":
         withhold(served, TrainingNodes())
     allow_tracing(served)
     return served.eval()

@@ -153,7 +153,7 @@ def test_a_served_graph_never_teaches_the_student():
 
 @pytest.mark.parametrize("uncovered", [False, True])
 def test_a_private_models_student_reads_no_training_node(uncovered):
-    module, data, certificate = NodeClassifier(8, 3), make_graph(), DistilledCertificate()
+    module, data, certificate = Plain(), make_graph(), DistilledCertificate()
     trainer = fit(module, data, DifferentialPrivacy(8.0, include_uncovered=uncovered), certificate)
     assert certificate.served_state() is None
     trainer.test(module, loader(data), verbose=False)
@@ -202,6 +202,14 @@ def test_a_run_stores_serves_exports_and_forgets_its_student(graphtrust):
     assert not stored.exists() and "graphtrust certify" in graphtrust("predict --run_dir a", status=1).err
     graphtrust("certify --run_dir a")
     assert len(graphtrust("predict --run_dir a").out.splitlines()) == 150
+
+
+def test_a_private_run_exports_its_student(graphtrust):
+    graphtrust("fit --data.num_nodes 100 --trainer.max_epochs 2 --privacy.epsilon 8 --distilled.margin 0.1 --run_dir a")
+    graphtrust("export --run_dir a --out out")
+    certificate, graph = DistilledCertificate(), SyntheticDataModule(num_nodes=100).graph
+    rows = certificate.predict(load_exported("out", callbacks=[certificate]), graph)
+    assert len(rows.ids) == (~graph.train_mask).sum()
 
 
 def test_what_has_no_student_is_refused():

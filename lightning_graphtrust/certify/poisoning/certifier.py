@@ -28,6 +28,7 @@ from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.core.withheld import is_private
 from lightning_graphtrust.errors import Problems, require
 
 NEEDS_SHARDS = (
@@ -122,7 +123,7 @@ class PoisoningCertifier(Certifier):
             exclusions.append("any change to what is served, where one poisoned node can overturn every shard")
         edges = ", and a changed edge between honest nodes once" * (level == "node")
         noise = ""
-        if getattr(predictor.module, "private", False):
+        if is_private(predictor.module):
             noise = ", with the same privacy noise,"
             exclusions.append("the fresh noise of another private fit, which can change any vote without an attack")
         return self.result(
