@@ -60,6 +60,7 @@ nav:
       - models.md
       - graph-classification.md
       - embeddings.md
+      - updates.md
       - combining.md
       - report.md
       - wandb.md

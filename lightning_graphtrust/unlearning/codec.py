@@ -1,4 +1,14 @@
-"""Graphs and weights as safetensors bytes. Nothing here needs pickle."""
+"""Graphs and weights as safetensors bytes. Nothing here needs pickle.
+
+A graph has these tensors:
+
+- ``header``: JSON as bytes, with the ``constants`` and, under ``nodes`` and ``edges``, each attribute's form: ``{}``
+  if it is dense, ``{"list": [...]}`` with its values, or ``{"shape": [...]}`` if only its set values are stored. Then
+  ``"sparse": true`` means that it is read back as a sparse matrix.
+- ``edge_index``, as int32 where that suffices.
+- ``nodes/NAME`` and ``edges/NAME``: a dense attribute, or the set values.
+- ``positions/NAME``: where those lie in the flattened tensor.
+"""
 
 import json
 from collections.abc import Mapping

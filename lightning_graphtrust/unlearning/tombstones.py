@@ -23,7 +23,7 @@ from lightning_graphtrust.unlearning.store.tags import Tag, spellings
 def checksum(x: Tensor, ids: list[str], sparse: bool | None = None) -> int:
     """Of each node's features together with its id. It adds up over any partition of the nodes.
 
-    A store of sparse features has a checksum of its own kind, which never makes them dense.
+    A node adds the CRC-32 of its row followed by its id. The row is float32 or, in a sparse store, its ``hash_rows``.
     """
     rows = hash_rows(x) if (x.is_sparse if sparse is None else sparse) else x.detach().cpu().to_dense().float()
     pairs = zip(ids, rows.unsqueeze(1).contiguous().numpy(), strict=True)

@@ -25,11 +25,9 @@ def update(options: Namespace, settings: list[str]) -> None:
         run.ranks.broadcast(additions), restore_features=options.restore_features, dry_run=options.dry_run
     )
     details = outcome.details or {}
-    print(
-        summary.table(
-            [("Update", ", ".join(f"{wording.words(name)}: {n}" for name, n in details.items() if n) or "nothing new")]
-        )
-    )
+    counts = [f"{wording.words(name)}: {value:,}" for name, value in details.items() if type(value) is int and value]
+    unit = " (an edge counts once in each direction)" * any("edges" in each for each in counts)
+    print(summary.table([("Update", ", ".join(counts) + unit or "nothing new")]))
     if details.get("forgotten_features_left_out"):
         print("Forgotten features stay zero. If the new values are wanted, name their nodes with --restore_features.")
     if isinstance(outcome, UpdatePreview):

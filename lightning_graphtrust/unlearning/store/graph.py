@@ -2,8 +2,16 @@
 
 With k shards there are 2k *parts*. Part j holds shard j's training nodes with the edges between them, and part k + j
 the other nodes whose id hashes to j. A part's *border* holds its edges to other parts, without any node's data. The
-*index* says in which parts an id lies. Edges name nodes by their row in the graph that was cut.
-docs/store.md specifies the files.
+*index* says in which parts an id lies. A *row* is a node's position at the last fit or repartition; an update numbers
+its new nodes on from there. Each piece is a graph, in the bytes of ``codec``:
+
+- A part has every node attribute and ``graphtrust_row``, ordered by snapshot and then by id as text.
+- A border's ``edge_index`` holds rows, from the inside to the outside. Besides the edges' attributes,
+  ``graphtrust_outer`` is the other part, and ``graphtrust_inward`` is set if the true direction is the reverse.
+- Piece j of the index has ``node_id``, ``graphtrust_row`` and, as ``x``, the part of each id that hashes to j.
+
+In the manifest, a part has its ``COUNTS``, its ``checksum`` and whether its features are ``sparse``. A border has the
+number of its outward ``edges``, and of the ``edges_to_shards`` among them, which end at a training node.
 """
 
 from __future__ import annotations
@@ -27,7 +35,6 @@ from lightning_graphtrust.unlearning.store.objects import Document
 from lightning_graphtrust.unlearning.tombstones import checksum
 
 ROW = "graphtrust_row"
-# A border's edge_index runs from the inside to the outside. These columns tell the outer part and the true direction.
 OUTER, INWARD = "graphtrust_outer", "graphtrust_inward"
 KINDS = PART, BORDER, INDEX = ("parts", "borders", "index")
 COUNTS = ("nodes", "edges", "train_nodes", "val_nodes", "test_nodes")

@@ -44,6 +44,8 @@ class Receipt:
 
     Attributes:
         number: The request's place in the store's history, from 1.
+        request_id: A random UUID.
+        requested_at: In UTC, as is ``completed_at``.
         kind: ``node``, ``edge``, ``feature``, ``graph`` or ``mixed`` for a deletion; or ``update``, ``repartition``
             or ``refit``, which starts a store from another's deletions.
         subjects: What was forgotten, as ``node:TAG``, ``graph:TAG``, ``feature:TAG`` or ``edge:TAG:TAG`` with keyed
@@ -51,6 +53,10 @@ class Receipt:
         guarantee: ``unconditional``, ``conditional`` (on the partition) or ``shard dropped``; under privacy,
             ``retrained, not replayable``, ``shard dropped`` or ``not used in training``.
         statement: The guarantee and its conditions in words, as they were given at the time.
+        partition: The one in use, or ``none`` for a model without shards, which counts as shard 0.
+        shards_dropped: Those that served before and no longer do, also if they merely became too small.
+        manifest_before: The manifest's signature, as is ``manifest_after``.
+        configuration_digest: A keyed hash of the plan and the recipe, as ``environment_digest`` is of the software.
         files_purged: The deleted files by their role, such as ``weights/3``. Their names would test a guess of them.
         previous: The signature of the receipt before this one, which chains them.
         details: An update's counts, or what a method without shards adds, such as the forgotten node's own ε.
