@@ -36,7 +36,7 @@ class RidgeNetwork(ClosedForm):
     """Regresses the labels on propagated features. Its weights follow from the data alone, with no seed.
 
     The presets ``neighbours`` and ``own`` are linear in a node's features, in their means over one and two hops, and
-    in which training nodes it has for neighbours. Without edges, ``alone`` takes their place.
+    in which training nodes it has for neighbours. Without edges, ``alone`` takes the place of the first.
     ``narrow``, for up to 128 columns, standardises the features, those means and the degree, and adds 1,024 fixed
     random ReLU units. Validation nodes choose the preset, and the factor that turns scores into probabilities. With
     fewer than ten of them, a hashed fifth of the training nodes does.
@@ -104,7 +104,7 @@ class RidgeNetwork(ClosedForm):
             if judged.sum() < _FEWEST_TO_CHOOSE_ON:
                 judge, judged = graph, known & torch.from_numpy(hash_ids(graph.ids, 0, "ridge") % 5 == 0)
                 held_out = judged = judged & (judged.sum() < known.sum())
-            presets = ["neighbours", "own"] if graph.num_edges else ["alone"]
+            presets = ["neighbours" if graph.num_edges else "alone", "own"]
             presets += ["narrow"] * (self.in_channels <= _NARROW_COLUMNS)
             solutions = self._solutions(graph, known & ~held_out, presets)
             trials = {
