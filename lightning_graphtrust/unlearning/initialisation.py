@@ -6,18 +6,15 @@ Layers are reset with ``reset_parameters()``. Where a class of the user's initia
 
 import inspect
 import warnings
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_graphtrust.core.modules import clone, held_tensors, scalar_settings
-from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.errors import require
+from lightning_graphtrust.unlearning.draws import equal_draws
 
 Constructed = list[tuple[str, list[str]]]  # Layers, children first, each with the tensors that its __init__ sets.
 
@@ -26,7 +23,6 @@ DECLARE = (
 )
 _LIBRARIES = {"torch", "torch_geometric", "torchmetrics", "lightning", "pytorch_lightning", "lightning_graphtrust"}
 _TRIAL_SIZES = (24, 40, 56, 88, 104, 136, 152, 184)
-_MOST_EQUAL_DRAWS = 64
 
 
 def initialise(module: nn.Module, constructed: Constructed) -> None:
@@ -42,31 +38,32 @@ def initialise(module: nn.Module, constructed: Constructed) -> None:
 def find_constructed(module: nn.Module) -> Constructed:
     """The tensors that constructors set otherwise than a reset does. The module's present values play no part.
 
-    Only random values and constant parameters are taken. Others may have been loaded, or computed from the data.
+    Only random values and constant parameters are taken, and only if they come from no earlier tensor. Others may
+    have been loaded, or computed from the data.
     """
     module, found = clone(module), []
     _assign(
         module, {name: torch.full_like(p, torch.nan) for name, p in module.named_parameters() if p.is_floating_point()}
     )
-    with _equal_draws(0):
+    with equal_draws(0):
         _reset(module)
     for path, layer in reversed(list(module.named_modules())):
         if type(layer).__init__.__module__.partition(".")[0] in _LIBRARIES:
             continue
-        with _equal_draws(0):
+        with equal_draws(0) as draws:
             first = _drawn_by_constructor(layer)
         now = tensors_of(layer)
         differing = [name for name, t in first.items() if not torch.equal(t, now[name]) and not t.isnan().any()]
         if not differing:
             continue
-        with _equal_draws(1):
+        with equal_draws(1):
             second = _drawn_by_constructor(layer)
         own = {}
         for name in differing:
             random = not torch.equal(first[name], second.get(name, first[name]))
             if random or isinstance(now[name], nn.Parameter):
                 require(
-                    random or _is_constant(first[name]),
+                    draws.is_own(first[name]) and (random or _is_constant(first[name])),
                     f"{type(layer).__name__}.__init__ loads or computes the values of `{name}`, but every shard must "
                     f"start afresh. {DECLARE}",
                 )
@@ -150,24 +147,3 @@ def _rebuilt(layer: nn.Module) -> nn.Module:
 def _numbers(layer: nn.Module) -> dict[Any, Any]:
     shapes = {name: tensor.shape for name, tensor in tensors_of(layer).items() if not nn.parameter.is_lazy(tensor)}
     return scalar_settings(layer) | {(name, axis): n for name, shape in shapes.items() for axis, n in enumerate(shape)}
-
-
-@contextmanager
-def _equal_draws(seed: int) -> Iterator[None]:
-    """Inside, a random tensor follows from its shape and distribution alone, whatever was drawn before it."""
-    with seeded(seed, torch.device("cpu")), _Reseeding(seed):
-        yield
-
-
-class _Reseeding(TorchDispatchMode):
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._seed = seed
-        self._draws = Counter[Any]()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            self._draws[kind := (func, getattr(args[0], "shape", None))] += 1
-            if self._draws[kind] <= _MOST_EQUAL_DRAWS:  # A sampler that rejects values must come to an end.
-                torch.default_generator.manual_seed(self._seed)
-        return func(*args, **(kwargs or {}))

@@ -23,10 +23,14 @@ HELD_OUT = "edge_is_held_out"  # In link prediction, the edge column that marks 
 
 
 class Shard(NamedTuple):
-    """The graph that a shard trains on and, if validation steers its training, the one that it validates on."""
+    """The graph that a shard trains on and, if validation steers its training, the one that it validates on.
+
+    ``among`` is the number of shards.
+    """
 
     training: Graph
     validation: Graph | None = None
+    among: int = 1
 
     def fingerprint(self) -> str:
         own = graph_digest(self.training)
@@ -63,11 +67,11 @@ class ShardInputs:
         lost = self.stored.lost_neighbours(number) if plan.counts_lost_edges else None
         training = plan.shard(self._widened(_with_pairs_of(part, held_out=False)), self.task, lost)
         if not self.validates:
-            return Shard(training)
+            return Shard(training, None, plan.num_shards)
         validation = self._validation(number, part)
         if not self.task.labelled(validation, "val", partly=True).any():
             validation = validating_on_itself(training)
-        return Shard(training, repaired(validation, plan.repair).sort_edges())
+        return Shard(training, repaired(validation, plan.repair).sort_edges(), plan.num_shards)
 
     def _validation(self, number: int, part: Graph) -> Graph:
         if self.task.level == "edge":

@@ -109,7 +109,7 @@ class ShardTraining(Learner):
         return not entry["dropped"] and (usable or self.private)
 
     def _inputs(self, graph: StoredGraph) -> ShardInputs:
-        return ShardInputs(graph, self.task, self.recipe["validation"] is not None, self.recipe["hetero"])
+        return ShardInputs(graph, self.task, self.recipe["validation"] is not None, bool(self.recipe["hetero"]))
 
     def _rounds(self, change: Change) -> Iterator[list[ShardJob]]:
         inputs = self._inputs(change.graph)

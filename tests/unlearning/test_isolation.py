@@ -15,10 +15,12 @@ from lightning.pytorch.utilities import rank_zero_only
 from plain import Plain, make_graph
 from torch import nn
 from torch.nn import functional
+from torch_geometric.nn import SAGEConv
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.core.modules import clone
+from lightning_graphtrust.unlearning.initialisation import find_constructed
 
 
 def sharded(module, data=None, store=None, **arguments):
@@ -188,17 +190,39 @@ def test_initialisation_in_init_is_drawn_anew_for_each_shard():
     assert same_bits(reopened.ensemble, sharded(make(), make_graph().subgraph(torch.arange(60) != 1)).ensemble)
 
 
-def test_a_constructor_that_loads_weights_lets_none_in():
-    saved = nn.Linear(8, 8).state_dict()
+def test_memory_that_a_constructor_leaves_unset_is_not_taken_for_its_initialisation():
+    class Lazy(Plain):
+        def __init__(self):
+            super().__init__()
+            self.first = SAGEConv(-1, 8)  # Its bias has a shape, but no values before the first pass.
 
-    class Loads(Plain):
+    module = Lazy()
+    module(make_graph().x, make_graph().edge_index)
+    assert find_constructed(module) == []
+
+
+SAVED, DATA = nn.Linear(8, 8, dtype=torch.float64).state_dict(), make_graph()
+STARTS = {
+    "loaded": lambda layer: layer.load_state_dict(SAVED),
+    "perturbed": lambda layer: layer.weight.copy_(SAVED["weight"] + 0.01 * torch.randn(8, 8)),
+    "rows": lambda layer: layer.weight.copy_(DATA.x[torch.randperm(60)[:8]]),
+    "array": lambda layer: layer.weight.add_(torch.from_numpy(DATA.x[:8].numpy())),
+    "mean": lambda layer: layer.bias.fill_(DATA.x.mean()),
+    "number": lambda layer: layer.bias.fill_(DATA.x.mean().item()),
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_a_constructor_lets_no_weights_and_no_data_in(start):
+    class Started(Plain):
         def __init__(self):
             super().__init__()
             self.extra = nn.Linear(8, 8)
-            self.extra.load_state_dict(saved)
+            with torch.no_grad():
+                STARTS[start](self.extra)
 
     with pytest.raises(GraphTrustError, match=r"loads or computes the values of `extra"):
-        sharded(Loads())
+        sharded(Started())
 
 
 def test_an_initialisation_that_cannot_be_repeated_is_refused():

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import same_bits
 from idioms import IDIOMS, Hetero, OneHop, Seeds, graph, molecules, papers_and_authors
+from torch.utils.data import Subset
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader, NodeLoader
 from torch_geometric.nn import GCNConv, HeteroConv, SAGEConv
@@ -99,6 +100,45 @@ def test_a_graph(name):
     assert [each.ids for each in served] == [["m2"], [], ["m4"]]
     batch = Batch.from_data_list(graphs[:3])
     torch.testing.assert_close(callback.ensemble(batch), callback.ensemble(batch.x, batch.edge_index, batch.batch))
+
+
+def test_a_graph_without_an_id_is_known_by_its_index_in_the_data_set():
+    graphs = project("Graph classification")[1]
+    for each in graphs:
+        each.name = each.pop("graph_id")
+    callback = sharded(project("Graph classification")[0], DataLoader(Subset(graphs, range(43, 13, -1)), 8))
+    callback.forget(graphs=[20])
+    assert set(callback.graph.name) == {f"m{number}" for number in range(14, 44)} - {"m20"}
+
+
+def test_row_numbers_and_tables_of_nodes_are_refused():
+    class Embeds(Seeds):
+        def scores(self, batch):
+            return self(batch.x + batch.n_id[:, None], batch.edge_index)
+
+    data = graph()
+    with pytest.raises(GraphTrustError, match="reads `n_id`"):
+        sharded(Embeds(), NodeLoader(data, OneHop(data), data.train_mask, batch_size=16))
+    module, data = typed(), papers_and_authors()
+    module.register_buffer("authors", data["author"].x.clone())
+    with pytest.raises(GraphTrustError, match="a row for each node in `authors`"):
+        sharded(module, DataLoader([data]), independent_weights=True)
+
+
+@pytest.mark.filterwarnings("ignore:Each private shard")
+def test_private_shards_name_the_protected_type_and_reopen_without_their_batch_norm():
+    def make():
+        module = typed()
+        module.norm = torch.nn.BatchNorm1d(3)
+        return module
+
+    data = papers_and_authors()
+    data["paper"].node_id = torch.arange(120) + 100
+    privacy = DifferentialPrivacy(noise_multiplier=4.0, max_epsilon=10, replace_batch_norm=True)
+    sharded(make(), DataLoader([data]), privacy, store="store")
+    reopened = ShardedUnlearning.open("store", make())
+    assert len(reopened.forget(["paper:107"]).shards_retrained) == 1
+    assert "type 'paper'" in reopened.privacy_result.statement
 
 
 @pytest.mark.parametrize("arch", ["gin", "adoge"])

@@ -1,11 +1,13 @@
 """The one graph that a store keeps: the training loader's data, with what it must know of the other stages."""
 
-from collections.abc import Sequence
+from collections.abc import Sized
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import torch
-from torch_geometric.data import Data
+from torch.utils.data import Subset
+from torch_geometric.data import Data, Dataset
 
 from lightning_graphtrust.core.graph import Graph, from_graphs, stack
 from lightning_graphtrust.core.graph.checks import check_graph
@@ -18,6 +20,7 @@ from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.unlearning.inputs import HELD_OUT
 
+Numbered = list[tuple[int, Data]]
 _NO_VALIDATION = (
     "Validation steers this training, so each shard needs its share of the validation data, which was not found."
 )
@@ -32,7 +35,7 @@ def graph_to_store(job: Job, validates: bool = False) -> Graph:
     """
     source, datamodule = job.source(), getattr(job.trainer, "datamodule", None)
     if source.level == "graph":
-        return _collection(source.items, _other_graphs(job, datamodule, validates)).to("cpu")
+        return _collection({"train": _numbered(source), **_other_graphs(job, datamodule, validates)}).to("cpu")
     whole = getattr(datamodule, "serves_own_graph", False) and source.provenance.whole
     graph = require_cuttable(source.whole if whole else source.graph).to("cpu")
     if not validates:
@@ -46,35 +49,52 @@ def graph_to_store(job: Job, validates: bool = False) -> Graph:
     return graph
 
 
-def _other_graphs(job: Job, datamodule: object, validates: bool) -> dict[str, Sequence[Data]]:
+def _other_graphs(job: Job, datamodule: object, validates: bool) -> dict[str, Numbered]:
     if (
         isinstance(datamodule, GraphCollectionDataModule)
         and type(datamodule).train_dataloader is GraphCollectionDataModule.train_dataloader
     ):
-        others = {"val": datamodule.splits["val"], "test": datamodule.splits["test"], "rest": datamodule.graphs}
+        splits = {"val": datamodule.splits["val"], "test": datamodule.splits["test"], "rest": datamodule.graphs}
+        others = {split: list(enumerate(graphs)) for split, graphs in splits.items()}
     else:
-        validation: GraphSource | None = job.known_source("fit_validation") if validates else None
-        others = {"val": list(validation.items) if validation else []}
+        validation = job.known_source("fit_validation") if validates else None
+        others = {"val": _numbered(validation) if validation else []}
     require(others["val"] or not validates, f"{_NO_VALIDATION} Give the Trainer a validation loader.")
-    return dict(others)
+    return others
 
 
-def _collection(training: Sequence[Data], others: dict[str, Sequence[Data]]) -> Graph:
+def _numbered(source: GraphSource) -> Numbered:
+    """Each graph with its index in the data set from which the loader's was selected."""
+    dataset, sampler = (getattr(source.loader, name, None) for name in ("dataset", "sampler"))
+    numbers: Any = range(len(source.items))
+    if isinstance(dataset, Sized) and len(dataset) != len(numbers):
+        numbers = sorted({int(number) % len(dataset) for number in getattr(sampler, "indices", sampler)})
+    while isinstance(dataset, Subset | Dataset):
+        indices = dataset.indices if isinstance(dataset, Subset) else dataset.indices()
+        numbers, dataset = [int(indices[number]) for number in numbers], isinstance(dataset, Subset) and dataset.dataset
+    return list(zip(numbers, source.items, strict=True))
+
+
+def _collection(splits: dict[str, Numbered]) -> Graph:
     """Each graph's id is the ``node_id`` of its rows. A graph that two splits list is kept once, so none survives."""
-    identity = (lambda data: str(data.graph_id)) if "graph_id" in training[0] else fingerprint
-    listed, seen = {"train": training}, set(map(identity, training))
-    for split, graphs in others.items():
-        listed[split] = [data for data in graphs if identity(data) not in seen]
-        seen.update(map(identity, graphs))
+    is_named = "graph_id" in splits["train"][0][1]
+    identity = (lambda data: str(data.graph_id)) if is_named else fingerprint
+    listed, seen, ids = dict[str, list[Data]](), set[str](), list[str]()
+    for split, graphs in splits.items():
+        new = [(number, data) for number, data in graphs if not seen or identity(data) not in seen]
+        prefix = "" if set(ids).isdisjoint(str(number) for number, _ in new) else f"{split}:"  # Of another data set.
+        listed[split], ids = [data for _, data in new], ids + [f"{prefix}{number}" for number, _ in new]
+        seen.update(identity(data) for _, data in graphs)
     graph = check_graph(require_cuttable(from_graphs(list(chain(*listed.values())))))
-    splits = torch.arange(len(listed)).repeat_interleave(torch.tensor([len(each) for each in listed.values()]))
+    ids = graph.graph_ids if is_named else ids
+    places = torch.arange(len(listed)).repeat_interleave(torch.tensor([len(each) for each in listed.values()]))
     owners = graph.units.cpu()
-    masks = {f"{name}_mask": splits[owners] == number for number, name in enumerate(listed) if name in SPLITS}
+    masks = {f"{name}_mask": places[owners] == number for number, name in enumerate(listed) if name in SPLITS}
     require(
         masks.keys().isdisjoint(graph.nodes),
         "The graphs have one label each, but masks of nodes too. Delete the masks, and split by the loaders.",
     )
-    return graph.with_nodes(node_id=[graph.graph_ids[owner] for owner in owners.tolist()], **masks)
+    return graph.with_nodes(node_id=[ids[owner] for owner in owners.tolist()], **masks)
 
 
 def _with_validation_nodes(graph: Graph, validation: Graph) -> Graph:

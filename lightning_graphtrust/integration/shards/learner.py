@@ -1,5 +1,6 @@
 """Training one shard with a Trainer of its own, so that the module's hooks and optimizer work as always."""
 
+import math
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -35,6 +36,8 @@ from lightning_graphtrust.unlearning.inputs import Shard, validating_on_itself
 from lightning_graphtrust.unlearning.store import Document
 from lightning_graphtrust.unlearning.training import ShardTraining
 
+_SMALLEST_BATCH = 8
+
 
 class ShardLearner(ShardTraining):
     """Follows a recipe, the same at the first fit, at a request and in a verification."""
@@ -51,7 +54,7 @@ class ShardLearner(ShardTraining):
         """Shards are disjoint, so ε is the largest of theirs. Their steps are alike, so that is the longest's."""
         ledgers = (Ledger.from_list(entry["ledger"]) for entry in entries)
         longest = max(ledgers, key=lambda each: each.steps)
-        return self.mechanism.result(longest, self.task.level) if self.mechanism else None
+        return self.mechanism.result(longest, self.task.level, self.recipe["hetero"]) if self.mechanism else None
 
     def environment(self, hardware: bool = True) -> Document:
         found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
@@ -135,6 +138,8 @@ class ShardLearner(ShardTraining):
 
     def _loaders(self, shard: Shard) -> tuple[DataLoader[Any], DataLoader[Any] | None]:
         uses, size = self.recipe["validation"], self.recipe["batch_size"]
+        # With its share of the batch, a shard takes as many steps in an epoch as the whole data would.
+        size = size and max(math.ceil(size / shard.among), min(size, _SMALLEST_BATCH))
         if not uses:
             return shard_loader(shard.training, "train", size), None
         validation = with_form(shard.validation or validating_on_itself(shard.training), uses["form"])

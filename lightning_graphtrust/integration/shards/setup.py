@@ -6,6 +6,7 @@ from torch import nn
 
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.modules import clone, evaluating, refuse_hidden_graph
@@ -25,6 +26,7 @@ from lightning_graphtrust.models import GraphClassifier, NodeClassifier
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.models.settings import has_fixed_classes
 from lightning_graphtrust.privacy.accounting import Ledger
+from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
 from lightning_graphtrust.unlearning import codec
 from lightning_graphtrust.unlearning.determinism import numerics
 from lightning_graphtrust.unlearning.initialisation import find_constructed, tensors_of
@@ -66,6 +68,8 @@ def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[G
 def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ShardLearner:
     """The learner of a stored fit, around a new instance of its module."""
     recipe, like = _upgraded(blueprint.recipe), codec.decode_graph(blueprint.schema)
+    if recipe.get("replace_batch_norm"):
+        replace_batch_norms(module)
     if isinstance(module, NodeClassifier | GraphClassifier):
         settings, sizes = recipe["module"]["settings"], (like.x.size(-1), recipe["predictor"]["task"]["num_outputs"])
         columns = [int(settings["hparams.label_columns"])] if "hparams.label_columns" in settings else []
@@ -111,7 +115,7 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         "predictor": predictor.to_dict(),
         "unit": "graph" if source.level == "graph" else "node",
         "fixed_classes": has_fixed_classes(job.module, getattr(trainer, "datamodule", None)),
-        "hetero": source.graph.is_hetero,
+        "hetero": form_of(source.graph).get("labelled"),  # The labelled type of node, if there are types.
         "batch_size": getattr(source.loader, "batch_size", None) if in_batches else None,
         "steering": steering,
         "validation": None,  # The rehearsal decides.
@@ -122,6 +126,7 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         **numerics(),
         "trainer": {name: getattr(value := getattr(trainer, name), "value", value) for name in inherited},
         "privacy": None,
+        "replace_batch_norm": bool(privacy and privacy.replace_batch_norm),
         "augmenter": None,
         "cached_files": list(getattr(getattr(trainer, "datamodule", None), "cached_files", ())),
     }
@@ -145,7 +150,7 @@ def _upgraded(recipe: Document) -> Document:
         return recipe
     return recipe | {
         "predictor": Predictor(nn.Module(), Task("node", "multiclass", recipe["num_classes"])).to_dict(),
-        "hetero": False,
+        "hetero": None,
         "batch_size": None,
         "steering": NO_STEERING,
         "validation": None,
