@@ -14,6 +14,7 @@ from torch_geometric.utils import scatter
 
 from benchmarks.common import bare_trainer, duration, run_parts, seconds, table
 from benchmarks.papers._unlearning_cells import Method, cell, config, datamodule, fitted
+from benchmarks.papers._unlearning_tasks import tasks
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
@@ -139,6 +140,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "structure": structure,
     "partitions": partitions,
     "requests": requests,
+    "tasks": tasks,
 }
 
 if __name__ == "__main__":
