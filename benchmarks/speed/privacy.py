@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torch_geometric.data import Data
 
-from benchmarks.common import Row, bare_trainer, duration, seconds
+from benchmarks.common import Row, bare_trainer, duration
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy
 from lightning_graphtrust.data import CitationDataModule, GraphDataModule
@@ -34,40 +35,47 @@ class Stopwatch(Callback):
 
     @property
     def step(self) -> float:
-        return median(later - earlier for earlier, later in zip(self.marks, self.marks[1:], strict=False))
+        return median(later - earlier for earlier, later in pairwise(self.marks))
 
 
-def step_time(graph: Data, device: str, steps: int = 100, model: dict[str, Any] | None = None, **privacy: Any) -> float:
+def step_time(graph: Data, device: str, steps: int = 100, **privacy: Any) -> float:
     torch.manual_seed(0)
     watch, callbacks = Stopwatch(), [DifferentialPrivacy(noise_multiplier=20.0, **privacy)] if privacy else []
-    module = NodeClassifier(**model or {"arch": "gcn", "hidden_channels": 32}, dropout=0.0, weight_decay=0.0)
+    module = NodeClassifier(arch="gcn", hidden_channels=32, dropout=0.0, weight_decay=0.0)
     bare_trainer(watch, *callbacks, max_epochs=steps, accelerator=device).fit(module, GraphDataModule(graph))
     return watch.step
 
 
-def ghost_step_time(graph: Data, steps: int) -> float:
-    """The same MLP under Opacus, in a bare loop on tensors that are ready."""
-    x, y = graph.x[graph.train_mask], graph.y[graph.train_mask]
-    net = nn.Sequential(nn.Linear(x.size(1), _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _CLASSES))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        net, optimizer, criterion, _ = PrivacyEngine().make_private(
+class BesideOpacus(Callback):
+    """After each of our steps, takes one under Opacus, in a bare loop on tensors that are ready. Both are timed."""
+
+    def __init__(self, graph: Data) -> None:
+        self._x, self._y = graph.x[graph.train_mask], graph.y[graph.train_mask]
+        net = nn.Sequential(nn.Linear(graph.num_features, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _CLASSES))
+        self._net, self._optimizer, self._criterion, _ = PrivacyEngine().make_private(
             module=net,
             optimizer=torch.optim.Adam(net.parameters()),
             criterion=nn.CrossEntropyLoss(),
-            data_loader=DataLoader(TensorDataset(x, y), len(x)),
+            data_loader=DataLoader(TensorDataset(self._x, self._y), len(self._x)),
             noise_multiplier=20.0,
             max_grad_norm=1.0,
             poisson_sampling=False,
             grad_sample_mode="ghost",
         )
+        self._marks: list[float] = []
 
-        def step() -> None:
-            optimizer.zero_grad()
-            criterion(net(x), y).backward()
-            optimizer.step()
+    def on_train_epoch_end(self, *_: Any) -> None:
+        self._marks.append(time.process_time())
+        self._optimizer.zero_grad()
+        self._criterion(self._net(self._x), self._y).backward()
+        self._optimizer.step()
+        self._marks.append(time.process_time())
 
-        return seconds(step, steps)
+    @property
+    def steps(self) -> tuple[float, float]:
+        """Ours, with all of Lightning's work for an epoch, and theirs."""
+        gaps = [later - earlier for earlier, later in pairwise(self._marks)]
+        return median(gaps[1::2]), median(gaps[::2])
 
 
 def dense_graph(rows: int, width: int) -> Data:
@@ -77,14 +85,14 @@ def dense_graph(rows: int, width: int) -> Data:
     return Data(torch.randn(len(numbers), width), torch.randint(rows, (2, rows)), y=numbers % _CLASSES, **masks)
 
 
-def against_opacus(steps: int = 30) -> Iterator[Row]:
-    model = {"arch": "mlp", "hidden_channels": _HIDDEN}
+def against_opacus(steps: int = 60) -> Iterator[Row]:
     for rows, width in ((1208, 1433), (20_000, 128)):
-        graph = dense_graph(rows, width)
-        pairs = [
-            (step_time(graph, "cpu", steps, model, clip_norm=1.0), ghost_step_time(graph, steps)) for _ in range(3)
-        ]
-        ours, theirs = (median(times) for times in zip(*pairs, strict=True))
+        graph, module = dense_graph(rows, width), NodeClassifier(arch="mlp", hidden_channels=_HIDDEN, dropout=0.0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Opacus', of its random numbers and of its own hooks.
+            privacy, peer = DifferentialPrivacy(noise_multiplier=20.0), BesideOpacus(graph)
+            bare_trainer(privacy, peer, max_epochs=steps).fit(module, GraphDataModule(graph))
+        ours, theirs = peer.steps
         what, ratio = f"A private step of a 64-unit MLP on {rows:,} × {width:,} dense features", ours / theirs
         baseline = f"Opacus' ghost clipping: {duration(theirs)}"
         yield Row(what, duration(ours), baseline, f"{ratio:.2f}× the time", "≤ 1.15×", ratio <= 1.15)

@@ -47,8 +47,8 @@ class Coverage:
 
     def mark(self, module: LightningModule, withholds: bool) -> None:
         known = withheld(module)
-        if known and self.nodes.ids is None and (known.ids is not None or known.snapshots):
-            self.nodes = known  # As an ensemble has them from its store.
+        if known and known is not self.nodes and (known.ids is not None or (known.snapshots and not self.nodes.ids)):
+            self.nodes = known.after(self.nodes)  # An ensemble has them from its store, with those added since.
         self.stock = is_stock(module)
         withhold(module, self.nodes if withholds and self.unit == "node" else None)
 

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
@@ -38,6 +39,6 @@ class StepJournal:
         if self._path.exists():
             self._path.write_text(json.dumps(ledger.to_list()))
 
-    @property
+    @cached_property
     def _path(self) -> Path:
         return user_cache_path("lightning_graphtrust") / "privacy_steps" / f"{Path(self.name).name}.json"

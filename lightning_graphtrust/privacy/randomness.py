@@ -1,9 +1,10 @@
-"""Randomness that no seed can replay. Everything here comes from the operating system."""
+"""Randomness that no seed can replay: the operating system's, and OpenSSL's generator, which is seeded by it."""
 
 import math
 import os
 import random
 import secrets
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,7 +21,7 @@ _STATE_BYTES, _WORDS_START, _WORDS = 5056, 24, 624
 
 def uniform(count: int, device: torch.device | None = None) -> Tensor:
     """``count`` float64 draws from the open interval (0, 1)."""
-    words = torch.from_numpy(np.frombuffer(bytearray(os.urandom(8 * count)), dtype=np.int64)).to(device)
+    words = torch.from_numpy(np.frombuffer(bytearray(ssl.RAND_bytes(8 * count)), dtype=np.int64)).to(device)
     return words.bitwise_and_(2**52 - 1).double().add_(0.5).mul_(2.0**-52)
 
 
@@ -28,8 +29,8 @@ def gaussian(shape: torch.Size, device: torch.device | None = None) -> Tensor:
     """Standard normal float64 draws, by the Box–Muller transform."""
     count = shape.numel()
     first, second = uniform(2 * ((count + 1) // 2), device).view(2, -1)
-    radius, angle = (-2 * first.log()).sqrt(), 2 * math.pi * second
-    return torch.cat([radius * angle.cos(), radius * angle.sin()])[:count].view(shape)
+    radius, angle = first.log_().mul_(-2).sqrt_(), second.mul_(2 * math.pi)
+    return torch.stack([angle.cos(), angle.sin_()]).mul_(radius).view(-1)[:count].view(shape)
 
 
 @contextmanager

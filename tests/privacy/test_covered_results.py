@@ -9,6 +9,7 @@ from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate
+from lightning_graphtrust.core.withheld import TrainingNodes, withhold
 
 
 def trained(make=Plain, data=None, **settings):
@@ -71,6 +72,12 @@ def test_the_nodes_of_an_earlier_fit_stay_withheld():
     later = make_graph().update({"train_mask": (torch.arange(60) >= 18) & (torch.arange(60) < 40)})
     fit(module, later, privacy, epochs=1)
     assert make_trainer(privacy).predict(module, loader(later))[0].ids == [str(row) for row in range(140, 160)]
+
+
+def test_a_mark_that_a_store_has_widened_is_kept():
+    module, privacy = trained(NodeClassifier)
+    withhold(module, TrainingNodes(ids=frozenset({"159"})))
+    assert make_trainer(privacy).predict(module, loader(make_graph()))[0].ids == [str(row) for row in range(136, 159)]
 
 
 def test_our_module_is_served_without_them_straight_from_its_checkpoint():

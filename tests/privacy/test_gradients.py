@@ -14,6 +14,7 @@ from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.privacy.dp_adam.clipping import RowGradients, clipped_sum
 from lightning_graphtrust.privacy.dp_adam.cut import Cut
+from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput
 from lightning_graphtrust.privacy.dp_adam.loop import clipped_sum_by_loop
 from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
@@ -74,7 +75,7 @@ def test_both_methods_match_the_oracle(arch, splits):
 def test_sparse_features_give_the_same_sum(arch, splits):
     net, data = network(arch, features=90), make_graph(40, features=90)
     data.x = data.x.double() * torch.randn(40, 90) * (torch.rand(40, 90) < 0.1)
-    assert Population(from_data(data), 3).cut(draw(24, 2, 1.0)).sparse_x is not None
+    assert isinstance(Population(from_data(data), 3).cut(draw(24, 2, 1.0)).recurring_x, SparseInput)
     groups = torch.randint(splits, (40,)) if splits else torch.arange(40)
     torch.testing.assert_close(single_pass(net, data, groups, 0.7), oracle(net, data, groups, 0.7), rtol=0, atol=1e-10)
 

@@ -1,5 +1,6 @@
 """Standing in for the training loader, once its data has been read."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,7 +41,7 @@ class StandInLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         first, self._first = self._first, None
-        yield self._made_up.clone() if first is None else first
+        yield copy.copy(self._made_up) if first is None else first
 
     def check_first(self, batch: Any) -> None:
         require(

@@ -17,13 +17,13 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor, nn
 
-from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput, csr, length_bounds
+from lightning_graphtrust.privacy.dp_adam.inputs import Input, SparseInput, csr, length_bounds, matrix_of
 
 Gradients = dict[nn.Parameter, Tensor]
 
 _EPS = torch.finfo(torch.float64).eps
 _CHUNK = 2**22  # Entries of an intermediate result.
-_CACHED_ROWS = 512  # So many rows stay in the processor's cache between their conversion and their product.
+_CACHED = 2**17  # So many entries stay in the processor's cache between their conversion and their product.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class RowGradients:
 
     subgraph: Tensor
     g: Tensor
-    a: Tensor | SparseInput | None = None
+    a: Input | None = None
 
 
 def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
@@ -56,19 +56,23 @@ def clipped_sum(rows: dict[nn.Parameter, RowGradients], count: int, clip_norm: f
 def _sums(parts: dict[nn.Parameter, RowGradients], factors: Tensor) -> Gradients:
     first = next(iter(parts.values()))
     g, factor, all_finite = first.g, factors[first.subgraph, None], bool(factors.all())
-    in_blocks = g.is_cpu and not any(isinstance(part.a, SparseInput) for part in parts.values())
+    inputs = {parameter: None if part.a is None else matrix_of(part.a) for parameter, part in parts.items()}
+    converted = [
+        each.size(1) for each in (g, *inputs.values()) if isinstance(each, Tensor) and each.dtype != torch.float64
+    ]
+    in_blocks = g.is_cpu and converted and not any(isinstance(each, SparseInput) for each in inputs.values())
     totals = {p: factor.new_zeros(g.size(1), p.numel() // g.size(1)) for p in parts}
-    for block in _blocks(len(g), _CACHED_ROWS if in_blocks else len(g)):
+    for block in _blocks(len(g), max(256, _CACHED // max(converted)) if in_blocks else len(g)):
         scaled = g[block].to(torch.float64, copy=True).mul_(factor[block])
         if not all_finite:  # Zero times NaN is NaN, so these rows must go.
             scaled = scaled.where(factor[block] > 0, 0.0)
-        for parameter, part in parts.items():
-            if part.a is None:
-                totals[parameter] += scaled.sum(0)[:, None]
-            elif isinstance(part.a, SparseInput):
-                totals[parameter] = (part.a.transposed @ scaled).T
+        for parameter, matrix in inputs.items():
+            if matrix is None:
+                totals[parameter].addmm_(scaled.T, scaled.new_ones(len(scaled), 1))
+            elif isinstance(matrix, SparseInput):
+                totals[parameter] = (matrix.transposed @ scaled).T
             else:
-                a = part.a[block].double()
+                a = matrix[block].double()
                 totals[parameter].addmm_(scaled.T, a if all_finite else a.where(factor[block] > 0, 0.0))
     return {parameter: total.reshape(parameter.shape) for parameter, total in totals.items()}
 
@@ -77,8 +81,8 @@ def _blocks(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, max(1, size))]
 
 
-def _lengths(matrix: Tensor | SparseInput) -> Tensor:
-    return matrix.lengths if isinstance(matrix, SparseInput) else length_bounds(matrix)
+def _lengths(matrix: Input) -> Tensor:
+    return length_bounds(matrix) if isinstance(matrix, Tensor) else matrix.lengths
 
 
 class _Membership:
@@ -117,8 +121,8 @@ def _squared_norm_bounds(rows: RowGradients, membership: _Membership, lengths: C
     Large rows that nearly cancel can make the computed norm far too small, and the gradient would escape clipping.
     The error is at most (operations in the longest chain) × eps × (Σ|aᵢ||gᵢ|)², which is added.
     """
-    g, a = rows.g, rows.a
-    mass = membership.totals(lengths(g) if a is None else lengths(g) * lengths(a))
+    g, a = rows.g, None if rows.a is None else matrix_of(rows.a)
+    mass = membership.totals(lengths(g) if a is None else lengths(g) * lengths(rows.a))
     squared = mass.square()  # It is tight for one row.
     if isinstance(a, Tensor):
         for members, index, real in membership.batches:

@@ -14,7 +14,7 @@ from lightning_graphtrust.core.graph.container import NODE_TYPE
 from lightning_graphtrust.core.graph.loops import with_self_loops
 from lightning_graphtrust.core.hashing import graph_digest
 from lightning_graphtrust.privacy.dp_adam.indexing import IndexedGraph, Positions
-from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput
+from lightning_graphtrust.privacy.dp_adam.inputs import Input
 
 Loss = Callable[[Any], Tensor | None]
 Augment = Callable[[Graph], Graph]
@@ -26,16 +26,21 @@ class Cut:
     Args:
         graph: The rows that take part.
         groups: A number for each row.
-        sparse_x: The features again, if they are sparse and the same in every step.
+        recurring_x: The features again, prepared for clipping, if they are the same in every step.
         loops: Whether each node of a batch gets a self-loop.
 
     Attributes:
         subgraph: The subgraph of each node, from 0 to ``count - 1``.
     """
 
-    def __init__(self, graph: Graph, groups: Tensor, sparse_x: SparseInput | None = None, loops: bool = False) -> None:
+    def __init__(self, graph: Graph, groups: Tensor, recurring_x: Input | None = None, loops: bool = False) -> None:
         used, self.subgraph = groups.to(graph.x.device).unique(return_inverse=True)
-        self.graph, self.count, self.sparse_x, self._loops = graph.within(self.subgraph), len(used), sparse_x, loops
+        self.graph, self.count, self.recurring_x, self._loops = (
+            graph.within(self.subgraph),
+            len(used),
+            recurring_x,
+            loops,
+        )
 
     def batch(self) -> Any:
         """With tensors of its own, since a module may change them in place."""
@@ -50,7 +55,7 @@ class Cut:
     def augmented(self, augment: Augment) -> Cut:
         """With training noise, none of which joins two subgraphs."""
         graph = augment(self.graph)
-        return Cut(graph, self.subgraph, self.sparse_x if graph.x is self.graph.x else None, self._loops)
+        return Cut(graph, self.subgraph, self.recurring_x if graph.x is self.graph.x else None, self._loops)
 
     @cached_property
     def of_predicted(self) -> Tensor:

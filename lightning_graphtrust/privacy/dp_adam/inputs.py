@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _SPARSE = 0.1  # Below this share of non-zero entries, a sparse product is the faster.
+_MOST_KEPT = 2**25  # Entries of a float64 copy, which makes 270 MB.
 
 
 def exact_device(device: torch.device) -> torch.device:
@@ -28,6 +29,14 @@ def length_bounds(matrix: Tensor) -> Tensor:
     return squared.add_(width * limits.tiny).mul_((1 + limits.eps) ** (width + 4)).sqrt_()
 
 
+class DenseInput:
+    """A matrix that recurs in every step, in float64, with its rows' lengths."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix.to(exact_device(matrix.device)).to(torch.float64, copy=True)
+        self.lengths = length_bounds(self.matrix)
+
+
 class SparseInput:
     """A mostly zero matrix, such as bag-of-words features, in float64. It is never made dense."""
 
@@ -36,12 +45,6 @@ class SparseInput:
             warnings.filterwarnings("ignore", "Sparse")
             self.entries = matrix.to(exact_device(matrix.device)).to_sparse_coo().double().coalesce()
         self.width = matrix.size(1)
-
-    @classmethod
-    def if_sparse(cls, x: Tensor) -> SparseInput | None:
-        if x.dim() != 2 or not x.is_floating_point():
-            return None
-        return cls(x) if x.layout != torch.strided or x.count_nonzero() < _SPARSE * x.numel() else None
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -62,9 +65,26 @@ def csr(indices: Tensor, values: Tensor, rows: int, columns: int) -> Tensor:
         return torch.sparse_coo_tensor(indices, values, (rows, columns), check_invariants=False).to_sparse_csr()
 
 
-def joined(inputs: Sequence[Tensor | SparseInput]) -> Tensor | SparseInput:
+Input = Tensor | DenseInput | SparseInput
+
+
+def prepared(x: Tensor) -> DenseInput | SparseInput | None:
+    """Features that will recur, with the work done that need not be repeated. None if that is too much to keep."""
+    if x.dim() != 2 or not x.is_floating_point():
+        return None
+    if x.layout != torch.strided or x.count_nonzero() < _SPARSE * x.numel():
+        return SparseInput(x)
+    return DenseInput(x) if x.numel() <= _MOST_KEPT else None
+
+
+def matrix_of(each: Input) -> Tensor | SparseInput:
+    return each.matrix if isinstance(each, DenseInput) else each
+
+
+def joined(uses: Sequence[Input]) -> Tensor | SparseInput:
     """The inputs of a layer that ran several times, one below the other."""
-    dense = [each for each in inputs if isinstance(each, Tensor)]
+    inputs = [matrix_of(each) for each in uses]
+    dense = [each.to(exact_device(each.device)) for each in inputs if isinstance(each, Tensor)]
     if len(dense) == len(inputs):
         return torch.cat(dense)
     sparse = (each if isinstance(each, SparseInput) else SparseInput(each) for each in inputs)

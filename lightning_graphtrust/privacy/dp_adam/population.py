@@ -19,7 +19,7 @@ from lightning_graphtrust.core.graph.hetero import neighbourhoods
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.privacy.dp_adam.cut import Cut, RecurringCut
 from lightning_graphtrust.privacy.dp_adam.indexing import IndexedGraph, Positions
-from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput
+from lightning_graphtrust.privacy.dp_adam.inputs import Input, prepared
 from lightning_graphtrust.privacy.dp_adam.labels import Labels
 from lightning_graphtrust.privacy.dp_adam.splitting import Draw
 from lightning_graphtrust.privacy.result import Unit
@@ -60,7 +60,7 @@ class Population:
         """The drawn units, at a cost in proportion to them."""
         groups = (draw.units if draw.groups is None else draw.groups).to(self.device)
         if len(draw.units) == self.size:
-            return self._singletons if draw.groups is None else Cut(self.graph, groups[self._units], self._sparse_x)
+            return self._singletons if draw.groups is None else Cut(self.graph, groups[self._units], self._recurring_x)
         rows, position = self._rows.of(draw.units.to(self.device))
         rows, order = rows.sort()
         return Cut(self._index.subgraph(rows), groups[position[order]], None, self._loops)
@@ -107,11 +107,11 @@ class Population:
 
     @cached_property
     def _singletons(self) -> Cut:
-        return RecurringCut(self.graph, self._units, self._sparse_x, self._loops)
+        return RecurringCut(self.graph, self._units, self._recurring_x, self._loops)
 
     @cached_property
-    def _sparse_x(self) -> SparseInput | None:
-        return None if self.graph.is_hetero else SparseInput.if_sparse(self.graph.x)
+    def _recurring_x(self) -> Input | None:
+        return None if self.graph.is_hetero else prepared(self.graph.x)
 
     @cached_property
     def _rows(self) -> Positions:

@@ -20,7 +20,7 @@ from torch_geometric.nn import GATv2Conv, LayerNorm, Linear, SuperGATConv
 
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients, RowGradients, clipped_sum
 from lightning_graphtrust.privacy.dp_adam.cut import Cut
-from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput, exact_device, joined
+from lightning_graphtrust.privacy.dp_adam.inputs import Input, SparseInput, exact_device, joined
 
 # Parameters that act on edges: the hook that sees those edges, how to find their target nodes, and the names.
 _PER_EDGE: dict[type, tuple[str, Callable[[Any], Tensor], tuple[str, ...]]] = {
@@ -41,9 +41,9 @@ class SinglePass:
         self._module = module
         self._parameters = set(parameters)
         self._cut = cut
-        self._x: Any = batch.x if cut.sparse_x else None
+        self._x: Any = batch.x if cut.recurring_x else None
         self._x_version = None if self._x is None else self._x._version
-        self._recorded: dict[nn.Parameter, list[tuple[Tensor, Tensor, Tensor | SparseInput | None]]] = defaultdict(list)
+        self._recorded: dict[nn.Parameter, list[tuple[Tensor, Tensor, Input | None]]] = defaultdict(list)
         self._output_sums: list[Tensor] = []
         self._undo = ExitStack()
 
@@ -113,7 +113,7 @@ class SinglePass:
             if a.dim() > 2:
                 subgraph, a = subgraph.repeat_interleave(a.shape[1:-1].numel()), a.to_dense().flatten(0, -2)
             is_x = args[0] is self._x and args[0]._version == self._x_version
-            inputs = (is_x and self._cut.sparse_x) or (a if a.layout == torch.strided else SparseInput(a))
+            inputs = (is_x and self._cut.recurring_x) or (a if a.layout == torch.strided else SparseInput(a))
 
             def after_backward(g: Tensor) -> None:
                 g = g.flatten(0, -2)
