@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 DEMO := runs/demo
 
-.PHONY: demo docs test lint format bench
+.PHONY: demo docs test test-lowest lint format bench
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -13,7 +14,15 @@ demo: .venv/.installed
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not cuda and not mps"
-	$(BIN)/pytest -m cuda --pretend-device cuda
+	$(BIN)/pytest -m cuda --pretend-device cuda & cuda=$$!; \
+		$(BIN)/pytest -m mps --pretend-device mps -p no:cacheprovider; mps=$$?; wait $$cuda && exit $$mps
+
+# The tests on Python 3.10, with the oldest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/.installed-dev
+	$(BIN)/uv venv --clear --python 3.10 $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode --resolution lowest-direct -e .
+	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode build hatchling hypothesis pytest pytest-xdist transformers
+	$(LOWEST)/bin/pytest -n 2 --dist worksteal -m "not cuda and not mps"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

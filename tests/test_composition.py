@@ -38,7 +38,9 @@ def test_the_order_of_the_callbacks_does_not_matter(monkeypatch):
         ]
         trainer = fit(Plain(dropout=0.0), make_graph(), *(callbacks[index] for index in order))
         trainer.test(callbacks[2].ensemble, loader(make_graph()), verbose=False)
-        outcomes.append([callback.result.to_dict() | {"store_id": None, "state": None} for callback in callbacks])
+        outcomes.append(
+            [callback.result.to_dict() | dict.fromkeys(("store_id", "state", "public_key")) for callback in callbacks]
+        )
     assert all(outcome == outcomes[0] for outcome in outcomes)
     privacy, _, unlearning = outcomes[0]
     assert 7.9 < privacy["epsilon"] <= 8 and unlearning["aggregate"] == "mean"
