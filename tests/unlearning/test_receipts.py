@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import fit
+from helpers import fit, same_bits
 from plain import make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
@@ -151,3 +151,34 @@ def test_a_run_takes_in_next_weeks_tables(graphtrust):
     assert "There is no node" in graphtrust("forget --run_dir run --nodes c99", status=1).err
     assert "did not hold 1" in graphtrust("forget --run_dir run --nodes c99 --record_unknown").out
     assert "chain of 6" in graphtrust("verify --run_dir run").out
+
+
+def test_a_run_of_snapshots_takes_in_the_next_one_and_survives_a_rollback(graphtrust):
+    def write(name, weeks, without=None):
+        rows = [
+            (f"c{row}", week, row % 2 + week / 9, "ab"[row % 2]) for week in range(weeks) for row in range(30 + week)
+        ]
+        nodes = pd.DataFrame(rows, columns=["id", "time", "score", "label"])
+        edges = pd.DataFrame([(f"c{row}", f"c{row + 2}", week) for week in range(weeks) for row in range(25)])
+        nodes[nodes.id != without].to_csv(f"{name}n.csv", index=False)
+        edges[(edges != without).all(axis=1)].to_csv(f"{name}e.csv", index=False, header=["source", "target", "time"])
+        return f"--data.nodes {name}n.csv --data.edges {name}e.csv"
+
+    def weights(run):
+        return ShardedUnlearning.open(f"{run}/store", NodeClassifier()).ensemble
+
+    start = "fit --data EvolvingDataModule --data.val_from 1 --data.test_from 2 --unlearning.num_shards 2"
+    start += " --trainer.max_epochs 2"
+    periods = "--data.val_from 2 --data.test_from 3"
+    graphtrust(f"{start} {write('first', 3)} --run_dir run")
+    shutil.copytree("run/store", "backup")
+    graphtrust("forget --run_dir run --nodes c5")
+    graphtrust(f"update --run_dir run {write('next', 4).replace('data.', '')} {periods}")
+    graphtrust(f"{start} {write('clean', 4, 'c5')} {periods} --run_dir fresh")
+    assert same_bits(weights("run"), weights("fresh"))
+    shutil.rmtree("run/store")
+    shutil.copytree("backup", "run/store")
+    assert "rolled back" in graphtrust("test --run_dir run", status=1).err
+    refit = f"fit -c run/config.yaml {write('next', 4)} {periods} --run_dir again"
+    graphtrust(f"{refit} --unlearning.source_is_corrected true")  # The lost update changed the split of stored rows.
+    assert same_bits(weights("again"), weights("fresh"))
