@@ -16,13 +16,14 @@ from lightning_graphtrust.data import GraphDataModule
 CITATIONS = ("cora", "citeseer")
 EPSILONS = (1, 2, 8)
 MODELS = {"GCN": "", "Linear": "-c configs/papers/privacy_linear.yaml"}
-SCORES = ("accuracy", "accuracy_without_training_nodes", "accuracy_without_edges")
+SCORES = {"accuracy_without_training_nodes": "", "accuracy": ", whole graph", "accuracy_without_edges": ", no edges"}
 PLAIN = "--privacy null --model.lr 0.01 --model.dropout 0.5 --model.weight_decay 0.0005"
 
 
 def run(name: str, flags: str, seed: int, share: float) -> dict[str, float]:
     """The test scores, and ``validation``, of a fit on a random ``share`` of the training nodes."""
-    line = f"-c configs/papers/privacy_{name}.yaml {flags} --seed_everything {seed} --trainer.enable_progress_bar false"
+    config = f"-c configs/papers/privacy_{name}.yaml" if name else ""
+    line = f"{config} {flags} --include_uncovered --seed_everything {seed} --trainer.enable_progress_bar false"
     cli = GraphTrustCLI(line.split())
     graph, privacy = cli.datamodule.graph, cli.guarantees.get("privacy")
     graph.train_mask = graph.train_mask & (torch.rand(graph.num_nodes) < share)
@@ -44,16 +45,26 @@ def private(model: str, epsilon: float, splits: int | str = "singleton") -> str:
     return f"{MODELS[model]}{slower} --privacy.epsilon {epsilon} --privacy.num_splits {splits}"
 
 
+def defaults() -> str:
+    """Cora with ``--privacy.epsilon 4`` and at most the architecture. Five runs each."""
+    rows = []
+    for arch in ("", "linear", "gcn", "sage"):
+        flags = f"--data CitationDataModule --data.name Cora --privacy.epsilon 4 {arch and f'--model.arch {arch}'}"
+        found = runs("", f"{flags} --trainer.check_val_every_n_epoch 100", 5)
+        rows.append([arch or "unset", *(spread(found[score]) for score in SCORES)])
+    return table(["--model.arch", "Covered by ε", "Whole graph", "No edges"], rows)
+
+
 def accuracy() -> str:
     """Five runs each."""
     rows = []
     for label, model, splits, scores in (
         ("Linear, singletons", "Linear", "singleton", SCORES),
-        ("Linear, 1,000 splits", "Linear", 1000, SCORES[:1]),
+        ("Linear, 1,000 splits", "Linear", 1000, ["accuracy"]),
         ("GCN, singletons", "GCN", "singleton", SCORES),
     ):
         cells = [runs(name, private(model, epsilon, splits), 5) for name in CITATIONS for epsilon in EPSILONS]
-        rows += [[label + score[8:].replace("_", " "), *(spread(cell[score]) for cell in cells)] for score in scores]
+        rows += [[label + SCORES[score], *(spread(cell[score]) for cell in cells)] for score in scores]
     return table(["Model", *(f"{name}, ε = {epsilon}" for name in CITATIONS for epsilon in EPSILONS)], rows)
 
 
@@ -106,7 +117,7 @@ def social() -> str:
         cells = [runs(name, private("Linear", epsilon), 2) for epsilon in EPSILONS]
         plain = spread(runs(name, "--privacy null --model.lr 0.1", 1)["accuracy"])
         for score in SCORES:
-            rows.append([name + score[8:].replace("_", " "), *(spread(cell[score]) for cell in cells), plain])
+            rows.append([name + SCORES[score], *(spread(cell[score]) for cell in cells), plain])
             plain = ""
     return table(["Linear, singletons", *(f"ε = {epsilon}" for epsilon in EPSILONS), "Not private"], rows)
 
@@ -116,4 +127,4 @@ def _mlp(name: str) -> str:
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (accuracy, optimizers, curves, social)})
+    run_parts({part.__name__: part for part in (defaults, accuracy, optimizers, curves, social)})

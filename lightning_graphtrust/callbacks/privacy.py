@@ -1,5 +1,6 @@
 """The callback for differential privacy."""
 
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from lightning_graphtrust.integration.private_fit.canaries import canary_weights
 from lightning_graphtrust.integration.private_fit.fit import PrivateFit
 from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, refuse_tuners, trainer_problems
 from lightning_graphtrust.integration.trainers import callbacks_of, log_metrics, planned_steps
+from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
@@ -42,7 +44,7 @@ class DifferentialPrivacy(PrivacyCallback):
         delta: The δ of the guarantee. Keep it well below one over the number of training nodes.
         noise_multiplier: The noise's standard deviation, in units of the sensitivity.
         max_epsilon: The ε that is never passed, over resumed fits and retrained shards. Shards require it.
-        clip_norm: The bound on each subgraph's gradient norm.
+        clip_norm: The bound on each subgraph's gradient norm. By default 1, or 0.3 for arch=linear.
         num_splits: The number of random subgraphs, or singleton for one node each, which is the most accurate.
         sample_rate: The probability that a node or graph takes part in a step.
         loss_reduction: Whether the module's loss is a mean or a sum over nodes or graphs.
@@ -69,7 +71,7 @@ class DifferentialPrivacy(PrivacyCallback):
         delta: float = 1e-5,
         noise_multiplier: float | None = None,
         max_epsilon: float | None = None,
-        clip_norm: float = 1.0,
+        clip_norm: float | None = None,
         num_splits: int | Literal["singleton"] = "singleton",
         sample_rate: float = 1.0,
         loss_reduction: Literal["mean", "sum"] = "mean",
@@ -89,20 +91,20 @@ class DifferentialPrivacy(PrivacyCallback):
             noise_multiplier,
             max_epsilon,
             sample_rate,
-            clip_norm,
+            1.0 if clip_norm is None else clip_norm,
             num_splits,
             loss_reduction,
             denominator,
         )
         super().__init__(self._asked, include_uncovered, logits_fn, task)
         self.gradients, self.independent_weights = gradients, independent_weights
-        self.replace_batch_norm = replace_batch_norm
+        self.replace_batch_norm, self._clip_norm = replace_batch_norm, clip_norm
         self._fit: PrivateFit | None = None
 
     def choose_mechanism(self, module: nn.Module) -> PrivacyMechanism:
         """Take the one that the module, or an ensemble's member, names as its ``privacy_mechanism``, or DP-Adam."""
-        kind = next(filter(None, (getattr(each, "privacy_mechanism", None) for each in module.modules())), DPAdam)
-        asked = self._asked.settings()
+        kind = _named(module, "privacy_mechanism") or DPAdam
+        asked = self._asked.settings() | {"clip_norm": self._clip_norm or _named(module, "private_clip_norm") or 1.0}
         self.budget.mechanism = kind(**{each.name: asked[each.name] for each in fields(kind) if each.name in asked})
         return self.mechanism
 
@@ -110,6 +112,9 @@ class DifferentialPrivacy(PrivacyCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.replace_batch_norm:
             replace_batch_norms(pl_module)
+        if stage == "fit" and isinstance(pl_module, NodeClassifier):
+            with suppress(GraphTrustError):  # A Trainer without a number of steps is refused with all other problems.
+                pl_module.suit_privacy(planned_steps(trainer, NAME))
         self.choose_mechanism(pl_module)
         super().setup(trainer, pl_module, stage)
         if stage == "fit" and isinstance(self.mechanism, DPAdam):
@@ -258,6 +263,10 @@ class DifferentialPrivacy(PrivacyCallback):
         if fit:
             fit.close()
         return fit
+
+
+def _named(module: nn.Module, name: str) -> Any:
+    return next(filter(None, (getattr(each, name, None) for each in module.modules())), None)
 
 
 def _require_covered(steps: int, ledger: Ledger) -> None:

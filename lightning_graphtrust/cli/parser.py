@@ -24,6 +24,7 @@ from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.processes import stay_in_process
+from lightning_graphtrust.integration.trainers import planned_steps
 from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.models.architectures import ARCHITECTURES
 from lightning_graphtrust.models.scoring import Scorer
@@ -156,6 +157,8 @@ class GraphTrustCLI(LightningCLI):
         self.include_uncovered = self.config.include_uncovered or getattr(self.privacy, "include_uncovered", False)
         if self.privacy:
             self.privacy.include_uncovered = self.include_uncovered
+        if "privacy" in self.guarantees and isinstance(self.model, NodeClassifier) and self.model.net is not None:
+            self.model.suit_privacy(planned_steps(trainer, "DifferentialPrivacy"), rebuild=True)
         for name in ("logits_fn", "task"):  # One serves all guarantees, but later commands use them one at a time.
             shared = next(filter(None, (getattr(each, name) for each in self.guarantees.values())), None)
             for guarantee in self.guarantees.values():

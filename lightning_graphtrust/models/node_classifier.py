@@ -1,6 +1,7 @@
 """The LightningModule for node classification."""
 
 import inspect
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, cast
@@ -10,6 +11,7 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
 from typing_extensions import override
 
 from lightning_graphtrust.core.calls import argument_names, call_forward
@@ -20,6 +22,7 @@ from lightning_graphtrust.errors import GraphTrustError, require, require_choice
 from lightning_graphtrust.integration.loaders import Stage, has_loader, source_of
 from lightning_graphtrust.integration.modules import initial_hparams
 from lightning_graphtrust.models.architectures import ARCHITECTURES, Architecture, ClosedForm
+from lightning_graphtrust.models.defaults import LINEAR_CLIP_NORM, PLAIN, PRIVATE_ARCH, private_defaults
 from lightning_graphtrust.models.networks import WithDegrees, attention_loss, without_edge_loss
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.models.selection import Choice, choose, required_by_guarantees
@@ -43,13 +46,14 @@ class NodeClassifier(NodeScorer):
         arch: One of gcn, sage, gin, gat, gatv2, supergat, appnp, mlp and linear; ridge or class_sums, which are solved
             for in one step; or ppnp, label_propagation or feature_propagation, which the PageRank certificate covers.
             auto tries ridge, gcn, sage and mlp on the validation nodes when a fit starts. By default gcn, or auto for
-            tables on the command line.
-        hidden_channels: The width of the hidden layers, over all attention heads together.
-        lr: The learning rate.
+            tables on the command line, or linear under privacy unless the constructor is given both sizes.
+        hidden_channels: The width of the hidden layers, over all attention heads together. By default 64, or 16
+            under privacy.
+        lr: The learning rate. By default 0.01, or under privacy one that suits the arch and the number of steps.
         num_layers: The number of layers. For linear, the number of propagation steps.
-        dropout: The dropout rate between layers.
+        dropout: The dropout rate between layers. By default 0.5, or 0 under privacy.
         heads: The number of attention heads in the hidden layers of gat, gatv2 and supergat.
-        weight_decay: The optimizer's L2 penalty.
+        weight_decay: The optimizer's L2 penalty. By default 0.0005, or 0 under privacy.
         optimizer: adam or sgd.
         attention_loss_weight: The weight of SuperGAT's loss over edges. It is off under differential privacy,
             because its non-edges join different subgraphs.
@@ -70,13 +74,13 @@ class NodeClassifier(NodeScorer):
         in_channels: int | None = None,
         num_classes: int | None = None,
         arch: str | None = None,
-        hidden_channels: int = 64,
-        lr: float = 0.01,
+        hidden_channels: int | None = None,
+        lr: float | None = None,
         *,
         num_layers: int = 2,
-        dropout: float = 0.5,
+        dropout: float | None = None,
         heads: int = 8,
-        weight_decay: float = 5e-4,
+        weight_decay: float | None = None,
         optimizer: Literal["adam", "sgd"] = "adam",
         attention_loss_weight: float = 1.0,
         degree_features: bool | None = None,
@@ -99,11 +103,12 @@ class NodeClassifier(NodeScorer):
             "before they propagate, and your own net can count degrees in its forward.",
         )
         self.save_hyperparameters(ignore="net")
+        self._unset = {name for name in PLAIN if self.hparams[name] is None}
+        self._set(**{name: PLAIN[name] for name in self._unset})
         check_settings(self.hparams)
         self.net = net
         self._stock = net is None
         self.choice: Choice | None = None  # What arch=auto took, and why.
-        self._set(arch=arch or "gcn")
         if in_channels is not None and num_classes is not None and arch != "auto":
             self.build(in_channels, num_classes)
 
@@ -124,6 +129,44 @@ class NodeClassifier(NodeScorer):
             self.net = WithDegrees(self._architecture.build({**fill_settings(self, degree_features=True), **wider}))
         else:
             self.net = self._architecture.build(settings)
+
+    def suit_privacy(self, steps: int, rebuild: bool = False) -> None:
+        """Give the settings that were left unset the values that suit DP-Adam.
+
+        Args:
+            steps: The length of training.
+            rebuild: Whether a network that is built already may be replaced by one of another shape.
+        """
+        if self.net is not None and not (rebuild and self._stock):
+            self._unset -= {"arch", "hidden_channels"}
+        arch = PRIVATE_ARCH if "arch" in self._unset else self.hparams["arch"]
+        self.settle(private_defaults(arch if self._stock else "gcn", self.hparams["heads"], steps))
+
+    def settle(self, settings: Mapping[str, Any]) -> None:
+        """Take these values for the settings that were left unset. Another shape means a new network."""
+        new = {name: value for name, value in settings.items() if name in self._unset and value != self.hparams[name]}
+        self._unset = set()
+        self._set(**new)
+        if self.net is None or not self._stock:
+            return
+        if new.keys() & {"arch", "hidden_channels"}:
+            self.net = None
+            self.build(self.hparams["in_channels"], self.hparams["num_classes"])
+        elif "dropout" in new:
+            for layer in self.net.modules():
+                if isinstance(getattr(layer, "dropout", None), float) and not isinstance(layer, MessagePassing):
+                    vars(layer)["dropout"] = new["dropout"]
+
+    @property
+    def private_clip_norm(self) -> float | None:
+        """The clipping norm that suits it, if that is not the usual one."""
+        is_linear = self._stock and (self.hparams["arch"], self.hparams["optimizer"]) == ("linear", "adam")
+        return LINEAR_CLIP_NORM if is_linear else None
+
+    @override
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.settle(checkpoint.get("hyper_parameters", {}))
+        super().on_load_checkpoint(checkpoint)
 
     @override
     def configure_callbacks(self) -> list[Any]:

@@ -13,6 +13,7 @@ from lightning_graphtrust.core.seeding import seeded
 
 _MOST_INITIAL_WRITES = 32
 _ENOUGH_VALUES = 500
+_BLOCK = 2**22
 _SHUFFLES, _MARGIN = 300, 0.8  # Fresh weights would have to beat so many shuffles, each by a fifth.
 
 
@@ -65,6 +66,21 @@ def fits_data(module: nn.Module, loss: Callable[[nn.Module], float]) -> bool:
             if not 0 <= own < _MARGIN * loss(copy):
                 return False
     return True
+
+
+def copied_rows(module: nn.Module, x: Tensor) -> str | None:
+    """The name of a parameter that holds one of the rows of ``x``, as prototypes drawn from the data do."""
+    matrices = {name: p.detach().cpu() for name, p in module.named_parameters() if p.dim() > 1 and x.dim() == 2}
+    direction = torch.rand(x.size(-1), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    blocks = [x] if x.is_sparse else x.split(max(1, _BLOCK // max(1, x.size(-1))))
+    known = torch.cat([block.cpu().double() @ direction for block in blocks]).sort().values if matrices else direction
+    for name, matrix in matrices.items():
+        for rows in (each.flatten(0, -2) for each in (matrix, matrix.mT) if each.size(-1) == x.size(1)):
+            own = rows[rows.count_nonzero(1) > 1].double() @ direction
+            margin = 1e-14 * own.abs()
+            if (torch.searchsorted(known, own - margin) < torch.searchsorted(known, own + margin, right=True)).any():
+                return name
+    return None
 
 
 def _reset(module: nn.Module) -> dict[str, Tensor]:

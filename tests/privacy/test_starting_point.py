@@ -111,6 +111,12 @@ def with_constant():
     return module
 
 
+def with_prototypes():
+    module = Plain()
+    module.prototypes = nn.Parameter(make_graph().x[:4].clone())
+    return module
+
+
 class Counted(PlainData):
     size = 36
 
@@ -132,6 +138,7 @@ def count(self, stage):
 
 DOUBTFUL = {
     "holds `scale`": with_constant,
+    "holds the features": with_prototypes,
     "hook has changed": lambda: overriding(on_fit_start=lambda s: s.first.lin.reset_parameters()),
     "reads `total`": lambda: overriding(setup=count, loss=scaled(lambda s, b: s.total)),
     "reads `hparams\\['lr'": lambda: overriding(setup=lambda s, stage: s.hparams.update(lr=1 / 36)),

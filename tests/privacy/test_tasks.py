@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader, NodeLoader
 from torch_geometric.nn import MLP, SAGEConv, to_hetero
 
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy
+from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 
 CLIP = 0.05
 
@@ -152,6 +152,26 @@ def test_coupling_that_only_real_values_bring_out_takes_the_loop(no_noise):
         fit(module, data, DifferentialPrivacy(noise_multiplier=1, clip_norm=CLIP, denominator=1), epochs=1)
     moved = before - weights(module) - step(make, loader(data.subgraph(torch.arange(1, 120))))
     assert moved.norm() <= CLIP * (1 + 1e-3)
+
+
+def test_a_step_that_reads_row_numbers_is_refused():
+    module = kind(Seeds, scores=lambda self, batch: self(batch.x + self.table(batch.n_id), batch.edge_index))()
+    module.table = nn.Embedding(200, 6)
+    with pytest.raises(GraphTrustError, match="`n_id`, which holds row numbers"):
+        make_trainer(DifferentialPrivacy(2.0)).fit(module, sampled(graph()))
+
+
+def test_unset_settings_suit_privacy_and_follow_the_checkpoint_and_the_store():
+    unset, chosen, privacy = NodeClassifier(), NodeClassifier(8, 3, lr=0.5), DifferentialPrivacy(2.0)
+    fit(unset, make_graph(), privacy, epochs=1).save_checkpoint("private.ckpt")
+    fit(chosen, make_graph(), DifferentialPrivacy(2.0), epochs=1)
+    assert (unset.hparams["arch"], unset.hparams["weight_decay"], privacy.result.clip_norm) == ("linear", 0, 0.3)
+    assert (chosen.hparams["arch"], chosen.hparams["lr"], chosen.net.dropout) == ("gcn", 0.5, 0)
+    make_trainer().test(loaded := NodeClassifier(), loader(make_graph()), ckpt_path="private.ckpt", verbose=False)
+    assert torch.equal(weights(loaded), weights(unset))
+    shards = ShardedUnlearning("store", num_shards=1)
+    fit(NodeClassifier(), make_graph(), DifferentialPrivacy(2.0, max_epsilon=3), shards, epochs=1)
+    assert torch.equal(weights(ShardedUnlearning.open("store", NodeClassifier()).ensemble), weights(shards.ensemble))
 
 
 def test_neighbour_weights_learn_from_self_loops(no_noise):

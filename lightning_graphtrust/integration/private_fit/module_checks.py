@@ -8,11 +8,13 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
+from lightning_graphtrust.core.graph import to_batch
 from lightning_graphtrust.core.modules import perturbed
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import Problems, require, warn
+from lightning_graphtrust.integration.coverage import is_stock
 from lightning_graphtrust.integration.logger_filter import is_filtered
 from lightning_graphtrust.integration.private_fit.monitors import Monitors
 from lightning_graphtrust.integration.private_fit.schedule import USE_STEPS, Schedule
@@ -23,6 +25,7 @@ from lightning_graphtrust.privacy.dp_adam.population import Population
 from lightning_graphtrust.privacy.dp_adam.probe import probe
 from lightning_graphtrust.privacy.dp_adam.splitting import Draw
 from lightning_graphtrust.privacy.initial_state import DECLARE, InitialState, entries_of
+from lightning_graphtrust.privacy.pretraining import copied_rows
 
 _CLOCKS = {"current_epoch", "global_step", "fit_loop"}
 _SAMPLE = 300
@@ -54,8 +57,18 @@ class ModuleChecks:
         self._watch.check_start(resumed=bool(trainer.ckpt_path))
         self._watch.behaviour_changed()
         self._probe()
+        numbered = ("n_id", "node_id") if source.provenance.numbered else ("n_id",)
+        foreign = () if is_stock(self._module) else population.graph.nodes
+        for name in (name for name in foreign if name.rpartition(".")[2] in numbered):
+            problems.require(
+                self._loss_with(name, 0) == self._loss_with(name, 1),
+                f"The training step reads `{name}`, which holds row numbers, so one more node would change the "
+                "gradients of all after it. Learn from the nodes' features instead.",
+            )
         if not self._declared:
             problems.extend(() if continues else self._watch.doubts(self._sample_loss))
+            if not continues and (copied := copied_rows(self._module, population.graph.x)):
+                problems.extend([f"`{copied}` holds the features of a training node. Draw it at random. {DECLARE}"])
             steps = planned_steps(trainer, NAME)
             for name in sorted(self.schedule.data_read(steps)):
                 problems.extend([f"The optimizer or its schedule reads trainer.{name}. {USE_STEPS} {DECLARE}"])
@@ -123,6 +136,13 @@ class ModuleChecks:
             return f"{runner.training_loss(module, batch):.6g}"
         return None
 
+    def _loss_with(self, column: str, value: int) -> str:
+        graph = self._population.made_up([9]).graph
+        graph = graph.with_nodes(**{column: torch.full((graph.num_nodes,), value, device=graph.x.device)})
+        with seeded(0, self._population.device):
+            loss = StepRunner(self._trainer).training_loss(perturbed(self._module), to_batch(graph))
+        return "" if loss is None else f"{loss:.6g}"
+
     def _sample_loss(self, module: Any) -> float:
         sample = self._population.cut(
             Draw(torch.arange(0, self._population.size, 1 + self._population.size // _SAMPLE))
@@ -141,7 +161,7 @@ class ModuleChecks:
             trained,
             self._population,
             self._loss_reduction,
-            real=self._single_pass and self.monitors is None,
+            real=self._single_pass,
         )
         for name in sorted(runner.data_read):
             require(self._declared, f"The training step reads trainer.{name}, and not only its batch. {DECLARE}")

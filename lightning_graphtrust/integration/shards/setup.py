@@ -1,5 +1,7 @@
 """From the user's module to a learner: at the first fit, and again whenever a store is opened."""
 
+import ast
+
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
@@ -23,6 +25,7 @@ from lightning_graphtrust.integration.shards.steering import NO_STEERING, read_s
 from lightning_graphtrust.integration.template_guard import unmark_template
 from lightning_graphtrust.integration.trainers import planned_steps
 from lightning_graphtrust.models import GraphClassifier, NodeClassifier
+from lightning_graphtrust.models.defaults import PLAIN
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.models.settings import has_fixed_classes
 from lightning_graphtrust.privacy.accounting import Ledger
@@ -73,6 +76,8 @@ def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: Lo
     if isinstance(module, NodeClassifier | GraphClassifier):
         settings, sizes = recipe["module"]["settings"], (like.x.size(-1), recipe["predictor"]["task"]["num_outputs"])
         columns = [int(settings["hparams.label_columns"])] if "hparams.label_columns" in settings else []
+        if isinstance(module, NodeClassifier):
+            module.settle({name: ast.literal_eval(settings[f"hparams.{name}"]) for name in PLAIN})
         module.build(*sizes, settings.get("hparams.degree_features") == repr(True), *columns)
     elif module.state_dict().keys() != recipe["module"]["shapes"].keys():
         _build_in_hooks(module)
