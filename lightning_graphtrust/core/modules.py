@@ -1,7 +1,7 @@
 """Copying a module, and finding what it holds besides its parameters."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -32,7 +32,8 @@ def clone(module: Module, stand_ins: dict[int, Any] | None = None) -> Module:
     # PyG's Sequential names its generated code with `random`. Under a seed, two models would share one forward.
     random.seed()
     try:
-        return deep_copy(module, held, memo | (stand_ins or {}))
+        with torch.random.fork_rng([]):  # Older PyG draws weights for the layers that it copies.
+            return deep_copy(module, held, memo | (stand_ins or {}))
     except Exception as error:
         raise GraphTrustError(
             f"{type(module).__name__} cannot be copied ({error}). Keep open files, locks and connections out of it."
@@ -101,6 +102,14 @@ def scalar_settings(module: nn.Module) -> dict[str, Any]:
             public = {name: value for name, value in vars(layer).items() if name[0] != "_" and name != "training"}
             found |= {f"{prefix}.{name}".lstrip("."): value for name, value in public.items()}
     return {name: value for name, value in found.items() if isinstance(value, str | int | float)}
+
+
+def tables_of(module: nn.Module, sizes: Collection[int]) -> list[str]:
+    """The names of the values that it holds and does not train, with as many rows as one of the sizes."""
+    frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad and not nn.parameter.is_lazy(p)}
+    held = {name: value for name, value in (held_tensors(module) | frozen).items() if not nn.parameter.is_lazy(value)}
+    dense = {name: value for name, value in held.items() if value.dim() and value.layout == torch.strided}
+    return [name for name, value in dense.items() if len(value) in sizes and not is_blank(value)]
 
 
 def refuse_hidden_graph(module: nn.Module, num_nodes: int | None, consequence: str) -> None:

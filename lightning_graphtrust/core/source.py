@@ -1,13 +1,13 @@
 """What a stage's loader draws its batches from."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.loader import DataLoader as GraphLoader
@@ -20,11 +20,13 @@ from lightning_graphtrust.core.graph.convert import require_cuttable
 from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
 from lightning_graphtrust.core.graph.forms import FORM
 from lightning_graphtrust.core.hashing import fingerprint, graph_digest
+from lightning_graphtrust.core.modules import tables_of
 from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of, value_problems
 from lightning_graphtrust.core.task import Level, level_of, stored_labels
-from lightning_graphtrust.core.trial.splits import as_module_splits, with_plain_masks, with_seeds
+from lightning_graphtrust.core.trial.splits import as_module_splits, reads_row_numbers, with_plain_masks, with_seeds
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 
+_TELLING_ROWS = 30  # With fewer nodes, a layer is too often as wide by chance.
 REPEATED = (
     "The training set holds the same graph several times, and the guarantee would cover only one copy. Weight the loss "
     "instead of oversampling or, if these are distinct records, give each a `graph_id`."
@@ -126,7 +128,26 @@ class GraphSource:
             # A statistic over the whole graph leaves its exact traces only there, and not in a part.
             if (whole := self.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
                 problems.extend(value_problems(whole, protects))
+            if protects == "records" and not is_collection and isinstance(self.module, nn.Module):
+                problems.extend(self._row_problems())
         return problems.messages
+
+    def _row_problems(self) -> Iterator[str]:
+        """The ways in which a module reaches a node by its row, and so past every cut."""
+        graphs = [self.graph, self.provenance.whole or self.graph]
+        sizes = {graph.num_nodes for graph in graphs} | {store.num_nodes for store in self.items[0].node_stores}
+        is_ours = hasattr(self.module, "member_predictors") or hasattr(getattr(self.module, "net", None), "solve")
+        for name in () if is_ours else tables_of(self.module, {size for size in sizes if size >= _TELLING_ROWS}):
+            yield (
+                f"The module holds `{name}`, with one row for each node, which no cut or request would reach. Make it "
+                "an attribute of the graph, and read it from the batch."
+            )
+        is_numbered = not all("n_id" in store for store in self.items[0].node_stores)
+        if is_numbered and reads_row_numbers(self.graph, self.module):
+            yield (
+                "The module reads `n_id`, a row number, so one node more or less changes what it makes of all later "
+                "ones. Give the graph a lasting `node_id`, and read that."
+            )
 
     def _collates_plainly(self) -> bool:
         if not isinstance(self.loader, DataLoader) or isinstance(self.loader, GraphLoader):

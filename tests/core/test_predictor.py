@@ -7,7 +7,7 @@ import torch
 from idioms import IDIOMS, Net, graph
 from torch import nn
 from torch.nn import functional
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GAE, GCNConv
 from torch_geometric.utils import to_undirected
 
 from lightning_graphtrust import GraphTrustError
@@ -90,6 +90,11 @@ class Untested(TwoHeads):
         pass
 
 
+class Reconstructs(Net):
+    def training_step(self, batch, batch_idx):
+        return GAE(nn.Identity()).recon_loss(self.scores(batch), batch.edge_index)
+
+
 class PreparesEdges(HandWritten):
     def scores(self, batch):
         return self(batch.x, to_undirected(batch.edge_index))
@@ -99,6 +104,7 @@ class PreparesEdges(HandWritten):
     ("kind", "message"),
     [
         (Untested, "no validation or test step shows"),
+        (Reconstructs, "edge_label_index"),
         (PreparesEdges, "other arguments"),
         (HiddenHead, "uses layers that forward does not"),
         (HiddenArguments, "other arguments"),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from collection import rings_and_stars
 from helpers import fit, make_trainer
+from idioms import IDIOMS
 from lightning.pytorch import LightningDataModule
 from plain import Plain, loader, make_graph
 from torch.utils.data import WeightedRandomSampler
@@ -123,3 +124,14 @@ def test_all_that_is_wrong_with_the_module_the_data_the_trainer_and_the_test_set
     for words in ("standardised", "accumulation", "custom backward", "nothing to certify"):
         assert words in str(refusal.value)
     assert trainer.global_step == 0
+
+
+def test_a_module_may_not_reach_a_node_by_its_row():
+    module, (train, _) = IDIOMS["A node sampler, with `[:batch.batch_size]`"]()
+    assert not read_source(train, module).problems("records")
+    module.table = torch.nn.Embedding(200, 6)
+    module.__class__ = type("Looks", (type(module),), {"scores": lambda m, b: m(b.x + m.table(b.n_id), b.edge_index)})
+    assert "`n_id`" in read_source(train, module).problems("records")[0]
+    module, (train, _) = IDIOMS["`HeteroData` with `HeteroConv`"]()
+    module.register_buffer("features", train.dataset[0]["paper"].x.clone())
+    assert "`features`, with one row for each node" in read_source(train, module).problems("records")[0]

@@ -34,6 +34,7 @@ def unconfirmed(trial: Trial, task: Task, logits_fn: LogitsFn | None) -> tuple[T
     with trial.seeded():
         raw = as_rows(returned_by(module, graph.copy(), logits_fn), module, graph, task)
     if logits_fn is None and has_step(module, "training_step") and has_labels(graph):
+        _require_supervised(trial)
         reason = _doubt(trial, raw, task)
         require(
             reason is None,
@@ -77,6 +78,17 @@ def through_step(graph: Graph, step: str, loss: LossCall, probabilities: bool) -
 
 def sum_to_one(scores: Tensor) -> bool:
     return scores.size(1) > 1 and bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-2).all())
+
+
+def _require_supervised(trial: Trial) -> None:
+    values = label_values(trial.like)
+    highs = [trial.low, trial.low + 1, *values[:1], *values[-1:]]
+    losses = [trial.run("training_step", trial.labelled(trial.low, high)).loss for high in highs]
+    require(
+        any(loss is None for loss in losses) or len({loss.item() for loss in losses if loss is not None}) > 1,
+        f"The loss of {type(trial.module).__name__} does not depend on the labels, so it shows no task. For link "
+        "prediction, put the pairs in `edge_label_index`, as RandomLinkSplit does, and read them in the step.",
+    )
 
 
 def _doubt(trial: Trial, raw: Tensor, task: Task) -> str | None:

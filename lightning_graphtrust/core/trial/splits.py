@@ -63,6 +63,17 @@ def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
     return with_form(graph.with_nodes(**_n_id(graph)), {"seeds": True})
 
 
+def reads_row_numbers(graph: Graph, module: Any) -> bool:
+    """Whether the training loss depends on the values of a sampler's ``n_id``."""
+    if not (form_of(graph).get("seeds") and _can_tell(graph, module)):
+        return False
+    trial = Trial(module, graph)
+    others = {name: 1 - trial.graph.tensor(name) for name in _n_id(graph) if name in graph.nodes}
+    return not _same(
+        *(trial.run("training_step", each).loss for each in (trial.graph, trial.graph.with_nodes(**others)))
+    )
+
+
 def _with_picked_column(graph: Graph, trial: Trial) -> Graph:
     wide = {name: mask for name in MASKS if isinstance(mask := graph.nodes.get(name), Tensor) and mask.dim() == 2}
     loss, used = trial.run("training_step").loss, []
