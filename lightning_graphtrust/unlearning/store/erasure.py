@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import torch
@@ -41,15 +42,15 @@ class Erasure:
         parts |= {first[0] for first, second in self.edges if first[0] == second[0]}
 
         graph.edits.parts.update(parts)
+        removed: list[str] = []
         for number in parts:
             part = graph.get(PART, number)
             rows = part.tensor(ROW)
-            for ids, chosen in ((graph.edits.removed, gone), (graph.edits.blanked, blanked)):
-                ids.update(part.ids[position] for position in torch.isin(rows, chosen).nonzero().view(-1).tolist())
+            removed += compress(part.ids, torch.isin(rows, gone).tolist())
             part = cleared(part, torch.isin(rows, blanked).nonzero().view(-1))
             part = part.keep_edges(~torch.isin(pair_keys(rows[part.edge_index]), cut))
             graph.set(PART, number, part.subgraph(~torch.isin(rows, gone)))
-        for number in graph.plan.assign(list(graph.edits.removed)).unique().tolist():
+        for number in graph.plan.assign(removed).unique().tolist():
             index = graph.get(INDEX, number)
             graph.set(INDEX, number, index.subgraph(~torch.isin(index.tensor(ROW), gone)))
 

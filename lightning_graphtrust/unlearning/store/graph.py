@@ -49,14 +49,10 @@ class Edits:
     Attributes:
         parts: Those whose nodes or inner edges changed.
         borders: The pairs of parts, in both orders, between which an edge changed.
-        removed: The ids of the nodes that went.
-        blanked: The ids of the nodes whose features were cleared.
     """
 
     parts: set[int] = field(default_factory=set)
     borders: set[tuple[int, int]] = field(default_factory=set)
-    removed: set[str] = field(default_factory=set)
-    blanked: set[str] = field(default_factory=set)
 
 
 class StoredGraph:
