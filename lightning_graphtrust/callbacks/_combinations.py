@@ -48,9 +48,6 @@ REFUSED = {
 def refusals(traits: Collection[str], module: nn.Module) -> Iterator[str]:
     if any(getattr(layer, "reads_labels", False) for layer in module.modules()):
         traits = {*traits, "label_propagation"}
-    traits = (
-        {*traits, getattr(module, "hparams", {}).get("arch", "")}
-        if isinstance(getattr(module, "net", None), ClosedForm)
-        else traits
-    )
+    if isinstance(getattr(module, "net", None), ClosedForm):
+        traits = {*traits, getattr(module, "hparams", {}).get("arch", "")}
     return (reason for pair, reason in REFUSED.items() if all(trait in traits for trait in pair))
