@@ -16,7 +16,11 @@ from lightning_graphtrust.data import GraphDataModule
 CITATIONS = ("cora", "citeseer")
 EPSILONS = (1, 2, 8)
 MODELS = {"GCN": "", "Linear": "-c configs/papers/privacy_linear.yaml"}
-SCORES = {"accuracy_without_training_nodes": "", "accuracy": ", whole graph", "accuracy_without_edges": ", no edges"}
+SCORES = {
+    "accuracy_without_training_nodes": ", covered",
+    "accuracy": ", whole graph",
+    "accuracy_without_edges": ", no edges",
+}
 PLAIN = "--privacy null --model.lr 0.01 --model.dropout 0.5 --model.weight_decay 0.0005"
 
 
@@ -52,7 +56,7 @@ def defaults() -> str:
         flags = f"--data CitationDataModule --data.name Cora --privacy.epsilon 4 {arch and f'--model.arch {arch}'}"
         found = runs("", f"{flags} --trainer.check_val_every_n_epoch 100", 5)
         rows.append([arch or "unset", *(spread(found[score]) for score in SCORES)])
-    return table(["--model.arch", "Covered by ε", "Whole graph", "No edges"], rows)
+    return table(["--model.arch", "Covered", "Whole graph", "No edges"], rows)
 
 
 def accuracy() -> str:
@@ -117,8 +121,7 @@ def social() -> str:
         cells = [runs(name, private("Linear", epsilon), 2) for epsilon in EPSILONS]
         plain = spread(runs(name, "--privacy null --model.lr 0.1", 1)["accuracy"])
         for score in SCORES:
-            rows.append([name + SCORES[score], *(spread(cell[score]) for cell in cells), plain])
-            plain = ""
+            rows.append([name + SCORES[score], *(spread(cell[score]) for cell in cells), plain * (score == "accuracy")])
     return table(["Linear, singletons", *(f"ε = {epsilon}" for epsilon in EPSILONS), "Not private"], rows)
 
 

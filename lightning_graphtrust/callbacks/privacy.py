@@ -40,7 +40,8 @@ class DifferentialPrivacy(PrivacyCallback):
     instead. An epoch is always one step.
 
     Args:
-        epsilon: The ε to spend over the Trainer's max_epochs or max_steps. Give this or noise_multiplier.
+        epsilon: The ε to spend over the Trainer's max_epochs or max_steps, from 0.02 to 100. Give this or
+            noise_multiplier.
         delta: The δ of the guarantee. Keep it well below one over the number of training nodes.
         noise_multiplier: The noise's standard deviation, in units of the sensitivity.
         max_epsilon: The ε that is never passed, over resumed fits and retrained shards. Shards require it.
@@ -48,8 +49,9 @@ class DifferentialPrivacy(PrivacyCallback):
         num_splits: The number of random subgraphs, or singleton for one node each, which is the most accurate.
         sample_rate: The probability that a node or graph takes part in a step.
         loss_reduction: Whether the module's loss is a mean or a sum over nodes or graphs.
-        denominator: The public constant that divides the noisy sum. By default 1 for a summed loss, and otherwise
-            num_splits, or 1000 * sample_rate for singletons.
+        denominator: The public constant that divides the noisy sum. It scales SGD's step and the effect of weight
+            decay, and hardly matters to Adam. By default 1 for a summed loss, and otherwise num_splits, or
+            1000 * sample_rate for singletons.
         gradients: auto uses the single pass if it agrees with the loop on made-up graphs. loop always runs one pass
             per subgraph.
         include_uncovered: Test, certify and predict on the whole graph, and send W&B all that is logged. ε does not

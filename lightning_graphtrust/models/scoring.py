@@ -114,7 +114,8 @@ class NodeScorer(Scorer):
                 "unlabelled nodes with -1.",
             )
         chosen = task.labelled(graph, split, partly=True)
-        return task, logits[chosen], task.targets(graph)[chosen]
+        rows = slice(None) if chosen.all() else chosen  # A cut holds only training nodes, and need not be copied.
+        return task, logits[rows], task.targets(graph)[rows]
 
     def _score(self, batch: Data, split: str) -> None:
         graph = served_graph(self, batch)

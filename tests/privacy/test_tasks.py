@@ -157,7 +157,7 @@ def test_coupling_that_only_real_values_bring_out_takes_the_loop(no_noise):
 def test_a_step_that_reads_row_numbers_is_refused():
     module = kind(Seeds, scores=lambda self, batch: self(batch.x + self.table(batch.n_id), batch.edge_index))()
     module.table = nn.Embedding(200, 6)
-    with pytest.raises(GraphTrustError, match="`n_id`, which holds row numbers"):
+    with pytest.raises(GraphTrustError, match="n_id"):
         make_trainer(DifferentialPrivacy(2.0)).fit(module, sampled(graph()))
 
 

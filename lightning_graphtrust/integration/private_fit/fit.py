@@ -11,7 +11,6 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from lightning_graphtrust.core.graph.container import NODE_TYPE
 from lightning_graphtrust.core.modules import refuse_hidden_graph
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.withheld import TrainingNodes
@@ -73,10 +72,8 @@ class PrivateFit:
         """Once the module's own hooks have run. ``continues`` says that the ledger accounts for the present weights."""
         job, population = self._job, self._population
         self._loader.check_first(first_batch)
-        graph = job.source().graph
-        of_types = graph.tensor(NODE_TYPE).bincount().tolist() if graph.is_hetero else []
-        for rows in {None if graph.is_collection else graph.num_nodes, *of_types}:
-            refuse_hidden_graph(job.module, rows, f"{population.unit}s would influence each other's gradients")
+        rows = job.source().graph.num_nodes if population.unit == "node" else None
+        refuse_hidden_graph(job.module, rows, f"{population.unit}s would influence each other's gradients")
         if any(map(is_lazy, job.module.parameters())):  # A first step gives lazy layers their shapes.
             StepRunner(job.trainer).training_loss(job.module, population.made_up([6]).batch())
         self.checks.start(population, job.source(), nodes, continues)

@@ -8,13 +8,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
-from lightning_graphtrust.core.graph import to_batch
 from lightning_graphtrust.core.modules import perturbed
 from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import Problems, require, warn
-from lightning_graphtrust.integration.coverage import is_stock
 from lightning_graphtrust.integration.logger_filter import is_filtered
 from lightning_graphtrust.integration.private_fit.monitors import Monitors
 from lightning_graphtrust.integration.private_fit.schedule import USE_STEPS, Schedule
@@ -57,14 +55,6 @@ class ModuleChecks:
         self._watch.check_start(resumed=bool(trainer.ckpt_path))
         self._watch.behaviour_changed()
         self._probe()
-        numbered = ("n_id", "node_id") if source.provenance.numbered else ("n_id",)
-        foreign = () if is_stock(self._module) else population.graph.nodes
-        for name in (name for name in foreign if name.rpartition(".")[2] in numbered):
-            problems.require(
-                self._loss_with(name, 0) == self._loss_with(name, 1),
-                f"The training step reads `{name}`, which holds row numbers, so one more node would change the "
-                "gradients of all after it. Learn from the nodes' features instead.",
-            )
         if not self._declared:
             problems.extend(() if continues else self._watch.doubts(self._sample_loss))
             if not continues and (copied := copied_rows(self._module, population.graph.x)):
@@ -135,13 +125,6 @@ class ModuleChecks:
                 module.configure_optimizers()
             return f"{runner.training_loss(module, batch):.6g}"
         return None
-
-    def _loss_with(self, column: str, value: int) -> str:
-        graph = self._population.made_up([9]).graph
-        graph = graph.with_nodes(**{column: torch.full((graph.num_nodes,), value, device=graph.x.device)})
-        with seeded(0, self._population.device):
-            loss = StepRunner(self._trainer).training_loss(perturbed(self._module), to_batch(graph))
-        return "" if loss is None else f"{loss:.6g}"
 
     def _sample_loss(self, module: Any) -> float:
         sample = self._population.cut(
