@@ -13,6 +13,7 @@ from lightning_graphtrust.report.comparison import Comparison
 from lightning_graphtrust.report.wording import counted, words
 
 _LABEL_WIDTH = 12
+_SCORES_SHOWN = 3
 _IDS_SHOWN = 50
 
 
@@ -34,8 +35,13 @@ def summarise(report: Report) -> str:
 def _line(claim: Claim) -> str:
     if claim.kind not in ("validation", "test"):
         return f"{claim.method}: {claim.headline} {claim.caption}"
-    own = (each for each in claim.figures if each.name in claim.details)  # The references have their own line.
-    figures = sorted(own, key=lambda each: (words(each.name) != claim.method, each.name == "loss"))
+    # The page has them all. The references, and the accuracies that stand beside the main one, have their own line.
+    main = [each for each in claim.figures if words(each.name) == claim.method]
+    own = (each for each in claim.figures if each.name in claim.details and each not in main)
+    others = sorted(
+        (each for each in own if not each.name.startswith("accuracy_")), key=lambda each: each.name == "loss"
+    )
+    figures = [*main, *others][:_SCORES_SHOWN]
     return ", ".join(f"{words(each.name)} {each.value:.3f}" for each in figures)
 
 

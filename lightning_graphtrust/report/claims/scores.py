@@ -62,7 +62,7 @@ def with_references(claim: Claim, references: Mapping[str, float]) -> Claim:
         alert = "A model without edges does clearly better. Try --model.arch auto."
     return replace(
         claim,
-        aside="Beside " + " and ".join(f"{shown_score(Figure(main.name, v))} for {name}" for name, v in others.items()),
+        aside="Beside " + ", ".join(f"{shown_score(Figure(main.name, v))} for {name}" for name, v in others.items()),
         alert=alert,
         figures=[*claim.figures, *(Figure(f"{_REFERENCE}{name}", v, claim.covered) for name, v in references.items())],
     )
