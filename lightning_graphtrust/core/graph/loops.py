@@ -35,7 +35,8 @@ def with_edges(graph: Graph, added: Tensor) -> Graph:
 
 def _with_loops(graph: Graph, nodes: Tensor, edges: Tensor) -> Graph:
     """A loop for each of ``nodes`` that has none among ``edges``."""
-    lacking = nodes.index_fill(0, edges[0, edges[0] == edges[1]], False)
+    lacking = nodes.clone()
+    lacking[edges[0, edges[0] == edges[1]]] = False  # torch 2.6 cannot trace index_fill with a bool.
     return with_edges(graph, lacking.nonzero().view(1, -1).expand(2, -1))
 
 
