@@ -54,6 +54,7 @@ nav:
       - From two CSV files: tutorial.md
       - An existing project: tutorial-existing-project.md
   - Task guides:
+      - choosing.md
       - your-data.md
       - data-sets.md
       - own-module.md
