@@ -14,6 +14,7 @@ from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.convert import require_cuttable
+from lightning_graphtrust.core.graph.features import compact
 from lightning_graphtrust.core.hashing import digest, graph_digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.task import Task
@@ -184,15 +185,18 @@ def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
 
 
 def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ClassSumsLearner]:
+    """A bag of words is stored as a sparse matrix, since every request reads all of it."""
+    graph = require_cuttable(job.source().whole).to("cpu")
     settings = {name: job.module.hparams[name] for name in _SETTINGS}
     recipe = {
         "learner": "class_sums",
         "settings": settings,
         "predictor": Predictor(job.module, Task("node", "multiclass", settings["num_classes"])).to_dict(),
         "privacy": {"mechanism": privacy_of(job).mechanism.settings()},
+        "dense_features": not graph.x.is_sparse,
         "cached_files": list(getattr(getattr(job.trainer, "datamodule", None), "cached_files", ())),
     }
-    return require_cuttable(job.source().whole).to("cpu"), plan, ClassSumsLearner(recipe)
+    return graph if graph.x.is_sparse else graph.with_nodes(x=compact(graph.x)), plan, ClassSumsLearner(recipe)
 
 
 def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ClassSumsLearner:

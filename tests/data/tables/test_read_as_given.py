@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import numpy as np
 import pandas as pd
@@ -88,7 +88,7 @@ def test_weights_that_a_model_cannot_use_are_refused():
 def test_a_time_without_a_zone_is_in_utc_whatever_comes_before(form):
     times = [form.format(time) for time in ("14:00:00+02:00", "12:00:00", "07:00-0500", "12:00", "12:00Z")]
     found = read_times(read_table(pd.DataFrame({"t": times})).columns[0])
-    assert set(found.values) == {datetime(2024, 2, 13, 12, tzinfo=UTC).timestamp()}
+    assert set(found.values) == {datetime(2024, 2, 13, 12, tzinfo=timezone.utc).timestamp()}
 
 
 def test_accents_match_however_they_are_spelt_and_come_back_as_the_node_table_has_them():
