@@ -79,9 +79,9 @@ def test_training_and_voting_see_the_same_subgraphs():
     data, module, hashing = make_graph(), Watching(), HashCertificate(4)
     data.edge_index = torch.cat([data.edge_index, torch.tensor([[3], [3]])], 1)
     trainer = fit(module, data, hashing, epochs=25)
-    trained, module.seen = set(module.seen[1:]), []
+    trained, module.seen = set(module.seen), []
     [votes] = trainer.predict(module, loader(data))
-    assert trained == set(module.seen[1:]) and len(module.seen) == 1 + 4
+    assert trained == set(module.seen) and len(module.seen) == 4
     assert frozenset.union(*trained) == edge_set(data.edge_index) and frozenset.intersection(*trained) == {(3, 3)}
 
     trainer.test(module, loader(data), verbose=False)
