@@ -64,7 +64,7 @@ def attack() -> str:
             found = graphtrust(f"certify {flags} {QUIET}", run)["certificates"]["pagerank"]
             attacked, edge_free = found["attack"]["accuracy"], found["baseline"]["accuracy"]
             rows += [[threat, s, found["certified_accuracy"][s], attacked[s], edge_free] for s in attacked]
-    return table(["Threat", "Strength", "Certified accuracy", "Accuracy under attack", "MLP"], rows)
+    return table(["Threat", "Strength", "Certified accuracy", "Accuracy under attack", "Student"], rows)
 
 
 def area(budgets: list[int], ratios: list[float]) -> float:

@@ -1,15 +1,16 @@
-"""The distilled, poisoning and Gaussian certificates: ``python -m benchmarks.papers.robust_votes [PART ...]``."""
+"""The distilled and poisoning certificates: ``python -m benchmarks.papers.robust_votes [PART ...]``."""
 
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from lightning.pytorch import seed_everything
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from benchmarks.common import bare_trainer, fit, run_parts, spread, table
+from benchmarks.common import bare_trainer, run_parts, spread, table
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import (
     DistilledCertificate,
@@ -40,7 +41,7 @@ def _sparse(data: Data) -> Data:
 
 
 def distilled(split: Callable[[int], tuple[Data, Data]], epochs: int, weight_decay: float) -> str:
-    found: dict[str, list[list[float]]] = {}
+    runs = []
     for seed in SEEDS:
         training, whole = split(seed)
         gated, hashed = DistilledCertificate(), HashCertificate(12, baseline=False)
@@ -59,10 +60,8 @@ def distilled(split: Callable[[int], tuple[Data, Data]], epochs: int, weight_dec
         curves["Student by itself"] = dict.fromkeys(map(str, RADII), section["baseline"]["accuracy"])
         curves["Teacher, a GCN"] = {"0": scores["test_accuracy"]}
         curves["Share that can be isolated"] = section["isolable"]
-        for name, curve in curves.items():
-            found.setdefault(name, []).append([curve.get(str(radius), 0.0) for radius in RADII])
-    rows = [(name, *map(spread, zip(*runs, strict=True))) for name, runs in found.items()]
-    return table(["Certified accuracy by radius", *map(str, RADII)], rows)
+        runs.append(curves)
+    return _means("Certified accuracy by radius", runs)
 
 
 def cora_ml() -> str:
@@ -74,7 +73,7 @@ def facebook() -> str:
 
 
 def poisoning() -> str:
-    found: dict[str, list[list[float]]] = {}
+    runs = []
     for seed in SEEDS:
         (training, whole), own = inductive_facebook(seed, val_fraction=0.0), PoisoningCertificate()
         with TemporaryDirectory() as folder:
@@ -85,21 +84,18 @@ def poisoning() -> str:
             curves["Own senders, under attack"] = own.attack(budgets=RADII).to_dict()["attack"]["accuracy"]
             clean = PoisoningCertificate(own_senders=False).certify(shards.ensemble, whole)
             curves["Whole graph, if it is clean"] = clean.to_dict()["certified_accuracy"]
-        for name, curve in curves.items():
-            found.setdefault(name, []).append([curve.get(str(radius), 0.0) for radius in RADII])
-    rows = [(name, *map(spread, zip(*runs, strict=True))) for name, runs in found.items()]
-    return table(["Accuracy by poisoned nodes", *map(str, RADII)], rows)
+        runs.append(curves)
+    return _means("Accuracy by poisoned nodes", runs)
 
 
-def gaussian() -> str:
-    rows, radii = [], (0.0, 0.05, 0.1, 0.25, 0.5)
-    for sigma in (0.1, 0.2, 0.4):
-        report = fit(f"-c configs/nba.yaml --smoothing.feature_sigma {sigma} --smoothing.samples 2000")
-        curve = {float(at): share for at, share in report["certificates"]["smoothing"]["certified_accuracy"].items()}
-        shares = [next((share for at, share in curve.items() if at >= radius), 0.0) for radius in radii]
-        rows.append((f"sigma = {sigma}", *shares, report["test"]["accuracy"]))
-    return table(["Certified accuracy by L2 norm", *(f"{radius:g}" for radius in radii), "Plain pass"], rows)
+def _means(title: str, runs: list[dict[str, Any]]) -> str:
+    """A cell is blank where a curve has ended."""
+
+    def cell(name: str, radius: str) -> str:
+        return spread([run[name][radius] for run in runs]) if radius in runs[0][name] else ""
+
+    return table([title, *map(str, RADII)], [(name, *(cell(name, str(r)) for r in RADII)) for name in runs[0]])
 
 
 if __name__ == "__main__":
-    run_parts({part.__name__: part for part in (cora_ml, facebook, poisoning, gaussian)})
+    run_parts({part.__name__: part for part in (cora_ml, facebook, poisoning)})

@@ -28,7 +28,7 @@ def edges() -> str:
             command = "certify" if sections else f"fit {CONFIG.format('edges')} --trainer.enable_progress_bar false"
             flags = "--smoothing.multi_class {} --smoothing.simultaneous {}".format(*choice.split())
             sections.append((name, graphtrust(f"{command} {flags}", run)["certificates"]["smoothing"]))
-    return f"{_curves(sections, (0, 1, 3, 5, 7))}\n\nMLP: {sections[0][1]['baseline']['accuracy']:.3f}"
+    return f"{_curves(sections, (0, 1, 3, 5, 7))}\n\nStudent: {sections[0][1]['baseline']['accuracy']:.3f}"
 
 
 def architectures() -> str:

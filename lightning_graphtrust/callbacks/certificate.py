@@ -13,8 +13,8 @@ from typing_extensions import Self, override
 
 from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
 from lightning_graphtrust.certify.attack.bound import attack_section
-from lightning_graphtrust.certify.baseline import student_baseline, with_exposure
-from lightning_graphtrust.certify.certifier import Certifier, Result, is_ensemble, require_agreement, tested
+from lightning_graphtrust.certify.baseline import in_context
+from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
 from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.votes import UNREACHED
@@ -243,22 +243,16 @@ class Certificate(Guarantee, Generic[Result]):
         return rows.select(graph.predicted.cpu()) if graph.is_hetero else rows
 
     def _certify(self, predictor: Predictor, graph: Graph, context: Context) -> Result:
-        module, ranks, private = predictor.module, context.ranks, self._is_private(predictor.module)
-        require_agreement(predictor, graph, ranks)
+        module = predictor.module
+        require_agreement(predictor, graph, context.ranks)
         if self._fitted and self._fitted[0] is module and self._fitted[1]:
             context = replace(context, training=self._fitted[1])
-        if private and not graph.is_collection:
+        if self._is_private(module) and not graph.is_collection:
             context = replace(context, training=self._public(module, graph))
         result: Any = self.certifier.certify(predictor, graph, context)
         if result.baseline is None and result.fixed_weights and not graph.is_collection:
-            # Shards and private models learn from their training nodes alone, whatever else the graph holds.
-            result = with_exposure(
-                result, predictor, graph, None if private or is_ensemble(predictor) else context.training
-            )
-            if self._baseline and "edges" in self.certifier.protects:
-                with ranks.together():
-                    baseline = student_baseline(predictor, graph, context.training) if ranks.leads else None
-                result = replace(result, baseline=ranks.broadcast(baseline))
+            wanted = bool(self._baseline) and "edges" in self.certifier.protects
+            result = in_context(result, predictor, graph, context, wanted)
         chosen = {} if self._baseline is None else {"baseline": self._baseline}
         self._result = result = replace(result, settings=result.settings | chosen)
         self._certified = predictor, getattr(module, "tombstones", None)

@@ -7,23 +7,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.certify.certifier import Result, tested
+from lightning_graphtrust.certify.certifier import Result, is_ensemble, tested
+from lightning_graphtrust.certify.context import Context
 from lightning_graphtrust.certify.distilled.student import Student
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import Predictor
+from lightning_graphtrust.core.withheld import is_private
 from lightning_graphtrust.errors import GraphTrustError
 
 _ISOLATING = ("edge_flips", "edge_deletions")
 
 
-def student_baseline(predictor: Predictor, graph: Graph, training: Graph | None) -> dict[str, Any] | None:
-    """The test accuracy of the model's edge-free student, which is then dropped. None if there can be no student.
+def in_context(result: Result, predictor: Predictor, graph: Graph, context: Context, baseline: bool) -> Result:
+    """With the figures of :func:`with_exposure` and, if it is wanted, the student's accuracy."""
+    # Shards and private models learn from their training nodes alone, whatever else the graph holds.
+    remembers = not (is_ensemble(predictor) or is_private(predictor.module))
+    with context.ranks.together():
+        found = _student_baseline(predictor, graph, context.training) if baseline and context.ranks.leads else None
+    result = replace(result, baseline=context.ranks.broadcast(found))
+    return with_exposure(result, predictor, graph, context.training if remembers else None)
 
-    Args:
-        graph: The one that was certified.
-        training: The one that the model learnt from. If it is unknown, the student learns from ``graph``.
-    """
+
+def _student_baseline(predictor: Predictor, graph: Graph, training: Graph | None) -> dict[str, Any] | None:
+    """The test accuracy of the model's edge-free student, which is then dropped. None if there can be no student."""
     with suppress(GraphTrustError):
         targets = tested(predictor, graph)
         votes = Student.distil(predictor, training or graph)(graph.x).argmax(1)
