@@ -106,7 +106,8 @@ class DifferentialPrivacy(PrivacyCallback):
     def choose_mechanism(self, module: nn.Module) -> PrivacyMechanism:
         """Take the one that the module, or an ensemble's member, names as its ``privacy_mechanism``, or DP-Adam."""
         kind = _named(module, "privacy_mechanism") or DPAdam
-        asked = self._asked.settings() | {"clip_norm": self._clip_norm or _named(module, "private_clip_norm") or 1.0}
+        asked = self._asked.settings()
+        asked["clip_norm"] = self._clip_norm or _named(module, "private_clip_norm") or 1.0
         self.budget.mechanism = kind(**{each.name: asked[each.name] for each in fields(kind) if each.name in asked})
         return self.mechanism
 
