@@ -28,8 +28,8 @@ from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.data import CitationDataModule, GraphCollectionDataModule
 from lightning_graphtrust.integration.trainers import quiet_lightning
 
-SHARDS, SEEDS = 5, 3
-EPOCHS, PATIENCE = 200, 20
+SHARDS, SEEDS = 5, 1
+EPOCHS, PATIENCE, UNSTEERED_EPOCHS = 200, 20, 50
 # A module, its training and validation loaders, the batch to test on, and the score of that batch's outputs.
 Project = tuple[LightningModule, list[DataLoader], Any, Callable[[Tensor], float]]
 
@@ -161,12 +161,13 @@ def humloc() -> Project:
 
 
 def proteins() -> Project:
-    source = GraphCollectionDataModule(name="PROTEINS", split_seed=torch.initial_seed())
+    """Without validation: a shard's share of it, about 22 graphs, is too small to choose an epoch."""
+    source = GraphCollectionDataModule(name="PROTEINS", val_fraction=0.0, split_seed=torch.initial_seed())
     test, module = (
         Batch.from_data_list(source.splits["test"]),
-        Graphs(GIN(source.num_features, 64, 3, norm="batch_norm")),
+        Graphs(GIN(source.num_features, 64, 3)),
     )
-    loaders = [DataLoader(source.splits[split], 64, shuffle=split == "train") for split in ("train", "val")]
+    loaders = [DataLoader(source.splits["train"], 64, shuffle=True)]
     return module, loaders, test, lambda out: accuracy_score(test.y, out.argmax(1))
 
 
@@ -192,16 +193,17 @@ PROJECTS: dict[tuple[str, str, str], Callable[[], Project]] = {
 
 
 def score(project: Callable[[], Project], seed: int, sharded: bool) -> float:
-    """Both ways stop early on the validation loss, and keep their best epoch."""
+    """Given a validation loader, both ways stop early on its loss, and keep their best epoch."""
     torch.manual_seed(seed)
     module, loaders, test, judge = project()
     with TemporaryDirectory() as folder, quiet_lightning():
         best, shards = ModelCheckpoint(folder, monitor="val_loss"), ShardedUnlearning(Path(folder, "s"), SHARDS)
-        callbacks = [EarlyStopping("val_loss", patience=PATIENCE), best, *[shards] * sharded]
-        bare_trainer(*callbacks, max_epochs=EPOCHS, limit_val_batches=1.0, enable_checkpointing=True).fit(
-            module, *loaders
-        )
-        if not sharded:
+        trainer = bare_trainer(*[shards] * sharded, max_epochs=UNSTEERED_EPOCHS)
+        if len(loaders) > 1:
+            callbacks = [EarlyStopping("val_loss", patience=PATIENCE), best, *[shards] * sharded]
+            trainer = bare_trainer(*callbacks, max_epochs=EPOCHS, limit_val_batches=1.0, enable_checkpointing=True)
+        trainer.fit(module, *loaders)
+        if best.best_model_path:
             module.load_state_dict(torch.load(best.best_model_path)["state_dict"])
         with torch.no_grad():
             return float(judge((shards.ensemble if sharded else module.eval())(test)))

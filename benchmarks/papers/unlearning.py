@@ -9,16 +9,14 @@ from functools import partial
 from statistics import mean
 
 import torch
-from torch_geometric.data import Data
-from torch_geometric.utils import scatter
 
 from benchmarks.common import bare_trainer, duration, run_parts, seconds, table
 from benchmarks.papers._unlearning_cells import Method, cell, config, datamodule, fitted
 from benchmarks.papers._unlearning_tasks import tasks
+from benchmarks.papers.ridge import structure_task
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
-from lightning_graphtrust.data import GraphDataModule, SyntheticDataModule
 from lightning_graphtrust.unlearning.partition import partition
 from lightning_graphtrust.unlearning.shards import ShardPlan
 
@@ -84,11 +82,7 @@ def graphs() -> str:
 
 
 def structure() -> str:
-    """Twenty communities, where a node's class is the sign of its neighbours' mean feature. Its own tells nothing."""
-    edges = SyntheticDataModule(10_000, num_classes=20, average_degree=10, homophily=0.9).graph.edge_index
-    x = torch.randn(10_000, 4, generator=torch.Generator().manual_seed(0))
-    y = (scatter(x[edges[0], 0], edges[1], dim_size=len(x)) > 0).long()
-    data, rows = GraphDataModule(Data(x, edges, y=y), inductive=True, val_fraction=0.0), []
+    data, rows = structure_task(inductive=True, val_fraction=0.0), []
     choices = [(20, "hash", "self_loop"), (20, "hash", "none"), (5, "hash", "self_loop"), (20, "gpfb_sr", "self_loop")]
     for choice in (None, *choices, (20, "gpfb_sr", "none"), (20, "gpfb_sr", "mixup")):
         torch.manual_seed(0)
