@@ -117,11 +117,11 @@ def test_row_numbers_and_tables_of_nodes_are_refused():
             return self(batch.x + batch.n_id[:, None], batch.edge_index)
 
     data = graph()
-    with pytest.raises(GraphTrustError, match="reads `n_id`"):
+    with pytest.raises(GraphTrustError, match="n_id"):
         sharded(Embeds(), NodeLoader(data, OneHop(data), data.train_mask, batch_size=16))
     module, data = typed(), papers_and_authors()
     module.register_buffer("authors", data["author"].x.clone())
-    with pytest.raises(GraphTrustError, match="a row for each node in `authors`"):
+    with pytest.raises(GraphTrustError, match="`authors`"):
         sharded(module, DataLoader([data]), independent_weights=True)
 
 

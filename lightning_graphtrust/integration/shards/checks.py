@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import nn
 from torch_geometric.nn import CorrectAndSmooth, LabelPropagation
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import NODE_TYPE, OF_GRAPH
+from lightning_graphtrust.core.graph.container import OF_GRAPH
 from lightning_graphtrust.core.graph.forms import form_of
-from lightning_graphtrust.core.modules import held_tensors, is_blank
 from lightning_graphtrust.errors import Problems, warn
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import transfer_hooks
@@ -56,13 +54,6 @@ def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
 
     problems.extend(job.source().problems("records"))
     graph = job.source().cuttable()
-    sizes = {graph.num_nodes, *(graph.tensor(NODE_TYPE).bincount().tolist() if graph.is_hetero else ())}
-    for name, held in held_tensors(job.module).items():
-        problems.require(
-            held.dim() < 2 or len(held) not in sizes or held.layout != torch.strided or is_blank(held),
-            f"The module keeps a row for each node in `{name}`, which no request could reach. Make it an attribute of "
-            "the graph, and read it from the batch.",
-        )
     problems.extend(plan.problems(graph, job.predictor.task))
     if privacy:
         _check_private(job, privacy, graph, plan, problems)

@@ -41,15 +41,6 @@ def rehearse(job: Job, learner: ShardLearner, like: Graph) -> bool:
         "Training gives the same weights on different shards, so the module does not learn from its shard alone. "
         "Take all data from the batch, not from a global variable.",
     )
-    row_numbers = {name: 1 - first.tensor(name) for name in first.nodes if name.rpartition(".")[2] == "n_id"}
-    require(
-        not row_numbers
-        or "n_id" in job.source().items[0]
-        or learner.recipe["device"] == "mps"
-        or before == _FewSteps(learner).run(first.with_nodes(**row_numbers)),
-        "The module reads `n_id`, the row numbers in the whole graph, which change when a node goes. Keep what it "
-        "looks up by them as an attribute of the nodes, or read a stable `node_id`.",
-    )
     counts = class_counts(second, learner.task)
     return counts is not None and learner.task.level == "node" and loss.is_plain(counts)
 
