@@ -128,6 +128,8 @@ class GraphSource:
             # A statistic over the whole graph leaves its exact traces only there, and not in a part.
             if (whole := self.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
                 problems.extend(value_problems(whole, protects))
+            if protects == "records" and len(self.provenance.collection) > len(self.items):
+                problems.extend(value_problems(from_graphs(self.provenance.collection), protects))
             if protects == "records" and not is_collection and isinstance(self.module, nn.Module):
                 problems.extend(self._row_problems())
         return problems.messages

@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph.copies import repeats_items
-from lightning_graphtrust.core.provenance import transforms_of
+from lightning_graphtrust.core.provenance import Provenance, transforms_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes
@@ -233,7 +233,7 @@ class GraphCollectionDataModule(LightningDataModule):
 
     def _loader(self, graphs: list[Data], **order: Any) -> DataLoader:
         loader = DataLoader(graphs, batch_size=self.batch_size, num_workers=self.num_workers, **order)
-        vars(loader)["applied_transforms"] = self._transforms  # For the certificates to judge.
+        vars(loader).update(applied_transforms=self._transforms, provenance=Provenance(collection=self.graphs))
         return loader
 
     @cached_property

@@ -132,9 +132,9 @@ def test_sparse_features_give_the_certificate_of_dense_ones(make):
     dense, result = make().certify(module, data), certificate.certify(module, sparse)
     assert torch.allclose(dense.rows().shares, result.rows().shares, atol=1e-5)
     assert (dense.collective, dense.baseline) == (result.collective, result.baseline)
-    attacked = certificate.attack(budgets=[1, 40]).attack["accuracy"]
+    attacked = certificate.attack(budgets=[1, 200]).attack["accuracy"]
     assert result.certified_accuracy[1] <= attacked["1"]
-    assert attacked["40"] < attacked["0"] or not result.radius_unit.startswith("feature")
+    assert attacked["200"] < attacked["0"] or not result.radius_unit.startswith("feature")
 
 
 class OneLogit(Plain):

@@ -82,7 +82,7 @@ def test_resuming_under_one_seed_draws_new_noise_and_keeps_random_buffers():
         make(), make_graph(), DifferentialPrivacy(noise_multiplier=5, independent_weights=True), epochs=1
     ).save_checkpoint("one.ckpt")
     state = torch.load("one.ckpt", weights_only=True)["callbacks"]["DifferentialPrivacy"]
-    assert state.keys() == {"format", "ledger", "reserved", "unit", "snapshots", "journal"}
+    assert state.keys() == {"format", "ledger", "reserved", "unit", "snapshots", "journal", "node_type"}
     runs = []
     for _ in range(2):
         seed_everything(7)

@@ -159,7 +159,9 @@ def test_draws_are_independent_and_ignore_the_seed():
 def test_a_poisson_sample_tosses_one_coin_per_unit(rate):
     patterns = torch.tensor([(2 ** poisson_sample(3, rate)).sum() for _ in range(4000)])
     chances = torch.tensor([rate ** bits.bit_count() * (1 - rate) ** (3 - bits.bit_count()) for bits in range(8)])
-    assert stats.chisquare(patterns.bincount(minlength=8), 4000 * chances.double(), sum_check=False).pvalue > 1e-8
+    assert (
+        stats.chisquare(patterns.bincount(minlength=8), 4000 * chances.double() / chances.double().sum()).pvalue > 1e-8
+    )
 
 
 def test_a_poisson_sample_costs_only_itself():

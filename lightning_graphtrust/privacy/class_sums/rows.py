@@ -103,10 +103,11 @@ class Basis:
 
     @classmethod
     def of(cls, nodes: Nodes, apart: bool) -> Basis:
-        x = nodes.x[nodes.unprotected]
+        """``nodes`` holds no training node."""
+        x = nodes.x
         idf = 1 + np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
-        neighbours = identities(nodes.named).numpy()[nodes.unprotected] if apart else None
-        return cls(idf, *nodes.topics(unit(nodes.x @ sparse.diags_array(idf))), neighbours)
+        neighbours = identities(nodes.named).numpy() if apart else None
+        return cls(idf, *nodes.topics(unit(x @ sparse.diags_array(idf))), neighbours)
 
     def rows(self, nodes: Nodes) -> sparse.csr_array:
         x = unit(nodes.x @ sparse.diags_array(self.idf))

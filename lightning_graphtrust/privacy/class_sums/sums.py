@@ -47,7 +47,8 @@ class ClassSums:
         """Before any term or noise. It reads the graph's unprotected nodes only."""
         if neighbours == "none":
             return cls(np.zeros((graph.x.size(1) + 1, num_classes), np.int64))
-        basis = Basis.of(Nodes(graph), apart=neighbours == "apart")
+        # From their subgraph, so that no training node can sway even the order of a sum.
+        basis = Basis.of(Nodes(graph.subgraph(~graph.mask("train_mask"))), apart=neighbours == "apart")
         sums = cls(np.zeros(0), own_share=RESERVE * reserve, basis=basis)
         return replace(
             sums, sums=np.zeros((sums.rows(graph.subgraph(torch.arange(1))).shape[1], num_classes), np.int64)
