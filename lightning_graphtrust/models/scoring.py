@@ -1,6 +1,7 @@
 """Validation, testing and prediction, shared by the classifier and the shard ensemble."""
 
 from collections import ChainMap
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -132,4 +133,7 @@ def predict_plain(module: nn.Module, data: Any, logits_fn: LogitsFn | None = Non
     else:
         predictor = Predictor.of(module, graph, logits_fn)
         task, logits = predictor.task, predictor(graph)
-    return Predictions(task.ids(graph), task.decide(logits), task.probabilities(logits))
+    ids = task.ids(graph)
+    if graph.is_hetero:  # The other types of node have no prediction.
+        ids, logits = list(compress(ids, graph.predicted.tolist())), logits[graph.predicted]
+    return Predictions(ids, task.decide(logits), task.probabilities(logits))

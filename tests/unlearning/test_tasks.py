@@ -197,6 +197,8 @@ def test_nodes_of_any_type():
     assert callback.verify().replayed
     scores = callback.ensemble(data.x_dict, data.edge_index_dict)
     assert scores.shape == (118, 3) and torch.equal(scores, callback.ensemble(data))
+    [served] = trainer_for(typed()).predict(callback.ensemble, DataLoader([data]))
+    assert served.ids == [f"paper:{node}" for node in data["paper"].node_id.tolist()] and len(served.label) == 118
 
 
 def test_the_nodes_and_edges_of_link_prediction():
