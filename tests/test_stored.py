@@ -14,7 +14,15 @@ from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.models import load_exported
 
 
-@pytest.fixture(autouse=True, params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+STORED = Path(__file__).with_name("stored")
+RUNS = [(path.parent.parent, path.parent.name) for path in sorted(STORED.glob("*/*/config.yaml"))]
+
+
+def named(value):
+    return getattr(value, "name", value)
+
+
+@pytest.fixture(autouse=True, params=sorted(STORED.iterdir()), ids=named)
 def stored(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
 
@@ -23,7 +31,7 @@ def report(run):
     return json.loads(Path(run, "report.json").read_bytes())
 
 
-@pytest.mark.parametrize("run", ["private", "sharded"])
+@pytest.mark.parametrize(("stored", "run"), RUNS, indirect=["stored"], ids=named)
 def test_a_run_predicts_as_it_did_and_has_its_page(graphtrust, run):
     predicted = pd.read_csv(io.StringIO(graphtrust(f"predict --plain --include_uncovered --run_dir {run}").out))
     pd.testing.assert_frame_equal(predicted, pd.read_csv(f"{run}.csv"), atol=1e-5)
@@ -47,6 +55,15 @@ def test_a_store_keeps_its_tombstones_and_extends_its_chain(graphtrust):
     assert "bit for bit" in graphtrust("verify --run_dir sharded").out
     first, second, _ = report("sharded")["unlearning"]["receipts"]
     assert first == receipt and second["previous"] == receipt["signature"]
+
+
+@pytest.mark.parametrize("stored", [STORED / "format_2"], indirect=True, ids=named)
+def test_stores_without_shards_keep_their_student_and_take_requests(graphtrust):
+    predicted = pd.read_csv(io.StringIO(graphtrust("predict --run_dir class_sums").out))
+    pd.testing.assert_frame_equal(predicted, pd.read_csv("distilled.csv"), atol=1e-5)
+    for run in ("class_sums", "ridge"):
+        graphtrust(f"forget --run_dir {run} --nodes 11")
+        assert "2 receipt" in graphtrust(f"verify --run_dir {run}").out
 
 
 def test_an_export_loads():

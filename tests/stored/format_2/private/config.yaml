@@ -1,0 +1,112 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 5
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lightning_graphtrust.NodeClassifier
+  init_args:
+    in_channels: 6
+    num_classes: 2
+    arch: gcn
+    hidden_channels: 4
+    lr: 0.04
+    num_layers: 2
+    dropout: 0.0
+    heads: 8
+    weight_decay: 0.0
+    optimizer: adam
+    attention_loss_weight: 1.0
+    degree_features: null
+    class_weights: null
+    damping: 0.85
+    neighbours: none
+    net: null
+data:
+  class_path: lightning_graphtrust.data.SyntheticDataModule
+  init_args:
+    num_nodes: 40
+    num_features: 6
+    num_classes: 2
+    average_degree: 5.0
+    homophily: 0.75
+    seed: 0
+    inductive: false
+    num_neighbors: null
+    batch_size: 1024
+keep: last
+optimizer: null
+lr_scheduler: null
+privacy:
+  class_path: lightning_graphtrust.callbacks.DifferentialPrivacy
+  init_args:
+    epsilon: 4.0
+    delta: 1.0e-05
+    noise_multiplier: null
+    max_epsilon: 9.0
+    clip_norm: null
+    num_splits: singleton
+    sample_rate: 1.0
+    loss_reduction: mean
+    denominator: null
+    gradients: auto
+    include_uncovered: false
+    independent_weights: false
+    replace_batch_norm: false
+    logits_fn: null
+    task: null
+edge_privacy: null
+smoothing: null
+edge_hash:
+  class_path: lightning_graphtrust.callbacks.HashCertificate
+  init_args:
+    num_subgraphs: 3
+    seed: 0
+    train_hashed: true
+    plain: false
+    baseline: true
+    logits_fn: null
+    task: null
+pagerank: null
+distilled: null
+poisoning: null
+unlearning: null
