@@ -13,7 +13,6 @@ from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.models import load_exported
 
-
 STORED = Path(__file__).with_name("stored")
 RUNS = [(path.parent.parent, path.parent.name) for path in sorted(STORED.glob("*/*/config.yaml"))]
 
