@@ -28,7 +28,7 @@ from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.data import CitationDataModule, GraphCollectionDataModule
 from lightning_graphtrust.integration.trainers import quiet_lightning
 
-SHARDS, SEEDS = 5, 1
+SHARDS, SEEDS = 5, (1,)  # The recipes were chosen on the split of seed 0.
 EPOCHS, PATIENCE, UNSTEERED_EPOCHS = 200, 20, 50
 # A module, its training and validation loaders, the batch to test on, and the score of that batch's outputs.
 Project = tuple[LightningModule, list[DataLoader], Any, Callable[[Tensor], float]]
@@ -212,6 +212,6 @@ def score(project: Callable[[], Project], seed: int, sharded: bool) -> float:
 def tasks() -> str:
     rows = []
     for cells, project in PROJECTS.items():
-        whole, shards = ([score(project, seed, sharded) for seed in range(SEEDS)] for sharded in (False, True))
+        whole, shards = ([score(project, seed, sharded) for seed in SEEDS] for sharded in (False, True))
         rows.append([*cells, spread(whole), spread(shards), mean(shards) - mean(whole)])
     return table(["Data", "Model", "Score", "Unsharded", f"{SHARDS} shards", "Difference"], rows)

@@ -103,7 +103,8 @@ class ClassSumsLearner(Learner):
         if not entry["noise_added"]:
             return Promise(UNCHANGED, f"No term was affected, and nothing of any old data is left.{fallback}", details)
         if change.kind == "update":
-            return Promise(REVISED, f"The sums took the new terms under fresh noise. ε is {epsilon}.", details)
+            taken = "The sums took any new terms under fresh noise. A term that a request took out stays out."
+            return Promise(REVISED, f"{taken} ε is {epsilon}.", details)
         own = self._epsilon(entries, further=1)
         statement = (
             "Every term that read the data has left the class sums, which now hold the other terms and more noise. ε "

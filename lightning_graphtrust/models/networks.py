@@ -62,7 +62,7 @@ class Stack(nn.Module):
     def _message_width(self, x: Tensor) -> int:
         """About how many values an edge carries. SAGE and GIN aggregate before they transform."""
         first = self.layers[0]
-        hidden = next(len(weight) for weight in first.parameters() if weight.dim() == 2)
+        hidden = max(len(weight) for weight in self.parameters() if weight.dim() == 2)
         return max(hidden, x.size(1)) if isinstance(first, SAGEConv | GINConv) and not x.is_sparse else hidden
 
 

@@ -130,6 +130,17 @@ def test_by_default_nothing_of_the_other_nodes_is_in_the_weights(no_noise):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
 
+def test_numbered_neighbours_keep_their_columns_when_another_node_comes_or_goes():
+    data = make_graph()
+    data.x[40:44] = data.x[40]  # Twins, whom only their ids tell apart.
+    sums = ClassSums.empty(from_data(data), 3, "apart")
+    linked = set(data.edge_index[1, data.edge_index[0] == 36].tolist()) | {36}
+    kept = [row for row in range(36) if row not in linked]
+    columns = slice(16, 16 + 8 + 24)  # After the topics and the node's own features: its neighbours'.
+    whole, fewer = (sums.rows(from_data(each))[kept][:, columns].toarray() for each in (data, without(data, 36)))
+    assert (whole[:, 8:] != 0).any(0).sum() > 8 and np.array_equal(whole != 0, fewer != 0)
+
+
 def test_two_processes_share_one_release():
     def job():
         module, privacy = model("alike"), DifferentialPrivacy(epsilon=2.0)

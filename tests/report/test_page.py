@@ -138,8 +138,7 @@ def test_the_page_follows_a_request_and_its_shareable_copy_holds_only_what_epsil
     graphtrust("report --run_dir run --shareable --out public")
     copy = Page("public/report.html")
     assert report["privacy"]["statement"] in copy.text
-    assert "Not shown" in copy.text
-    assert len(copy.pictures) == 1
+    assert "no longer holds" in copy.text and "Shard balance" in page.text and "Shard balance" not in copy.text
     for text in (copy.text, Path("public/report.json").read_text(encoding="utf-8")):
         assert not any(secret in text for secret in (receipt["completed_at"], "144 nodes", "shard_sizes"))
     assert "would replace" in graphtrust("report --run_dir run --shareable --out run", status=1).err

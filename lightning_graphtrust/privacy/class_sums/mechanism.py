@@ -45,7 +45,7 @@ class OwnClassSums(Release):
                 "validation and test nodes",
                 "node counts and membership-inference scores",
                 "the run directory and the store, which are as sensitive as the data",
-                "requests, updates and their receipts, and so whether one concerned a training node",
+                "requests, updates and their receipts, and so whether one concerned a labelled training node",
             ),
         )
 

@@ -9,8 +9,10 @@ from typing import Literal
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.features import hash_rows
 from lightning_graphtrust.core.graph.identities import identities, keys, positions
 
 Neighbours = Literal["none", "alike", "apart"]
@@ -40,12 +42,16 @@ class Nodes:
         self.heard.data[:] = 1  # A repeated edge counts once.
 
     @cached_property
-    def named(self) -> Graph:
-        """With numeric ids replaced by their ranks among the unprotected nodes: row numbers count training nodes."""
-        ids = self.graph.nodes.get("node_id", torch.arange(len(self.unprotected)))
-        if not isinstance(ids, torch.Tensor):
-            return self.graph
-        return self.graph.with_nodes(node_id=torch.searchsorted(ids[self.unprotected].sort().values, ids.contiguous()))
+    def twin_keys(self) -> Tensor:
+        """A key from each node's features and its rank among the unprotected nodes that have the same ones.
+
+        It stands in for numeric ids, which may be row numbers, and would then count the training nodes.
+        """
+        ids, features = self.graph.nodes.get("node_id"), hash_rows(self.graph.x)
+        order = ids.argsort(stable=True) if isinstance(ids, Tensor) else torch.arange(len(features))
+        order = order[torch.from_numpy(self.unprotected)[order]]
+        grouped, place = features[order].sort(stable=True)
+        return features.index_add(0, order[place], torch.arange(len(order)) - torch.searchsorted(grouped, grouped))
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -106,7 +112,10 @@ class Basis:
         """``nodes`` holds no training node."""
         x = nodes.x
         idf = 1 + np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
-        neighbours = identities(nodes.named).numpy() if apart else None
+        neighbours = None
+        if apart:
+            is_named = isinstance(nodes.graph.nodes.get("node_id"), list)
+            neighbours = (identities(nodes.graph) if is_named else nodes.twin_keys[:, None]).numpy()
         return cls(idf, *nodes.topics(unit(x @ sparse.diags_array(idf))), neighbours)
 
     def rows(self, nodes: Nodes) -> sparse.csr_array:
@@ -121,7 +130,8 @@ class Basis:
 
     def _columns(self, nodes: Nodes) -> sparse.csr_array:
         """``[nodes, neighbours]``, 1 at a node's own column. A node that came later has none."""
-        served, known = keys(nodes.named, torch.from_numpy(self.neighbours))
+        stored = torch.from_numpy(self.neighbours)
+        served, known = (nodes.twin_keys, stored[:, 0]) if stored.size(1) == 1 else keys(nodes.graph, stored)
         ordered, order = known.sort(stable=True)
         return sparse.eye_array(len(known) + 1, len(known), format="csr")[
             np.append(order.numpy(), len(known))[positions(served, ordered).numpy()]
