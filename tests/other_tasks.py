@@ -22,7 +22,7 @@ class Linear(LightningModule):
     def test_step(self, batch, batch_idx):
         scores, y = self(batch.x, batch.edge_index)[batch.test_mask], batch.y[batch.test_mask]
         metric = ("test_r2", r2_score) if y.size(1) == 1 else ("test_auroc", roc_auc_score)
-        self.log(metric[0], metric[1](y, scores), batch_size=1)
+        self.log(metric[0], metric[1](y.numpy(), scores.numpy()), batch_size=1)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.2)

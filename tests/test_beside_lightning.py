@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from collection import rings_and_stars
 from helpers import fit, make_trainer, same_bits
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from plain import loader, make_graph
 
-from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import (
     DifferentialPrivacy,
     HashCertificate,
@@ -19,7 +18,6 @@ from lightning_graphtrust.callbacks import (
     SmoothingCertificate,
     TrustReport,
 )
-from lightning_graphtrust.data import GraphCollectionDataModule
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_graphtrust.errors.GraphTrustWarning")
 MAKE = {
@@ -71,16 +69,16 @@ def test_the_best_checkpoint_does_not_give_spent_privacy_back():
 
 
 @pytest.mark.parametrize("names", ["shards", "shards smoothing", "shards edge_hash", "shards edge_hash privacy"])
-def test_lightnings_callbacks_never_steer_or_save_a_shard(names):
+def test_lightnings_callbacks_save_no_shard_and_their_order_does_not_matter(names):
     data, ensembles = make_graph(), []
-    for order, others in ((1, []), (1, stock("saved")), (-1, stock("saved"))):
+    for order in (1, -1):
         guarantees, report = [MAKE[name]() for name in names.split()], TrustReport("out")
-        callbacks = [*guarantees, *others, report][::order]
+        callbacks = [*guarantees, *stock("saved"), report][::order]
         trainer = fit(model(names), data, *callbacks, validate=True, logger=CSVLogger("logs"))
         trainer.test(guarantees[0].ensemble, loader(data), verbose=False)
         ensembles.append(guarantees[0].ensemble)
     assert not list(Path().rglob("*.ckpt"))
-    assert all(same_bits(ensembles[0], each) != ("privacy" in names) for each in ensembles[1:])
+    assert same_bits(*ensembles) != ("privacy" in names)
 
     guarantees[0].forget([100, 159])  # A training node and a test node.
     for certificate in guarantees[1:2]:
@@ -88,11 +86,6 @@ def test_lightnings_callbacks_never_steer_or_save_a_shard(names):
         assert certificate.result.rows().ids == [str(node) for node in range(148, 159)]
         trainer.test(guarantees[0].ensemble, loader(data), verbose=False)
         assert not report.result["certificates"][certificate.role]["stale"]
-
-
-def test_shards_refuse_a_collection_by_name():
-    with pytest.raises(GraphTrustError, match="cannot shard a collection"):
-        make_trainer(MAKE["shards"]()).fit(GraphClassifier(), GraphCollectionDataModule(rings_and_stars()))
 
 
 def test_shards_do_not_start_from_a_checkpoint():

@@ -96,7 +96,7 @@ def as_pattern(value: Any, position: int = 0) -> Pattern:
     except GraphTrustError as error:
         raise GraphTrustError(re.sub(r"^Graph \S+", f"Pattern {position}", str(error))) from None
     ends = zip(*(index.tolist() for index in batch.adjacency.tocoo().coords), strict=True)
-    return Pattern(int(batch.sizes[0]), tuple((u, v) for u, v in ends if u < v))
+    return Pattern(int(batch.sizes[0]), tuple(sorted((u, v) for u, v in ends if u < v)))
 
 
 def sample_patterns(kind: str, draws: int, treewidth: int, max_nodes: int | None, seed: int) -> list[Pattern]:

@@ -1,6 +1,8 @@
 """A report as W&B shows it: charts, tables, and the two files as an artifact."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lightning_graphtrust.core.claim import Chart
@@ -17,12 +19,10 @@ def upload(run: Any, shared: Report) -> None:
     if media := dict(_media(shared)):
         run.log(media)
     artifact = wandb.Artifact(f"trust-report-{run.id}", type="trust-report")
-    for name, content in (
-        ("report.json", readable_json(shared.to_dict())),
-        ("report.html", run_page(shared, shared=True)),
-    ):
-        with artifact.new_file(name, "wb") as file:
-            file.write(content)
+    with TemporaryDirectory() as folder:  # W&B copies added files. Old clients let its `new_file` vanish at exit.
+        Path(folder, "report.json").write_bytes(readable_json(shared.to_dict()))
+        Path(folder, "report.html").write_bytes(run_page(shared, shared=True))
+        artifact.add_dir(folder)
     run.log_artifact(artifact)
 
 

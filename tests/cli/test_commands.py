@@ -259,7 +259,7 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
     shutil.rmtree("a/store")
     shutil.move("backup", "a/store")
-    assert "bring back" in graphtrust("fit -c a/config.yaml --unlearning null", status=1).err
+    assert "would undo" in graphtrust("fit -c a/config.yaml --unlearning null", status=1).err
     assert "Kept out, as in a" in graphtrust("fit --config=a/config.yaml --run_dir b").out
     shutil.rmtree("a")
     graphtrust("fit -c b/config.yaml --run_dir c")

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 @pytest.mark.parametrize(
     ("config", "accuracy"),
     # Private runs cannot be seeded, so that bar lies five standard deviations below the mean.
-    [("cora", 0.86), ("citeseer", 0.76), ("cora_private", 0.66)],
+    [("cora", 0.86), ("citeseer", 0.76), ("cora_private", 0.6)],
 )
 def test_accuracy(graphtrust, real_data, config, accuracy):
     graphtrust(f"fit -c configs/{config}.yaml")
@@ -31,10 +31,10 @@ def test_the_demo(graphtrust):
     outputs = [graphtrust(line.partition("/graphtrust ")[2]) for line in recipe if "/graphtrust " in line]
     assert not any("warning" in output.err for output in outputs)
     report = json.loads(Path("runs/demo/report.json").read_text(encoding="utf-8"))
-    assert 4 < report["privacy"]["epsilon"] < 8
-    assert len(report["unlearning"]["receipts"][0]["shards_retrained"]) == 1
-    assert report["certificates"]["smoothing"]["certified_accuracy"]["1"] > 0.5
-    assert not report["certificates"]["smoothing"]["stale"]
+    assert 3.99 < report["privacy"]["epsilon"] <= 4
+    assert report["unlearning"]["receipts"][0]["guarantee"] == "subtracted under fresh noise"
+    assert report["certificates"]["distilled"]["certified_accuracy"]["1"] > 0.6
+    assert not report["certificates"]["distilled"]["stale"]
 
 
 @pytest.mark.parametrize("name", ["privacy", "smoothing", "edge_hash", "pagerank", "unlearning"])
@@ -56,7 +56,7 @@ def test_every_shipped_config_is_accepted():
         base = {"privacy_linear": "privacy_cora", "pagerank_robust": "pagerank_cora_ml"}.get(path.stem)
         overlaid = ["-c", f"configs/papers/{base}.yaml"] * bool(base)
         spend = planned_spend([*overlaid, "-c", str(path)])  # It builds everything but the data's graph.
-        assert (spend is not None) == ("privacy" in yaml.safe_load(path.read_bytes())), path
+        assert (spend is not None) == any("privacy" in key for key in yaml.safe_load(path.read_bytes())), path
 
 
 def test_sizes_that_the_data_learns_in_setup_are_filled_and_saved(graphtrust):

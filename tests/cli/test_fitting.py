@@ -73,7 +73,7 @@ def test_fit_says_when_the_model_has_learnt_nothing(graphtrust):
     commonest = float(graph.y[graph.test_mask].bincount().max() / graph.test_mask.sum())
     idle = graphtrust(f"{FIT} --model.arch linear --model.class_weights [1,1,1,1,1e9] --trainer.max_epochs 1").out
     assert "no better than the commonest class" in idle and f"{commonest:.1%} for the commonest class" in idle
-    trained = graphtrust(f"{FIT} --trainer.max_epochs 60").out
+    trained = " ".join(graphtrust(f"{FIT} --trainer.max_epochs 60").out.split())
     assert "no better" not in trained and "for a linear model without edges" in trained
     private = graphtrust(f"{FIT} --privacy.noise_multiplier 5").out
     assert "for this model without edges" in " ".join(private.split())
@@ -84,8 +84,8 @@ def test_the_edge_free_reference_is_logistic_regression_on_the_training_rows():
     x, split = torch.randn(300, 4) * torch.tensor([1e3, 1, 1e-3, 1]), torch.arange(300) < 200
     y = (x[:, 2] * 1e3 + x[:, 1] + torch.randn(300) / 2 > 0).long()
     graph = Graph(torch.zeros(2, 0, dtype=torch.long), {"x": x, "y": y, "train_mask": split, "test_mask": ~split})
-    scaled = StandardScaler().fit(x[split]).transform(x)
-    expected = LogisticRegression().fit(scaled[:200], y[split]).score(scaled[200:], y[~split])
+    scaled = StandardScaler().fit(x[split].numpy()).transform(x.numpy())
+    expected = LogisticRegression().fit(scaled[:200], y[split].numpy()).score(scaled[200:], y[~split].numpy())
     assert reference_scores(Task("node", "binary", 2), graph, graph)["edge_free"] == pytest.approx(expected, abs=0.011)
 
 
