@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from math import isnan
 from typing import Any
 
 import torch
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import take_rows
+from lightning_graphtrust.core.graph.container import Column, take_rows
 from lightning_graphtrust.core.graph.features import hash_rows
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.text import id_key
-from lightning_graphtrust.errors import require, warn
+from lightning_graphtrust.errors import require
 from lightning_graphtrust.unlearning.operations import Refit
 from lightning_graphtrust.unlearning.store import Document, Store
 from lightning_graphtrust.unlearning.store.graph import StoredGraph
 from lightning_graphtrust.unlearning.store.journal import Journal
 from lightning_graphtrust.unlearning.store.tags import subjects_of, with_subjects
-from lightning_graphtrust.unlearning.tombstones import Tombstones
+from lightning_graphtrust.unlearning.tombstones import Tombstones, erase
+
+Key = tuple[Any, ...]  # A node's id and snapshot, or those of an edge's two ends.
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,15 @@ class Inheritance:
         history: The earlier store's receipts, with those that it has lost or not yet written.
         updated: Its graph if it has had an update, which the source may lack.
         is_behind: Whether it has lost a correction, so that ``updated`` cannot vouch for any.
-        is_corrected: Whether the user declares that the new data has every correction.
+        has_lost_additions: Whether it has lost an update that added nodes or edges, which ``updated`` then lacks.
+        is_corrected: Whether the user declares that the new data has every correction and addition that is wanted.
     """
 
     tombstones: Tombstones
     history: list[Document]
     updated: Graph | None
     is_behind: bool
+    has_lost_additions: bool
     is_corrected: bool
     public_key: str
     node_key: bytes = field(repr=False)
@@ -60,8 +65,9 @@ class Inheritance:
         if not done and updated is None:
             return None
         tombstones = replace(Tombstones.of(manifest, store.tag), subjects=frozenset(done))
-        is_behind = bool(_corrected(lost) or _corrects_edges(lost))
-        return cls(tombstones, history, updated, is_behind, is_corrected, store.public_key, store.node_key)
+        is_behind = bool(_corrected(lost) or _total(lost, "edges_corrected"))
+        has_lost = bool(_total(lost, "nodes_added") or _total(lost, "edges_added"))
+        return cls(tombstones, history, updated, is_behind, has_lost, is_corrected, store.public_key, store.node_key)
 
     @property
     def last_receipt(self) -> str | None:
@@ -79,46 +85,84 @@ class Inheritance:
         corrected, details = _corrected(self.history), dict[str, Any](earlier_public_key=self.public_key)
         details["forgotten_nodes_left_out"] = len(set(graph.ids)) - len(set(rest.ids))
         details["forgotten_edges_left_out"] = graph.num_edges - rest.num_edges
-        if self.updated is not None and not graph.is_collection:
-            self._compare(self.updated, rest, corrected)
-        if _corrects_edges(self.history):  # So that a fit from the new store is checked as well.
-            details["edges_corrected"] = _corrects_edges(self.history)
+        if self.updated is not None and not graph.is_collection and not self.is_corrected:
+            self._require_corrections(self.updated, rest, corrected)
+            self._require_additions(self.updated, rest)
+        if count := _total(self.history, "edges_corrected"):  # So that a fit from the new store is checked as well.
+            details["edges_corrected"] = count
         subjects = self.tombstones.subjects | corrected
         commitments = {s: c for each in self.history for s, c in each.get("commitments", {}).items() if s in subjects}
         return rest, Refit(subjects=sorted(subjects), commitments=commitments, details=details)
 
-    def _compare(self, stored: Graph, source: Graph, corrected: Collection[str]) -> None:
+    def _require_corrections(self, stored: Graph, source: Graph, corrected: Collection[str]) -> None:
         """The old values are gone, so any value but the stored one may be an old one."""
-        then, now = (self._records(graph, corrected) for graph in (stored, source))
+        names = sorted((stored.nodes.keys() & source.nodes.keys()) - {"node_id", "n_id"})
+        then, now = (self._records(graph, names, corrected) for graph in (stored, source))
         differing = [key[0] for key in now.keys() & then.keys() if now[key] != then[key] or self.is_behind]
         require(
-            self.is_corrected or not differing,
+            not differing,
             f"The earlier store has corrected records, and for {min(differing, default='')!r} this data has other "
             "values, which may be the old ones. Put the corrections into the source. If they are there, or have been "
             "superseded, say so with --unlearning.source_is_corrected true.",
         )
-        missing = set(map(id_key, stored.ids)) - set(map(id_key, source.ids))
-        if count := sum(not self.tombstones.covers(node) for node in missing):
-            warn(f"This data lacks {count} node(s) that the earlier store holds, such as those that an update added.")
 
-    def _records(self, graph: Graph, corrected: Collection[str]) -> dict[tuple[Any, ...], Any]:
-        """By id and snapshot, the features and label of each corrected node, and any edge's attributes."""
-        snapshots = graph.tensor("snapshot").tolist() if "snapshot" in graph.nodes else [0] * graph.num_nodes
-        keys = list(zip(map(id_key, graph.ids), snapshots, strict=True))
-        tag = self.tombstones.tag
+    def _require_additions(self, stored: Graph, source: Graph) -> None:
+        """Added nodes are the store's last rows. Added edges are not marked, so any stored edge may be one."""
+        way_out = "If the source is as you want it, say so with --unlearning.source_is_corrected true."
+        require(
+            not self.has_lost_additions,
+            f"The earlier store has lost an update that added nodes or edges, so this data may lack them. {way_out}",
+        )
+        present, added = set(_keys(source)), _keys(stored)[::-1][: _total(self.history, "nodes_added")]
+        nodes = [key[0] for key in added if key not in present and not self.tombstones.covers(key[0])]
+        require(
+            not nodes,
+            f"Updates added nodes to the earlier store, and this data lacks {len(nodes)} of its newest, such as "
+            f"{min(nodes, default='')!r}. Put them into the source. {way_out}",
+        )
+        if _total(self.history, "edges_added"):
+            kept, _ = erase(stored, self.tombstones.tag, self.tombstones.subjects)  # A request may be outstanding.
+            edges = [
+                key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source)) if {key[:2], key[2:]} <= present
+            ]
+            require(
+                not edges,
+                f"Updates added edges to the earlier store, and this data lacks {len(edges)} of its edges, such as "
+                f"{min(edges, default='')!r}. Put them into the source. {way_out}",
+            )
+
+    def _records(self, graph: Graph, names: Sequence[str], corrected: Collection[str]) -> dict[Key, Any]:
+        """These columns of each corrected node, and any edge's attributes."""
+        keys, tag = _keys(graph), self.tombstones.tag
         rows = [
             row for row, key in enumerate(keys) if corrected and subjects_of(tag, "corrected", key[0])[0] in corrected
         ]
-        columns = (take_rows(graph.nodes[name], torch.tensor(rows, dtype=torch.long)) for name in ("x", "y"))
-        records: dict[tuple[Any, ...], Any] = dict(zip(map(keys.__getitem__, rows), _values(columns), strict=True))
-        if _corrects_edges(self.history) and graph.edges:
-            ends = ((*keys[source], *keys[target]) for source, target in graph.edge_index.T.tolist())
-            records |= zip(ends, _values(graph.edges[name] for name in sorted(graph.edges)), strict=True)
+        index = torch.tensor(rows, dtype=torch.long)
+        columns = (_values(take_rows(graph.nodes[name], index), exact=name != "x") for name in names)
+        records: dict[Key, Any] = dict(zip(map(keys.__getitem__, rows), zip(*columns, strict=True), strict=True))
+        if _total(self.history, "edges_corrected") and graph.edges:
+            columns = (_values(graph.edges[name], exact=False) for name in sorted(graph.edges))
+            records |= zip(_edge_keys(graph), zip(*columns, strict=True), strict=True)
         return records
 
 
-def _values(columns: Any) -> list[tuple[Any, ...]]:
-    return list(zip(*(hash_rows(c).tolist() if isinstance(c, torch.Tensor) else c for c in columns), strict=True))
+def _keys(graph: Graph) -> list[Key]:
+    snapshots = graph.tensor("snapshot").tolist() if "snapshot" in graph.nodes else [0] * graph.num_nodes
+    return list(zip(map(id_key, graph.ids), snapshots, strict=True))
+
+
+def _edge_keys(graph: Graph) -> list[Key]:
+    keys = _keys(graph)
+    return [(*keys[source], *keys[target]) for source, target in graph.edge_index.T.tolist()]
+
+
+def _values(column: Column, exact: bool) -> list[Any]:
+    """One comparable value per row. A hash sees only float32, in which two timestamps may be the same."""
+    if not isinstance(column, torch.Tensor):
+        return column
+    if column.is_sparse or not exact:
+        return hash_rows(column).tolist()
+    return [[None if isnan(value) else value for value in row] for row in column.unsqueeze(-1).flatten(1).tolist()]
 
 
 def _corrected(receipts: Sequence[Document]) -> set[str]:
@@ -127,5 +171,5 @@ def _corrected(receipts: Sequence[Document]) -> set[str]:
     return {f"corrected:{tag}" for kind, _, tag in subjects if kind in ("corrected", "restored")}
 
 
-def _corrects_edges(receipts: Sequence[Document]) -> int:
-    return sum((receipt.get("details") or {}).get("edges_corrected", 0) for receipt in receipts)
+def _total(receipts: Sequence[Document], detail: str) -> int:
+    return sum((receipt.get("details") or {}).get(detail, 0) for receipt in receipts)

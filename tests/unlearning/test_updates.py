@@ -15,7 +15,7 @@ from plain import Plain, loader, make_graph
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
+from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data import GraphDataModule
@@ -268,11 +268,35 @@ def test_a_new_fit_brings_back_no_value_that_was_corrected_or_restored_over():
         refit(source(), forgotten_in="first")
     mended = source()
     mended.x[2] = 1
-    with pytest.warns(GraphTrustWarning, match="lacks 1 node"):
-        second = refit(mended, store="second", forgotten_in="first")
+    second = refit(mended, store="second", forgotten_in="first", source_is_corrected=True)  # Without node 900.
     with pytest.raises(GraphTrustError, match="'102'"):
         refit(source(), forgotten_in="second")
     second.update(edges=[mended.node_id[mended.edge_index[:, 0]]], edge_attributes={"edge_weight": [0.5]})
     with pytest.raises(GraphTrustError, match="'100'"):
         refit(mended, forgotten_in="second")
     assert refit(mended, forgotten_in="second", source_is_corrected=True).verify().receipts == 1
+
+
+@pytest.mark.parametrize(("name", "value"), [("seen_at", 1_700_000_001), ("train_mask", False)])
+def test_a_new_fit_reverts_no_corrected_column(name, value):
+    source = make_graph().update({"seen_at": torch.full((60,), 1_700_000_000)})
+    fitted(source, "ridge", "first").update(Data(node_id=[100], **{name: torch.tensor([value])}))
+    with pytest.raises(GraphTrustError, match="for '100' this data has other values"):
+        fitted(source, "ridge", forgotten_in="first")
+    source[name][0] = value
+    assert fitted(source, "ridge", forgotten_in="first").graph[name][0] == value
+
+
+def test_a_new_fit_loses_no_node_or_edge_that_an_update_added():
+    refit = partial(fitted, model="ridge", forgotten_in="first")
+    first = fitted(make_graph(), "ridge", "first")
+    first.update(Data(torch.ones(2, 8), node_id=[7, 8]))
+    first.forget([8])
+    without_edge = first.graph.clone()
+    first.update(edges=[(101, 141)])
+    with pytest.raises(GraphTrustError, match=r"lacks 1 of its newest, such as '7'.*source_is_corrected"):
+        refit(make_graph())
+    with pytest.raises(GraphTrustError, match=r"lacks 2 of its edges, such as \('101', '141'\).*source_is_corrected"):
+        refit(without_edge)
+    assert refit(first.graph.subgraph(first.graph.node_id != 103)).graph.num_nodes == 60  # One of the first fit.
+    assert refit(make_graph(), source_is_corrected=True).graph.num_nodes == 60
