@@ -1,5 +1,6 @@
 """Reading loaders, and judging where their data came from."""
 
+import numpy as np
 import pytest
 import torch
 from collection import rings_and_stars
@@ -135,3 +136,26 @@ def test_a_module_may_not_reach_a_node_by_its_row():
     module, (train, _) = IDIOMS["`HeteroData` with `HeteroConv`"]()
     module.register_buffer("features", train.dataset[0]["paper"].x.clone())
     assert "`features`, with one row for each node" in read_source(train, module).problems("records")[0]
+
+
+def test_a_generator_of_the_steps_own_is_not_taken_for_row_numbers():
+    class Noisy(Plain):
+        def forward(self, x, edge_index):
+            return super().forward(x * (1 + np.random.default_rng().random()), edge_index)
+
+    class Seeds(Noisy):
+        def training_step(self, batch, batch_idx):
+            scores = self(self.features(batch), batch.edge_index)
+            return torch.nn.functional.cross_entropy(scores[: batch.batch_size], batch.y[: batch.batch_size])
+
+        def features(self, batch):
+            return batch.x
+
+    class Numbered(Seeds):
+        def features(self, batch):
+            return batch.x + batch.n_id[:, None]
+
+    plain, seeds, numbered = (read_source(loader(make_graph()), kind()) for kind in (Noisy, Seeds, Numbered))
+    assert "n_id" not in plain.graph.nodes and not plain.problems("records")
+    assert "n_id" in seeds.graph.nodes and not seeds.problems("records")
+    assert "`n_id`" in numbered.problems("records")[0]

@@ -10,7 +10,7 @@ from lightning_graphtrust.core.graph.container import MASKS, NODE_TYPE, SEED
 from lightning_graphtrust.core.graph.forms import form_of, with_form
 from lightning_graphtrust.core.task import has_labels
 from lightning_graphtrust.core.trial.steps import has_step
-from lightning_graphtrust.core.trial.trial import Trial
+from lightning_graphtrust.core.trial.trial import Run, Trial
 from lightning_graphtrust.errors import require
 
 
@@ -21,8 +21,8 @@ def as_module_splits(graph: Graph, module: Any, split: str) -> Graph:
     if is_wide or not _can_tell(graph, module) or form_of(graph).get("seeds"):
         return graph
     trial = Trial(module, graph)
-    sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True})).loss
-    if sliced is not None and not _same(trial.run("training_step").loss, sliced) and not graph.is_hetero:
+    sliced = trial.run("training_step", with_form(trial.graph.with_nodes(**_n_id(trial.graph)), {"seeds": True}))
+    if sliced.loss is not None and not graph.is_hetero and _slices_seeds(trial, sliced):
         require(f"{split}_mask" in graph.nodes, f"The step slices its seeds off the batch, so it needs `{split}_mask`.")
         return with_seeds(graph, None, split)
     return graph
@@ -68,10 +68,26 @@ def reads_row_numbers(graph: Graph, module: Any) -> bool:
     if not (form_of(graph).get("seeds") and _can_tell(graph, module)):
         return False
     trial = Trial(module, graph)
+    loss = trial.run("training_step").loss
     others = {name: 1 - trial.graph.tensor(name) for name in _n_id(graph) if name in graph.nodes}
-    return not _same(
-        *(trial.run("training_step", each).loss for each in (trial.graph, trial.graph.with_nodes(**others)))
-    )
+    if _repeats(trial, loss):
+        return not _same(loss, trial.run("training_step", trial.graph.with_nodes(**others)).loss)
+    empty = {name: column.new_zeros(len(column), 0) for name, column in others.items()}
+    loss = trial.run("training_step", trial.graph.with_nodes(**empty)).loss  # A step that needs the values fails.
+    return loss is None or bool(loss.isnan())
+
+
+def _slices_seeds(trial: Trial, sliced: Run) -> bool:
+    plain = trial.run("training_step")
+    if _repeats(trial, plain.loss):
+        return not _same(plain.loss, sliced.loss)
+    rows = [max((call.target.shape[:1] for call in run.calls), default=()) for run in (plain, sliced)]
+    return rows[0] == (1,) != rows[1]  # A plain batch's `batch_size` is 1.
+
+
+def _repeats(trial: Trial, loss: Tensor | None) -> bool:
+    """Whether a second run gives this loss. With a generator of the step's own, a difference shows nothing."""
+    return _same(loss, trial.run("training_step").loss)
 
 
 def _with_picked_column(graph: Graph, trial: Trial) -> Graph:
