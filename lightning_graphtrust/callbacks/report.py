@@ -109,6 +109,8 @@ class TrustReport(Guarantee):
             report.data, report.graph = public_facts(source), graph_counts(source)
             report.config = trainer_config(trainer, pl_module)
         self._follow_model()
+        if all(claim.stale for claim in report.of("privacy")):  # No ε holds for these weights, so none covers a result.
+            privacy = None
         if self._validation and self._validation[0] == trainer.global_step:  # Else they are of earlier weights.
             data = stage_digest(trainer, "fit_validation" if stage == "fit" else "validate")
             record_scores(report, "validate", self._validation[1], privacy, data)

@@ -105,6 +105,16 @@ def test_a_report_that_comes_after_the_fit_asks_the_callback_whose_weights_are_p
         fit(module, data)
 
 
+def test_a_stale_epsilon_covers_no_result():
+    data, module, privacy = make_graph(), Plain(), DifferentialPrivacy(noise_multiplier=5)
+    fit(module, data, privacy)
+    for holds in (True, False):
+        make_trainer(privacy, SmoothingCertificate(samples=50), report := TrustReport()).test(module, loader(data))
+        results = [claim for claim in report.result["claims"] if claim["kind"] in ("test", "certificates")]
+        assert [any(each["covered"] for each in (claim, *claim["figures"])) for claim in results] == [holds, holds]
+        fit(module, data)
+
+
 def test_another_models_results_are_not_put_under_the_stores_claims():
     data, report, certificate = make_graph(), TrustReport(), HashCertificate(num_subgraphs=2, baseline=False)
     trainer = fit(Plain(), data, report, ShardedUnlearning(num_shards=2), certificate)
