@@ -26,7 +26,8 @@ class GraphDataModule(LightningDataModule):
 
     Args:
         data: A PyG graph with x, edge_index and y, where a negative label means unlabelled. Without node_id, the
-            row numbers become the ids. Without masks, nodes are split by a hash of their id.
+            row numbers become the ids. Without masks, nodes are split by a hash of their id. A training node is
+            taken out of the other masks.
         inductive: Train on the subgraph of training nodes, and validate on that of training and validation nodes.
             Testing always sees the whole graph.
         class_names: The name of each class. By default, its number.
@@ -209,5 +210,8 @@ class GraphDataModule(LightningDataModule):
         nobody = torch.zeros_like(graph.labels, dtype=torch.bool)
         masks = {name: graph.mask(name) if name in graph.nodes else nobody for name in MASKS}
         if shared := int((masks["train_mask"] & (masks["val_mask"] | masks["test_mask"])).sum()):
-            warn(f"{shared} training node(s) are also validation or test nodes, so the scores will be too high.")
+            warn(
+                f"{shared} training node(s) were taken out of val_mask and test_mask, since they would inflate scores."
+            )
+            masks |= {name: masks[name] & ~masks["train_mask"] for name in ("val_mask", "test_mask")}
         return masks

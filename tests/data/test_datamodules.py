@@ -41,11 +41,17 @@ def test_ids_are_text_and_default_to_row_numbers():
     assert GraphDataModule(data).node_ids[1] == str(2**60 + 101)
 
 
+def test_training_nodes_are_never_scored():
+    data, clean = make_graph(), make_graph()
+    data.val_mask[:2] = data.test_mask[1:5] = True
+    with pytest.warns(GraphTrustWarning, match="5 training node.* taken out"):
+        graph = GraphDataModule(data).graph
+    assert all(graph[name].equal(clean[name]) for name in ("train_mask", "val_mask", "test_mask"))
+    assert data.val_mask[0]  # The caller's graph is left as it was.
+
+
 def test_bad_masks_and_labels_are_explained():
     data = make_graph()
-    data.test_mask = data.train_mask
-    with pytest.warns(GraphTrustWarning, match="36 training node"):
-        _ = GraphDataModule(data).graph
     data.train_mask = torch.ones(60, 10, dtype=torch.bool)
     with pytest.raises(GraphTrustError, match="pick one column"):
         _ = GraphDataModule(data).graph
