@@ -21,7 +21,7 @@ test: lint
 test-lowest: .venv/.installed-dev
 	$(BIN)/uv venv --clear --python 3.10 $(LOWEST)
 	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode --resolution lowest-direct -e .
-	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode build hatchling hypothesis pytest pytest-xdist transformers
+	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode build hatchling hypothesis pip pytest pytest-xdist transformers
 	$(LOWEST)/bin/pytest -n 2 --dist worksteal -m "not cuda and not mps"
 
 lint: .venv/.installed-dev

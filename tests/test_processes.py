@@ -39,7 +39,7 @@ from lightning_graphtrust.data import (
 )
 
 FIT = "fit --data.num_nodes 200 --trainer.max_epochs 3 --model.dropout 0 --trainer.accelerator cpu"
-GUARANTEES = "--unlearning.num_shards 3 --smoothing.samples 60"
+GUARANTEES = "--unlearning.num_shards 3 --smoothing.samples 60 --smoothing.seed 0"
 FORKED = "--trainer.devices 2 --trainer.strategy ddp_fork"
 TRAINING_NODES = " ".join(map(str, SyntheticDataModule(200).graph.train_mask.nonzero().view(-1)[:6].tolist()))
 

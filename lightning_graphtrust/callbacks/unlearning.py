@@ -73,8 +73,8 @@ class ShardedUnlearning(Guarantee):
         independent_weights: Declare that the module's present weights do not depend on this graph, and start every
             shard from them instead of resetting them.
         forgotten_in: An earlier store, or its run directory. What it has forgotten stays out of this fit too.
-        source_is_corrected: Declare that the data has none of the values that updates of forgotten_in have replaced.
-            Otherwise each corrected record must be as that store has it.
+        source_is_corrected: Declare that the data is up to date. Otherwise it must have every record that updates of
+            forgotten_in have added or corrected, as that store has it.
         logits_fn: A function (module, data) that returns the logits, if the module's forward does not.
         task: binary, multiclass, multilabel or regression, if the labels do not tell.
 

@@ -113,7 +113,10 @@ class Run:
             self.cli.protect_records(source)
         if not self.unlearning and (found := source_digest(source)):
             if not self.report.data_digest:  # Format 1 has only the counts, and the digests of its certificates.
-                self._require_same_data(found if graph_counts(source) == self.report.graph else None)
+                counts, then = graph_counts(source) or {}, self.report.graph or {}
+                mended = ("val_nodes", "test_nodes") if getattr(source, "had_overlap", False) else ()
+                is_same = all(counts.get(name) == then.get(name) for name in {*counts, *then} - {*mended})
+                self._require_same_data(found if is_same else None)
                 self.report.check_certified_graph(read_source(source.test_dataloader()).digest())
             self._require_same_data(found)
         return source

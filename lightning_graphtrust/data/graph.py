@@ -45,6 +45,7 @@ class GraphDataModule(LightningDataModule):
         featureless: Whether x is only a column of ones.
     """
 
+    had_overlap = False  # Whether training nodes were taken out of the other masks.
     _rows_are_ids = False  # As in a published set, whose rows never move.
 
     def __init__(
@@ -213,5 +214,6 @@ class GraphDataModule(LightningDataModule):
             warn(
                 f"{shared} training node(s) were taken out of val_mask and test_mask, since they would inflate scores."
             )
+            self.had_overlap = True
             masks |= {name: masks[name] & ~masks["train_mask"] for name in ("val_mask", "test_mask")}
         return masks

@@ -48,6 +48,7 @@ def start(line, on_event):
                     busy.clear()
 
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in a shell's background ignores it.
         sys.addaudithook(hook)
         status = main([*line.split(), "--run_dir", "run"])
     except BaseException:

@@ -174,7 +174,7 @@ def _label_columns(table: Table, ids: Column | None, jobs: list[Column], options
     rest = [column for column in table.columns if column != ids and column not in jobs] if len(table.names) < 4 else []
     is_alone = key == "label" and len(rest) == 1 and (options.labels is not None or not table.dialect.header)
     if options.schema and options.schema.get("joined_labels") and options.labels is None:
-        names = [name for name in (key, options.schema["label_column"]) if name and not is_position(name)]
+        names = [str(name) for name in (key, options.schema["label_column"]) if name and not is_position(name)]
         return [*filter(None, map(table.named, names))][:1]  # A position meant the other file.
     if options.schema and not (is_alone and options.labels is not None):
         column = find_again(table, key, options.schema["label_column"])

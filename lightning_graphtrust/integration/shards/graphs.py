@@ -65,9 +65,10 @@ def _other_graphs(job: Job, datamodule: object, validates: bool) -> dict[str, Nu
 
 def _numbered(source: GraphSource) -> Numbered:
     """Each graph with its index in the data set from which the loader's was selected."""
-    dataset, sampler = (getattr(source.loader, name, None) for name in ("dataset", "sampler"))
+    dataset = getattr(source.loader, "dataset", None)
     numbers: Any = range(len(source.items))
     if isinstance(dataset, Sized) and len(dataset) != len(numbers):
+        sampler = source.loader.sampler
         numbers = sorted({int(number) % len(dataset) for number in getattr(sampler, "indices", sampler)})
     while isinstance(dataset, Subset | Dataset):
         indices = dataset.indices if isinstance(dataset, Subset) else dataset.indices()
