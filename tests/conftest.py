@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from urllib.error import URLError
@@ -17,6 +18,7 @@ settings.load_profile("quick")
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses: the suite runs two workers on two cores.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each subprocess compiles the package again.
 torch.set_num_threads(1)
 
 
@@ -87,6 +89,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if kind := config.getoption("pretend_device"):
         pretend_gpu.install(kind)
+
+
+def pytest_collection_finish():
+    """The imported libraries are most of the heap, and the collector need not search them again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
