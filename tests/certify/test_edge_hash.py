@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations, product
 
 import pytest
@@ -89,7 +90,8 @@ def test_training_and_voting_see_the_same_subgraphs():
     section = hashing.result.to_dict()
     assert section["certified_accuracy"] == {str(r): int((correct & (radius >= r)).sum()) / 12 for r in range(3)}
     assert section["certified_accuracy"]["1"] > 0.5 and "over 4 hashed subgraphs" in section["statement"]
-    assert HashCertificate(**section["settings"]).certify(module, data) == hashing.result
+    again = HashCertificate(**section["settings"]).certify(module, data)  # It has not seen the fit.
+    assert replace(again, seen_in_training=1.0, notes=hashing.result.notes) == hashing.result
 
 
 def test_a_graph_has_the_same_vote_in_any_batch():

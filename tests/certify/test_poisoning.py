@@ -166,8 +166,8 @@ def test_a_poisoned_graph_moves_one_vote_on_a_collection():
     def votes(training):
         torch.manual_seed(0)
         certificate, unlearning = PoisoningCertificate(), ShardedUnlearning(num_shards=SHARDS)
-        trainer = make_trainer(certificate, unlearning, limit_val_batches=0)
-        trainer.fit(GraphClassifier(1, 2, hidden_channels=8, lr=0.1), DataLoader(training, 10))
+        trainer = make_trainer(certificate, unlearning, limit_val_batches=0, epochs=6)
+        trainer.fit(GraphClassifier(1, 2, hidden_channels=8, lr=0.03), DataLoader(training, 10))
         return certificate.certify(unlearning.ensemble, graphs[24:])
 
     clean = votes(graphs[:24])

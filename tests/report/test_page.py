@@ -56,7 +56,8 @@ def test_the_page_has_every_section_in_order_and_loads_nothing(full):
     assert not re.search(r"<script|<link|url\(|@import|https?:", page.source)
 
 
-def test_the_summary_gives_each_claim_a_line_or_two_with_its_figure(full):
+def test_the_summary_gives_each_claim_a_line_or_two_with_its_figure(full, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "110")
     text = " ".join(summarise(full).split())
     for words in ("ε = 2.01", "70.0% correct and certified against 1 edge deletion", "55.0%", "61.0%", "ε ≥ 0.75"):
         assert words in text
