@@ -169,7 +169,7 @@ def test_without_graph_wide_steps_a_node_changes_only_its_own_rows(shape, option
 )
 def test_steps_that_look_at_several_nodes_are_declared(shape, options, cause):
     data = evolving(*tables(**shape), **options)
-    assert [cause in step for step in data.train_dataloader().origin.graph_wide] == [True]
+    assert [cause in step for step in data.train_dataloader().provenance.graph_wide] == [True]
 
 
 def test_an_untimed_node_arrives_with_its_first_edge():
