@@ -37,5 +37,6 @@ class LossWatch(TorchFunctionMode):
     def _note(self, target: Tensor, weight: Tensor | None, gradient: Tensor) -> None:
         classes = (target.argmax(1) if target.dim() > 1 else target).cpu().long()
         counted = (classes >= 0) & (classes < len(self._mass))
-        mass = torch.bincount(classes[counted], gradient.cpu().double().expand(len(classes))[counted], len(self._mass))
+        shares = gradient.cpu().double().expand(len(classes))[counted]
+        mass = shares.new_zeros(len(self._mass)).index_add_(0, classes[counted], shares)
         self._mass += mass if weight is None else mass * weight.detach().cpu()

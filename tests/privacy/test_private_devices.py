@@ -91,7 +91,7 @@ def test_two_processes_equal_one(replay):
         assert_same(first[0][case], second[0][case], tolerance=0)
     assert len(first[1]) == 18 and sorted(first[1] + second[1]) == list(range(100, 136))
     for _, _, other_data, gathering in (first, second):
-        assert "hold different data" in other_data and "calls all_gather" in gathering
+        assert "hold different data" in other_data and "calls allgather" in gathering
 
 
 def test_spawned_processes_send_the_ledger_home(replay):

@@ -58,7 +58,7 @@ def _single_spaces(content: bytes) -> bytes:
 
 def _quotes_first(content: bytes, delimiter: str) -> bytes:
     """Arrow takes a quote as one only at the very start of a cell."""
-    cell = rb'(?:^|(?<=[%s\r\n])) *("(?:[^"]+|"")*+")' % re.escape(delimiter.encode())
+    cell = rb'(?:^|(?<=[%s\r\n])) *("[^"]*(?:""[^"]*)*"(?!"))' % re.escape(delimiter.encode())
     return re.sub(cell, rb"\1", content)
 
 

@@ -1,6 +1,7 @@
 """Trying a module on made-up graphs, to learn whether its per-subgraph gradients can be trusted."""
 
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch
 from torch_geometric.nn import norm
 
@@ -66,7 +68,8 @@ def probe(
     shapes = [((1,) * 5, 0), ((3, 1, 8, max(30, 2 * population.num_classes)), 0), ((4, 2, 150), 0), ((1, 2, 2), 3)]
     population, probing = population.on(exact_device(population.device)), _Probing()
     cuts = [population.made_up(sizes, seed, outliers) for seed, (sizes, outliers) in enumerate(shapes)]
-    with seeded(0, population.device), probing:
+    is_joined = torch.distributed.is_available() and torch.distributed.is_initialized()
+    with seeded(0, population.device), probing, _Alone() if is_joined else nullcontext():
         subject = _runnable(module, step, trained, loss_reduction, cuts[0], population.unit)
         subject.check_stateless(cuts[0], cuts[1])
         subject.check_reads_batch(*(population.made_up([1] * 9, seed) for seed in (1, 2)))
@@ -228,10 +231,16 @@ class _Probing(TorchFunctionMode):
         if func in _DROPOUTS and args:
             self.dropout = max(self.dropout, args[1] if len(args) > 1 else (kwargs or {}).get("p", 0.5))
             return args[0]
-        # Every rank probes the same graphs, so mixing their batches would go unnoticed.
-        if getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":
-            raise GraphTrustError(
-                f"The training step calls {func.__name__}, so one rank's data could change another's gradients. "
-                "Remove it: the callback adds the ranks' gradients up itself."
-            )
+        return func(*args, **(kwargs or {}))
+
+
+class _Alone(TorchDispatchMode):
+    """Every rank probes the same graphs, so mixing their batches would otherwise go unnoticed."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        require(
+            "c10d" not in func.namespace,
+            f"The training step calls {func.overloadpacket.__name__.strip('_')}, so one rank's data could change "
+            "another's gradients. Remove it: the callback adds the ranks' gradients up itself.",
+        )
         return func(*args, **(kwargs or {}))
