@@ -20,6 +20,7 @@ def killed(job, step):
             return lambda *args, **kwargs: os._exit(9) if next(steps) == step else function(*args, **kwargs)
 
         os.replace, os.unlink = mortal(os.replace), mortal(os.unlink)
+        Path.replace = lambda path, target: os.replace(path, target)  # noqa: PTH105  Python 3.10 binds it early.
         Path.unlink = lambda path, missing_ok=False: (not missing_ok or path.exists()) and os.unlink(path)  # noqa: PTH108
         job()
 
