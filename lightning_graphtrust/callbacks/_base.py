@@ -1,7 +1,7 @@
 """What the guarantee callbacks share."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, cast
 from uuid import uuid4
 
@@ -12,7 +12,7 @@ from lightning_graphtrust.callbacks._combinations import refusals
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import KINDS, Kind
-from lightning_graphtrust.errors import Problems, require, require_choice
+from lightning_graphtrust.errors import Problems, require_choice
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import Stage
 from lightning_graphtrust.integration.packages import Callback
@@ -23,7 +23,8 @@ from lightning_graphtrust.integration.processes import (
     send_results_by_file,
     spawns,
 )
-from lightning_graphtrust.integration.trainers import callbacks_of, check_strategy
+from lightning_graphtrust.integration.trainers import callbacks_of, check_strategy, run_last, set_up_module
+from lightning_graphtrust.models.scoring import Scorer
 
 
 class Guarantee(Callback):
@@ -56,6 +57,9 @@ class Guarantee(Callback):
         assert self._job is not None
         return self._job
 
+    def prepare(self, job: Job) -> None:
+        """Get ready for a call of the Trainer, before the module's own ``setup``. Refuse through ``job.problems``."""
+
     def check(self, job: Job, problems: Problems) -> None:
         """Add all that stands in the way of a fit. It must change nothing, as other checks may yet refuse."""
 
@@ -72,21 +76,31 @@ class Guarantee(Callback):
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        name, present = type(self).__name__, guarantees(trainer)
-        require(find(trainer, self.role) is self, f"The Trainer has two {name} callbacks. Keep one.")
+        """The first guarantee to get here starts the job, and the last one refuses it if it cannot go on."""
         if self.role != "report":
             registry.entry(self.role)
-        check_strategy(trainer, name)
-        self.logits_fn, self.task = shared_logits_fn(present), _shared(present, "task")
-        job = Job(trainer, pl_module, cast(Stage, getattr(stage, "value", stage)), present, self.logits_fn, self.task)
-        self._job = next((each._job for each in present if each._job and each._job.trainer is trainer), job)
+        present = guarantees(trainer)
+        started = next((each._job for each in present if each._job and each._job.trainer is trainer), None)
+        self._job = job = started or _start(trainer, pl_module, cast(Stage, getattr(stage, "value", stage)))
+        self.logits_fn, self.task = self.logits_fn or job.logits_fn, self.task or job.kind
         if stage != "fit" and self.role != "report":  # A sampled batch is no graph to certify, or to drop nodes from.
-            self.job.unsample(self.job.stage)
+            job.unsample(job.stage)
         if trainer.world_size > 1:
             close_group_at_exit()
         if spawns(trainer):
             send_home(trainer, self.token, self.outcome)
             send_results_by_file(trainer)
+        if self in job.guarantees:
+            self.prepare(job)
+        if self is not present[-1]:
+            return
+        # Nothing may change a batch once privacy has cut it, and the report must find the others' final results.
+        run_last(trainer, [find(trainer, "privacy"), find(trainer, "report")])
+        if stage == "fit" and job.problems.messages:  # A strategy or a tuner would go to work before `on_fit_start`.
+            with suppress(Exception):
+                if set_up_module(trainer, pl_module):
+                    _check_fit(job)
+        job.problems.refuse()
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -95,13 +109,8 @@ class Guarantee(Callback):
         if job.checked:
             return
         job.checked = True
-        problems = Problems(refusals({trait for each in job.guarantees for trait in each.traits()}, pl_module))
-        with problems.collect():
-            augmenter(trainer)
-        for each in job.guarantees:
-            with problems.collect():
-                each.check(job, problems)
-        problems.refuse()
+        _check_fit(job)
+        job.problems.refuse()
         if any(registry.entry(each.role).kind == "privacy" for each in job.guarantees if each.role != "report"):
             job.unsample("fit_validation")
 
@@ -138,23 +147,41 @@ def certificates(trainer: Trainer) -> list[Any]:
     return [found for role in registry.keys("certificate") if (found := find(trainer, role))]
 
 
-def augmenter(trainer: Trainer) -> Any:
-    """The certificate that changes the training batches, or None."""
-    found = [each for each in certificates(trainer) if each.certifier.training_settings() is not None]
-    require(
-        len(found) < 2,
+def augmenters(trainer: Trainer) -> list[Any]:
+    """The certificates that change the training batches. A fit has at most one."""
+    return [each for each in certificates(trainer) if each.certifier.training_settings() is not None]
+
+
+def given(callbacks: Iterable[Guarantee], name: str) -> list[Any]:
+    """The distinct values of an argument that, given to one guarantee, serves them all."""
+    return list(dict.fromkeys(value for each in callbacks if (value := getattr(each, name)) is not None))
+
+
+def _start(trainer: Trainer, module: LightningModule, stage: Stage) -> Job:
+    present, problems = guarantees(trainer), Problems()
+    first = [each for each in present if find(trainer, each.role) is each]
+    problems.extend(f"The Trainer has two {type(e).__name__} callbacks. Keep one." for e in present if e not in first)
+    with problems.collect():
+        check_strategy(trainer, type(next((each for each in first if each.role != "report"), first[0])).__name__)
+    shared = {name: given(first, name) for name in ("logits_fn", "task")}
+    for name, values in shared.items():
+        problems.require(
+            len(values) < 2, f"The callbacks have different {name}. Give it to one of them; the others use it too."
+        )
+    return Job(trainer, module, stage, first, problems, *(next(iter(values), None) for values in shared.values()))
+
+
+def _check_fit(job: Job) -> None:
+    problems = job.problems
+    problems.extend(refusals({trait for each in job.guarantees for trait in each.traits()}, job.module))
+    problems.require(
+        len(augmenters(job.trainer)) < 2,
         "A model cannot be trained for smoothing and for edge hashing at once, since each votes on other graphs. "
         "Train for one of them, and apply the other afterwards.",
     )
-    return next(iter(found), None)
-
-
-def shared_logits_fn(callbacks: Iterable[object]) -> LogitsFn | None:
-    return _shared(callbacks, "logits_fn")
-
-
-def _shared(callbacks: Iterable[object], name: str) -> Any:
-    """An argument given to one guarantee serves them all."""
-    given = {getattr(each, name) for each in callbacks if isinstance(each, Guarantee)} - {None}
-    require(len(given) < 2, f"The callbacks have different {name}. Give it to one of them; the others use it too.")
-    return next(iter(given), None)
+    if isinstance(job.module, Scorer):
+        with problems.collect():
+            job.module.check_fit()
+    for each in job.guarantees:
+        with problems.collect():
+            each.check(job, problems)

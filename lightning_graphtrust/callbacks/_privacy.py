@@ -133,18 +133,17 @@ class PrivacyCallback(Guarantee):
             self.weights_digests.add(digest(checkpoint["state_dict"]))
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "fit" and (spent := self._unlearning and self.result):  # A further fit adds to the shards' cost.
+    def prepare(self, job: Job) -> None:
+        if job.stage == "fit" and (spent := self._unlearning and self.result):  # It adds to the shards' cost.
             self.record(Ledger(spent.ledger), spent.unit)
             self._unlearning = None
-        if level_of((), pl_module) == "graph":
+        if level_of((), job.module) == "graph":
             self.coverage.unit = self.mechanism.unit("graph")
-        self._mark(pl_module, serves=stage != "fit")
-        if not (self.include_uncovered or getattr(find(trainer, "report"), "include_uncovered", False)):
-            keep_to_epsilon(trainer.loggers, self.coverage.covers)
+        self._mark(job.module, serves=job.stage != "fit")
+        if not (self.include_uncovered or getattr(find(job.trainer, "report"), "include_uncovered", False)):
+            keep_to_epsilon(job.trainer.loggers, self.coverage.covers)
         if self.coverage.unit != "edge":
-            hide_training_classes(self.job)
+            hide_training_classes(job)
 
     @override
     def check(self, job: Job, problems: Problems) -> None:

@@ -156,9 +156,8 @@ class Certificate(Guarantee, Generic[Result]):
                     tested(predictor, source.graph)
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        self._is_news, self.certifier.private = False, find(trainer, "privacy") is not None
+    def prepare(self, job: Job) -> None:
+        self._is_news, self.certifier.private = False, find(job.trainer, "privacy") is not None
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:

@@ -114,10 +114,6 @@ class EdgePrivacy(PrivacyCallback):
         return {"auc": auc, "tpr_at_1_percent_fpr": tpr, "auc_without_edges": floor}
 
     @override
-    def covers(self, metric: str) -> bool:
-        return (self._initial is not None and metric.startswith("val")) or super().covers(metric)
-
-    @override
     def served_state(self) -> dict[str, Any]:
         return self._release.to_dict() | {f"{LOCAL}edges": self._release.edges} if self._release else {}
 
@@ -136,13 +132,11 @@ class EdgePrivacy(PrivacyCallback):
             self._release = VoteRelease.from_dict(state_dict["release"])
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        kinds = {
-            registry.entry(each.role).kind for each in self.job.guarantees if each.role not in ("report", self.role)
-        }
-        Problems(refusals({self.role, *kinds}, pl_module)).refuse()
-        self._initial = InitialState(pl_module) if stage == "fit" else None
+    def prepare(self, job: Job) -> None:
+        super().prepare(job)
+        kinds = {registry.entry(each.role).kind for each in job.guarantees if each.role not in ("report", self.role)}
+        job.problems.extend(refused := list(refusals({self.role, *kinds}, job.module)))
+        self._initial = InitialState(job.module) if job.stage == "fit" and not refused else None
 
     @override
     def check(self, job: Job, problems: Problems) -> None:

@@ -17,6 +17,7 @@ from lightning_graphtrust.core.predictor import LogitsFn, graph_of
 from lightning_graphtrust.core.source import is_sampled
 from lightning_graphtrust.core.task import Kind
 from lightning_graphtrust.errors import require, require_choice
+from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.models.node_classifier import NodeClassifier
 from lightning_graphtrust.report.predictions import as_text
 
@@ -79,12 +80,12 @@ class PageRankCertificate(Certificate[PageRankResult]):
         return {self.role, "robust_training"} if self._step else {self.role}
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        is_stock = type(pl_module).forward is NodeClassifier.forward and pl_module._stock
-        require(
-            "mixed" not in str(trainer.precision) or is_stock,
-            f"Under precision={trainer.precision} your network would serve other logits than those that "
+    def prepare(self, job: Job) -> None:
+        super().prepare(job)
+        is_stock = type(job.module).forward is NodeClassifier.forward and job.module._stock
+        job.problems.require(
+            "mixed" not in str(job.trainer.precision) or is_stock,
+            f"Under precision={job.trainer.precision} your network would serve other logits than those that "
             "PageRankCertificate certifies. Use 32-true, or a stock arch, which ignores autocast.",
         )
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import augmenter, find
+from lightning_graphtrust.callbacks._base import augmenters, find
 from lightning_graphtrust.callbacks._privacy import PrivacyCallback
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn
@@ -20,8 +20,8 @@ from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.packages import is_a
 from lightning_graphtrust.integration.private_fit.canaries import canary_weights
 from lightning_graphtrust.integration.private_fit.fit import PrivateFit
-from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, refuse_tuners, trainer_problems
-from lightning_graphtrust.integration.trainers import callbacks_of, log_metrics, planned_steps
+from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, trainer_problems, tuner_problems
+from lightning_graphtrust.integration.trainers import log_metrics, planned_steps
 from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
@@ -112,21 +112,18 @@ class DifferentialPrivacy(PrivacyCallback):
         return self.mechanism
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def prepare(self, job: Job) -> None:
         if self.replace_batch_norm:
-            replace_batch_norms(pl_module)
-        if stage == "fit" and isinstance(pl_module, NodeClassifier):
+            replace_batch_norms(job.module)
+        if job.stage == "fit" and isinstance(job.module, NodeClassifier):
             with suppress(GraphTrustError):  # A Trainer without a number of steps is refused with all other problems.
-                pl_module.suit_privacy(planned_steps(trainer, NAME))
-        self.choose_mechanism(pl_module)
-        super().setup(trainer, pl_module, stage)
-        if stage == "fit" and isinstance(self.mechanism, DPAdam):
-            refuse_tuners(trainer)
-            if not find(trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
-                self._fit = PrivateFit(self.job, self.mechanism, self.gradients == "auto", self.independent_weights)
-        # Run after the other callbacks, so that none of them can change a batch once it is cut.
-        order = sorted(callbacks_of(trainer), key=lambda each: (is_a(each, "callbacks.Checkpoint"), each is self))
-        trainer.callbacks = order  # type: ignore[attr-defined]
+                job.module.suit_privacy(planned_steps(job.trainer, NAME))
+        self.choose_mechanism(job.module)
+        super().prepare(job)
+        if job.stage == "fit" and isinstance(self.mechanism, DPAdam):
+            job.problems.extend(tuner_problems(job.trainer))
+            if not find(job.trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
+                self._fit = PrivateFit(job, self.mechanism, self.gradients == "auto", self.independent_weights)
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
@@ -143,7 +140,7 @@ class DifferentialPrivacy(PrivacyCallback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
         if self._fit:
-            predictor, certificate = self._predictor(), augmenter(trainer)
+            predictor, certificate = self._predictor(), next(iter(augmenters(trainer)), None)
             z = self.budget.choose_noise(planned_steps(trainer, NAME))
             account = partial(self.budget.spend, journals=trainer.is_global_zero)
             self._fit.start(

@@ -15,10 +15,10 @@ from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.data.description import graph_counts, public_facts
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.integration import tracking
+from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.logger_filter import keep_to_epsilon
 from lightning_graphtrust.integration.observation import logged_scores, record_scores, stage_digest, trainer_config
 from lightning_graphtrust.integration.processes import ORIGINALS
-from lightning_graphtrust.integration.trainers import ranks_of
 from lightning_graphtrust.report.builder import Report
 from lightning_graphtrust.report.folder import ReportFolder
 from lightning_graphtrust.report.following import enrol
@@ -75,17 +75,17 @@ class TrustReport(Guarantee):
             folder.write(self._report)
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
+    def prepare(self, job: Job) -> None:
+        trainer = job.trainer
         self._leads = trainer.is_global_zero
-        with ranks_of(trainer).together():
+        with job.problems.collect(), job.ranks.together():
             if self._leads and self.dirpath:
                 _check_folder(self.dirpath)
-        if stage == "fit":  # New weights, of which only this Trainer's callbacks can promise anything.
+        if job.stage == "fit":  # New weights, of which only this Trainer's callbacks can promise anything.
             self._start_afresh()
-        self._guarantees |= {each.role: each for each in guarantees(trainer) if each is not self}
+        self._guarantees |= {each.role: each for each in job.guarantees if each is not self}
         self._validation = None
-        is_guarded = any(each.role in registry.keys("privacy") for each in guarantees(trainer))
+        is_guarded = any(each.role in registry.keys("privacy") for each in job.guarantees)
         if self._report.private and not (is_guarded or self.include_uncovered):
             keep_to_epsilon(trainer.loggers)
 

@@ -13,7 +13,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.data import Data
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import Guarantee, shared_logits_fn
+from lightning_graphtrust.callbacks._base import Guarantee, given
 from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.graph import to_data
 from lightning_graphtrust.core.predictor import LogitsFn
@@ -279,11 +279,10 @@ class ShardedUnlearning(Guarantee):
         return self._run(partial(membership_score, load_ensemble, num_nodes, seed), self._spawner)
 
     @override
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
-        if stage == "fit":
+    def prepare(self, job: Job) -> None:
+        if job.stage == "fit":
             require(self._opened is None, "This ShardedUnlearning has been fitted. Make a new one, with a new store.")
-            if method_for(pl_module) != SHARDS:
+            if method_for(job.module) != SHARDS:
                 self._plan, self._assignment = ShardPlan(1, "hash", "none", "mean", self._plan.seed), None
 
     @override
@@ -333,7 +332,7 @@ class ShardedUnlearning(Guarantee):
     def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
         path, blueprint, copy, progress, tokens = outcome
         others = [ORIGINALS[token] for token in tokens if token in ORIGINALS]
-        self.logits_fn = shared_logits_fn([self, *others])
+        self.logits_fn = next(iter(given([self, *others], "logits_fn")), None)
         model = StoredModel(Store(path), restore_learner(blueprint, pl_module, self.logits_fn), progress)
         served = ServedStore(model, load_ensemble, _includes_uncovered(others))
         served.adopt(copy)

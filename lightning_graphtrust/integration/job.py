@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.source import GraphSource, has_own_reader
 from lightning_graphtrust.core.task import Kind, Task, decide_task
-from lightning_graphtrust.errors import GraphTrustError
+from lightning_graphtrust.errors import GraphTrustError, Problems
 from lightning_graphtrust.integration.loaders import Stage, has_loader, replace_loader, source_of, stage_loaders
 from lightning_graphtrust.integration.trainers import ranks_of
 
@@ -22,6 +22,7 @@ class Job:
         module: What it fits, tests or serves.
         stage: fit, validate, test or predict.
         guarantees: The Trainer's guarantee callbacks.
+        problems: What stands in its way so far.
         logits_fn: The one that a guarantee was given, if any.
         kind: The ``task`` that a guarantee was given, if any.
     """
@@ -32,12 +33,13 @@ class Job:
         module: LightningModule,
         stage: Stage,
         guarantees: list[Any],
+        problems: Problems,
         logits_fn: LogitsFn | None,
         kind: Kind | None,
     ) -> None:
         self.trainer, self.module, self.stage, self.guarantees = trainer, module, stage, guarantees
         self.logits_fn, self.kind, self.ranks = logits_fn, kind, ranks_of(trainer)
-        self.checked = False
+        self.problems, self.checked = problems, False
         self._sources: dict[Stage, GraphSource] = {}
 
     def source(self, stage: Stage | None = None) -> GraphSource:

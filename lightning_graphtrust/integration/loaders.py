@@ -1,12 +1,16 @@
 """A Trainer's loaders. Lightning has no public way to ask for them before a loop starts, or to change them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.data import Data
 
+from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.seeding import forked
 from lightning_graphtrust.core.source import GraphSource, read_source
 from lightning_graphtrust.integration.packages import is_overridden
 
@@ -27,6 +31,19 @@ def source_of(trainer: Trainer, stage: Stage) -> GraphSource:
     split = "train" if stage == "fit" else "val" if stage in ("fit_validation", "validate") else "test"
     module, datamodule = trainer.lightning_module, getattr(trainer, "datamodule", None)
     return read_source(stage_loaders(trainer, stage), module, datamodule, split)
+
+
+def trains_on_edge_weights(trainer: Trainer) -> bool:
+    """By the first graph that our DataModule, a sampler or a loader's data set holds. It draws no batch."""
+    datamodule = getattr(trainer, "datamodule", None)
+    with suppress(Exception), forked(torch.device("cpu")):  # Any loader may train a model, and a transform may draw.
+        graphs = getattr(datamodule, "graphs", None)
+        first = graphs[0] if isinstance(graphs, list) else getattr(datamodule, "graph", None)
+        if not isinstance(first, Data):
+            loader = stage_loaders(trainer, "fit")[0]
+            first = loader.data if hasattr(loader, "data") else getattr(loader, "dataset", loader)[0]
+        return "edge_weight" in first or ("adj_t" in first and "edge_weight" in from_data(first, cuttable=False).edges)
+    return False
 
 
 def validates_by_hook(trainer: Trainer) -> bool:

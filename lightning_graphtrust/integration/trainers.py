@@ -7,25 +7,36 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.strategies import Strategy
 
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.errors import require
-from lightning_graphtrust.integration.packages import classes, is_a
+from lightning_graphtrust.errors import Problems, require
+from lightning_graphtrust.integration.packages import classes, is_a, is_overridden
 
 
 def check_strategy(trainer: Trainer, who: str) -> None:
-    strategy = trainer.strategy
+    strategy, problems = trainer.strategy, Problems()
     # DeepSpeed's and others' strategies extend DDP's, and shard or rescale what the guarantees must see whole.
-    require(
+    problems.require(
         is_a(strategy, "strategies.SingleDeviceStrategy") or type(strategy) in classes("strategies.DDPStrategy"),
         f"{who} cannot keep its guarantee under {type(strategy).__name__}, where no process need hold the whole model "
         'and its gradients. Use one device, or strategy="ddp" or "ddp_spawn".',
     )
-    require(
+    problems.require(
         getattr(trainer.precision_plugin, "scaler", None) is None,
         f"{who} cannot keep its guarantee under precision={trainer.precision}, whose loss scaling rescales and skips "
         "steps. Use 32-true.",
     )
+    problems.refuse()
+
+
+def set_up_module(trainer: Trainer, module: LightningModule) -> bool:
+    """Give a module its layers and optimizers without the strategy, if that can be done, for a fit that is refused."""
+    if is_overridden("configure_model", module):  # It needs the strategy, and its layers may not fit in one process.
+        return False
+    type(module).setup(module, "fit")  # Past a template's guard, which must stay.
+    Strategy.setup_optimizers(trainer.strategy, trainer)
+    return True
 
 
 def ranks_of(trainer: Trainer) -> Ranks:
@@ -35,6 +46,12 @@ def ranks_of(trainer: Trainer) -> Ranks:
 
 def callbacks_of(trainer: Trainer) -> list[Any]:
     return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def run_last(trainer: Trainer, last: list[Any]) -> None:
+    """From the next hook on, these callbacks run in this order after all others, but for the checkpoints."""
+    order = sorted(callbacks_of(trainer), key=lambda each: last.index(each) if each in last else -1)
+    trainer.callbacks = sorted(order, key=lambda each: is_a(each, "callbacks.Checkpoint"))  # type: ignore[attr-defined]
 
 
 def planned_steps(trainer: Trainer, who: str) -> int:

@@ -114,11 +114,15 @@ class GraphClassifier(Scorer):
             data = getattr(self.trainer, "datamodule", None)
             sizes = read_sizes(data, lambda: self._data_set(cast(Stage, stage)))
             self.build(**sizes, label_columns=getattr(data, "label_columns", 0))
-        if stage == "fit" and (not self._stock or self.hparams["arch"] == "gin"):
+
+    @override
+    def check_fit(self) -> None:
+        if not self._stock or self.hparams["arch"] == "gin":
             refuse_edge_weights(self, ["gcn", "adoge"])
 
     @override
     def on_fit_start(self) -> None:
+        super().on_fit_start()
         if (head := self._embedding_head) is None:
             return
         wanted = self.hparams["standardize"]

@@ -184,7 +184,10 @@ class NodeClassifier(NodeScorer):
             if self.hparams["arch"] == "auto" and stage == "fit":
                 self._take(choose(self.trainer, partial(self._candidate, sizes)))
             self.build(**sizes)
-        if stage == "fit" and not self._reads_edge_weights:
+
+    @override
+    def check_fit(self) -> None:
+        if not self._reads_edge_weights:
             refuse_edge_weights(
                 self, [name for name, each in ARCHITECTURES.items() if each.edge_weights and name != "mlp"]
             )

@@ -48,6 +48,13 @@ class Scorer(LightningModule):
             key = key or f"{self._ranks().rank}/{len(self._recorded)}"
             self._recorded[key] = (task, logits.detach().float().cpu(), labels.cpu())
 
+    def check_fit(self) -> None:
+        """Refuse training data that does not suit it. The guarantees ask first, and list this with their problems."""
+
+    @override
+    def on_fit_start(self) -> None:
+        self.check_fit()
+
     @override
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A private checkpoint is served without its training nodes, even where no privacy callback is present."""

@@ -8,6 +8,7 @@ from lightning.pytorch import LightningModule
 
 from lightning_graphtrust.core.source import GraphSource
 from lightning_graphtrust.errors import GraphTrustError, require, require_choice, require_count
+from lightning_graphtrust.integration.loaders import trains_on_edge_weights
 from lightning_graphtrust.integration.modules import initial_hparams
 from lightning_graphtrust.integration.processes import spawns
 
@@ -65,12 +66,10 @@ def read_sizes(datamodule: Any, source: Callable[[], GraphSource]) -> dict[str, 
 
 
 def refuse_edge_weights(module: LightningModule, able: Sequence[str]) -> None:
-    """For a network that would ignore the weights that its DataModule has read. ``able`` are those that use them."""
-    datamodule = getattr(module.trainer, "datamodule", None)
-    graphs = getattr(datamodule, "graphs", None) or [getattr(datamodule, "graph", None)]
+    """For a network that would ignore the weights of its training data. ``able`` are those that use them."""
     network = f"arch={module.hparams['arch']}" if module._stock else "your net, whose forward has no edge_weight,"
     require(
-        not isinstance(graphs, list) or getattr(graphs[0], "edge_weight", None) is None,
+        not trains_on_edge_weights(module.trainer),
         f"The data has edge weights, which {network} would ignore. Choose an arch from {', '.join(able)}, or read "
         "the data without them (unset weight_column or edge_weights, or delete data.edge_weight).",
     )

@@ -1,5 +1,7 @@
 """Reading loaders, and judging where their data came from."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +9,13 @@ from collection import rings_and_stars
 from helpers import fit, make_trainer
 from idioms import IDIOMS
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.callbacks import LearningRateFinder
+from lightning.pytorch.strategies import DDPStrategy
 from plain import Plain, loader, make_graph
 from torch.utils.data import WeightedRandomSampler
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.transforms import GCNNorm, OneHotDegree
+from torch_geometric.transforms import GCNNorm, OneHotDegree, ToSparseTensor
 from torch_geometric.utils import degree, to_undirected
 
 from lightning_graphtrust import GraphClassifier, GraphTrustError, NodeClassifier
@@ -103,10 +107,36 @@ def test_edge_weights_are_used_or_refused(arch):
         assert not torch.equal(model(data.x, data.edge_index, data.edge_weight), model(data.x, data.edge_index))
 
 
+def weighted_graphs():
+    graphs = rings_and_stars(12)
+    return [
+        each.update({"x": torch.ones(each.num_nodes, 1), "edge_weight": torch.ones(each.num_edges)}) for each in graphs
+    ]
+
+
 def test_a_graph_classifier_that_would_ignore_edge_weights_is_refused():
-    graphs = [graph.update({"edge_weight": torch.ones(graph.num_edges)}) for graph in rings_and_stars(12)]
+    graphs = weighted_graphs()
     with pytest.raises(GraphTrustError, match="arch=gin would ignore"):
         make_trainer().fit(GraphClassifier(), GraphCollectionDataModule(graphs))
+    with pytest.raises(GraphTrustError, match="arch=gin would ignore"):
+        make_trainer().fit(GraphClassifier(), DataLoader(graphs, 4))
+
+
+@pytest.mark.parametrize("form", [lambda data: data, ToSparseTensor(layout=torch.sparse_csr)])
+def test_edge_weights_from_a_bare_loader_are_not_ignored_in_silence(form):
+    data = make_graph()
+    data.edge_weight = torch.rand(data.num_edges)
+    with pytest.raises(GraphTrustError, match="arch=sage would ignore"):
+        fit(NodeClassifier(arch="sage"), form(data))
+
+
+def test_a_store_whose_network_ignores_its_weights_still_forgets(monkeypatch):
+    graphs = weighted_graphs()
+    unlearning = ShardedUnlearning("store", 1)
+    with monkeypatch.context() as patch:  # As an earlier release has fitted it.
+        patch.setattr(GraphClassifier, "check_fit", lambda _: None)
+        make_trainer(unlearning, epochs=1).fit(GraphClassifier(), DataLoader(graphs, 4))
+    assert unlearning.forget(graphs=[0]).shards_retrained == (0,)
 
 
 def test_all_that_is_wrong_with_the_module_the_data_the_trainer_and_the_test_set_is_one_error():
@@ -125,6 +155,27 @@ def test_all_that_is_wrong_with_the_module_the_data_the_trainer_and_the_test_set
     for words in ("standardised", "accumulation", "custom backward", "nothing to certify"):
         assert words in str(refusal.value)
     assert trainer.global_step == 0
+
+
+def test_the_strategy_the_callbacks_and_ignored_weights_are_in_that_error_too(monkeypatch):
+    class OwnStrategy(DDPStrategy):
+        def setup_distributed(self):
+            pass
+
+        def setup(self, trainer):
+            raise AssertionError("The refusal came too late.")
+
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    data = standardised(make_graph(200))
+    data.edge_weight = torch.rand(data.num_edges)
+    certificates = SmoothingCertificate(task="multiclass"), SmoothingCertificate()
+    callbacks = (*certificates, DifferentialPrivacy(2.0, task="binary"), LearningRateFinder())
+    with pytest.raises(GraphTrustError, match="There are 7 problems") as refusal:
+        fit(NodeClassifier(arch="sage"), data, *callbacks, strategy=OwnStrategy(), devices=1, accumulate_grad_batches=2)
+    wanted = ("OwnStrategy", "two Smooth", "different task", "finder", "would ignore", "standardised", "accumulation")
+    assert [words for words in wanted if words not in str(refusal.value)] == []
+    with pytest.raises(GraphTrustError, match=r"(?s)2 problems.*two Smooth.*OwnStrategy"):
+        make_trainer(*certificates, strategy=OwnStrategy(), devices=1).test(Plain(), loader(make_graph()))
 
 
 def test_a_module_may_not_reach_a_node_by_its_row():

@@ -66,7 +66,7 @@ def test_one_edge_changes_nothing_but_the_votes_and_those_by_at_most_one(make, n
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_votes_beat_the_model_alone_and_are_drawn_once(name, monkeypatch):
+def test_the_votes_beat_the_model_alone_and_are_drawn_once(name, monkeypatch, replay):
     data, module = weak_features(), MODELS[name]()
     privacy, trainer = fitted(module, data)
     monkeypatch.setattr(randomness, "gaussian", None)

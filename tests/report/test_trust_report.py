@@ -11,6 +11,7 @@ from plain import Plain, loader, make_graph
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.callbacks import (
     DifferentialPrivacy,
+    EdgePrivacy,
     HashCertificate,
     ShardedUnlearning,
     SmoothingCertificate,
@@ -39,6 +40,12 @@ def test_it_reports_the_callbacks_results_in_any_order(order):
     assert content["privacy"]["epsilon"] == privacy.result.epsilon
     assert content["certificates"]["smoothing"]["graph_digest"] == smoothing.result.graph_digest
     assert "model.lr 0.03" in Page("reports/1/report.html").text
+
+
+@pytest.mark.parametrize("privacy", [DifferentialPrivacy, EdgePrivacy])
+def test_the_epsilon_of_a_fit_without_validation_is_not_written_as_stale(privacy):
+    fit(Plain(), make_graph(), TrustReport("out"), privacy(2.0))
+    assert [(claim["kind"], claim["stale"]) for claim in stored("out")["claims"]] == [("privacy", False)]
 
 
 def test_a_request_rewrites_the_files_which_name_no_node():

@@ -6,7 +6,6 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
-from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration.packages import is_a, is_overridden
 from lightning_graphtrust.integration.trainers import callbacks_of, optimizes_only, planned_steps
 
@@ -56,12 +55,12 @@ def trainer_problems(trainer: Trainer, module: LightningModule) -> Iterator[str]
     planned_steps(trainer, NAME)
 
 
-def refuse_tuners(trainer: Trainer) -> None:
+def tuner_problems(trainer: Trainer) -> list[str]:
     """Apart from the other checks, because a tuner starts training before they run."""
-    require(
-        not any(is_a(c, "callbacks.LearningRateFinder", "callbacks.BatchSizeFinder") for c in callbacks_of(trainer)),
-        "Differential privacy cannot be kept with a learning-rate or batch-size finder: it tunes on the raw training "
-        "loss. Set the value yourself.",
+    return _refusal(
+        any(is_a(c, "callbacks.LearningRateFinder", "callbacks.BatchSizeFinder") for c in callbacks_of(trainer)),
+        "a learning-rate or batch-size finder",
+        "it tunes on the raw training loss. Set the value yourself.",
     )
 
 

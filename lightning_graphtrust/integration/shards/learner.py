@@ -28,6 +28,7 @@ from lightning_graphtrust.integration.packages import Callback, is_overridden
 from lightning_graphtrust.integration.shards.loaders import shard_loader
 from lightning_graphtrust.integration.shards.steering import steering_callbacks
 from lightning_graphtrust.integration.trainers import optimizes_only
+from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.unlearning.determinism import reproducibly
@@ -101,6 +102,8 @@ class ShardLearner(ShardTraining):
             if recipe.get("skips_a_draw"):
                 torch.empty((), dtype=torch.int64).random_()
             vars(module)["configure_callbacks"] = list  # The outer Trainer has taken the module's callbacks.
+            if isinstance(module, Scorer):  # The outer fit has checked the data, and a request is never refused.
+                vars(module)["check_fit"] = list
             for stage in ("train", "val", "test", "predict"):  # A hook that asks for the data gets the shard.
                 if is_overridden(name := f"{stage}_dataloader", module):
                     vars(module)[name] = lambda own=(stage == "val" and validation) or training: own
