@@ -138,5 +138,9 @@ def weighs_by_graph(predictor: Predictor) -> bool:
 def name_of(predictor: Predictor) -> str:
     if not is_ensemble(predictor):
         return type(predictor.module).__name__
+    if len(predictor.members) == 1 and predictor.module.repair == "none":  # How a model without shards is stored.
+        member = predictor.members[0].module
+        arch = getattr(member, "hparams", {}).get("arch") if getattr(member, "_stock", False) else None
+        return f"the {arch.replace('_', ' ')} model" if arch else type(member).__name__
     frozen = " with its frozen aggregation weights" if getattr(predictor.module, "frozen_weights", None) else ""
     return f"the {len(predictor.members)}-shard ensemble{frozen}"

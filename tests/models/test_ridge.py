@@ -7,7 +7,7 @@ from plain import loader, make_graph
 from torch_geometric.utils import scatter, to_dense_adj
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
+from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.models.ridge import RidgeNetwork
@@ -118,6 +118,8 @@ def test_a_trainer_a_checkpoint_and_a_store_give_the_same_model(inductive):
     torch.testing.assert_close(ours.probabilities, stored.probabilities)
     torch.testing.assert_close(ours.probabilities, scores(module.net, data.graph).softmax(1))
     assert torch.equal(unlearning.graph.x, data.graph.x)
+    certified = HashCertificate(2, baseline=False).certify(unlearning.ensemble, data.graph)
+    assert certified.classifier == "the majority vote of the ridge model over 2 hashed subgraphs"
     assert unlearning.affected_shards([159]) == ((), (0,))[not inductive] and unlearning.affected_shards([140]) == (0,)
 
 
