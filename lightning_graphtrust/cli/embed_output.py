@@ -1,9 +1,9 @@
 """What ``graphtrust embed`` writes: the rows, and beside them a JSON file that says what they are."""
 
-import csv
 import io
 from argparse import Namespace
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from lightning_graphtrust.core.files import read_json, write_atomically, write_j
 from lightning_graphtrust.core.memory import require_memory
 from lightning_graphtrust.embed.transformer import FORMAT
 from lightning_graphtrust.errors import GraphTrustError, require
-from lightning_graphtrust.report.predictions import as_text
+from lightning_graphtrust.report.predictions import csv_text
 
 
 def description_of(out: Path) -> Path:
@@ -53,13 +53,9 @@ def write_files(out: Path, rows: np.ndarray, names: dict[str, Any], description:
 def _encode(suffix: str, rows: np.ndarray, names: dict[str, Any]) -> bytes:
     require_memory(rows.nbytes * (6 if suffix == ".csv" else 1), "Writing the embeddings", "Use fewer features.")
     if suffix == ".csv":
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
         leading = {"graph": names["graph_ids"]} | ({"label": names["labels"]} if names["labels"] else {})
-        writer.writerow([*leading, *names["feature_names"]])
-        for row, *cells in zip(rows, *leading.values(), strict=True):
-            writer.writerow([*map(as_text, cells), *row.tolist()])
-        return text.getvalue().encode()
+        records = ([*cells, *row.tolist()] for row, *cells in zip(rows, *leading.values(), strict=True))
+        return csv_text(chain([[*leading, *names["feature_names"]]], records), float_format="").encode()
     content = io.BytesIO()
     if suffix == ".npy":
         np.save(content, rows)

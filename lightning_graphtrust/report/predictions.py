@@ -64,11 +64,11 @@ def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
     return csv_text([header, *zip(*columns, strict=True)])
 
 
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]], float_format: str = ".6g") -> str:
     """Rows as CSV in which text stays text: it starts no formula, and no new row."""
     lines: list[str] = []
     # The writer quotes only the line breaks that are in its terminator, which has both kinds by default.
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_cell, row) for row in rows)
+    csv.writer(SimpleNamespace(write=lines.append)).writerows((_cell(c, float_format) for c in row) for row in rows)
     return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
@@ -83,11 +83,11 @@ def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:
     return file.getvalue()
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, float_format: str) -> str:
     if isinstance(value, str):
         return as_text(value)
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return format(value, float_format)
     return "" if value is None else str(value).lower()
 
 

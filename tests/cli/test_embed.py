@@ -42,6 +42,12 @@ def test_an_edge_table_keeps_its_ids_as_text(graphtrust, toy):
     np.testing.assert_allclose(np.array([row[1:] for row in rows], float), [[4 / 9, 0, 3], [6 / 9, 6 / 27, 3]])
 
 
+def test_a_carriage_return_in_an_id_splits_no_row(graphtrust):
+    Path("edges.csv").write_bytes(b'graph,source,target\n"a\rb",1,2\n')
+    graphtrust("embed edges.csv --method hom --patterns P2 --out out.csv")
+    assert Path("out.csv").read_bytes().split(b"\n")[1] == b'"a\rb",0.5,2.0'
+
+
 def test_a_private_release_writes_nothing_else_that_depends_on_an_edge(graphtrust, toy):
     line = "embed edges.csv --nodes nodes.csv --method hom --epsilon 1 --max-degree 3 --out"
     assert "can match" in graphtrust(f"{line} first.npy").out
