@@ -2,8 +2,10 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import yaml
+from typing_extensions import override
 
 from lightning_graphtrust.core.text import decode
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -11,6 +13,19 @@ from lightning_graphtrust.errors import GraphTrustError, require
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent  # A wheel, or else a checkout.
 _FLAGS = ("-c", "--config")
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, so a second ``privacy:`` would drop all settings of the first."""
+
+    @override
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        keys = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in keys[:number]:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} has the key {key.value!r} a second time.")
+        return node
 
 
 def resolve_configs(arguments: list[str]) -> list[str]:
@@ -42,10 +57,8 @@ def _find(name: str) -> str:
 
 def _checked(path: Path) -> str:
     """The path, or else the content as JSON where jsonargparse would read it in the locale's encoding."""
-    try:
-        content = yaml.safe_load(
-            decode(path.read_bytes(), path).text
-        )  # jsonargparse's message would not name the file.
+    try:  # jsonargparse's message would not name the file.
+        content = yaml.load(decode(path.read_bytes(), path).text, _UniqueKeys)
     except yaml.YAMLError as error:
         raise GraphTrustError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     require(isinstance(content, dict), f"{path} holds no settings. Expected keys such as model, data and trainer.")

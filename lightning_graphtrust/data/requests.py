@@ -72,6 +72,11 @@ def _listed_nodes(table: Table) -> list[str]:
         f"{table.origin} starts with 0, which may be a node or the header that pandas gives an unnamed column. Put "
         "the header id on the first line.",
     )
+    require(
+        table.dialect.header or set(_IDS).isdisjoint(map(normal, ids)),
+        f"{table.origin} seems to have its header below {ids[0]!r}, and both would be taken for nodes. Put the header "
+        "id on the first line.",
+    )
     return ids
 
 

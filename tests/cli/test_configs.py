@@ -49,6 +49,11 @@ def test_a_config_is_read_whatever_its_encoding(graphtrust, encoding):
     assert yaml.safe_load(Path("runs/1/config.yaml").read_bytes())["model"]["init_args"]["lr"] == 0.001
 
 
+def test_a_second_section_does_not_replace_the_first(graphtrust):
+    Path("c.yaml").write_text("privacy:\n  max_epsilon: 1\nprivacy:\n  noise_multiplier: 1\n")
+    assert "line 3 has the key 'privacy' a second time" in graphtrust("fit -c c.yaml", status=1).err
+
+
 def test_every_shipped_config_is_accepted():
     paths = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("configs/papers/*.yaml"), *ROOT.glob("callbacks/*.yaml")]
     assert len(paths) > 40

@@ -65,6 +65,7 @@ def test_a_dataframe_whose_gaps_made_floats_of_the_ids():
         ("kind,id,other\nnode,1,\nedge,1,\n", "row 3, column 'other': an empty cell is not an id"),
         ("kind,id\nedge,1\n", "no column 'other'"),
         ("kind,id\n", "holds no request"),
+        ("Requests of May\n\nid\n17\n42\n", "its header below 'Requests of May'"),
         ("id,kind,node_id\n1,node,17\n2,node,42\n", "both id and node_id"),
         ("id\n20\n21\nkind,id,other\nnode,30,\nnode,31,\n", "would be skipped"),
         ("ticket,kind,id,note\n#1,node,11,a\n#2,node,12,b, urgent\n#3,node,13,\n", "would be skipped"),

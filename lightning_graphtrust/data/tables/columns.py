@@ -89,6 +89,7 @@ class Table:
         index_lists: Whether lists of whole numbers name the features that are 1, as they do in JSON.
         holds_edges_too: Whether the origin can have a table of edges beside this one.
         ragged: Whether the rows name their own attributes, and not all the same ones.
+        captions: The columns that the format has for naming a node, which are features only on request.
         list_width: The number of features, if the file says so.
         decimal_marks: Whether some cell shows each mark, once that has been looked up.
     """
@@ -102,6 +103,7 @@ class Table:
     index_lists: bool = False
     ragged: bool = False
     holds_edges_too: bool = False
+    captions: list[str] = field(default_factory=list)
     list_width: int | None = None
     decimal_marks: dict[str, bool] = field(default_factory=dict, init=False)
 
@@ -218,7 +220,7 @@ class Column:
 
     @property
     def role(self) -> str | None:
-        return role_of(self.name)
+        return "ignore" if self.name in self.table.captions else role_of(self.name)
 
     @property
     def unnamed(self) -> bool:

@@ -245,7 +245,8 @@ def _indices(column: Column, entry: Entry, strict: bool, notes: Notes) -> _Cells
     def refuse(bad: np.ndarray, problem: str, fix: Fix | None = None) -> None:
         column.refuse(np.bincount(rows[bad], minlength=len(cells)) > 0, problem, fix)
 
-    refuse(~(indices >= 0) | (indices != indices.round()), "holds something other than whole numbers from 0.")
+    is_index = np.isfinite(indices) & (indices >= 0) & (indices == indices.round())
+    refuse(~is_index, "holds something other than whole numbers from 0.")
     refuse(~np.isfinite(values), "holds a number that is not finite.")
     if (beyond := indices >= width).any():
         advice = "Raise index_width before training, or set missing_features to zero."

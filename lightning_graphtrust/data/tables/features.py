@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
@@ -63,7 +64,8 @@ def read_features(
     rest = table.columns if options.feature_columns is None else []
     if joined is not None and not any(column.table is joined for column in chosen):
         rest += joined.columns
-    chosen += [column for column in rest if column not in left_out and not column.unnamed and column.role != "ignore"]
+    left_out |= {column for column in rest if column.role == "ignore"} - {*types, *declared}
+    chosen += [column for column in rest if column not in left_out and not column.unnamed]
     numbers = plain_columns(
         [column for column in chosen if types.get(column, "number") == "number" and column not in declared]
     )
@@ -133,7 +135,8 @@ def _entry(
     if kind == "indices":
         width = column.table.list_width or options.index_width
         if not width:
-            width = max(int(pc.max(pc.list_flatten(list_cells(column))).as_py() or 0) + 1, 1)
+            indices = np.asarray(pc.list_flatten(list_cells(column)).cast(pa.float64(), safe=False))
+            width = int(indices[np.isfinite(indices)].max(initial=0)) + 1
             graph_wide.append(f"as many features as the largest index in {column.name!r} needs (set index_width)")
         return entry | {"width": width}
     flagged = options.missing_features == "flag"

@@ -86,7 +86,7 @@ def _list_type(column: Column, element: str, expects_indices: bool) -> str:
         return "indices"
     if not column.table.index_lists:
         return "vector"
-    is_fraction = np.asarray(flat.cast(pa.float64(), safe=False)) % 1 > 0
+    is_fraction = np.nan_to_num(np.asarray(flat.cast(pa.float64(), safe=False))) % 1 > 0
     if count := len(np.unique(np.asarray(pc.list_parent_indices(column.cells))[is_fraction])):
         require(count > 1, f"Of the lists in the {column}, one alone holds a fraction. {_DECLARE}")
         return "vector"

@@ -15,7 +15,7 @@ _CHOICES = {
     "unlisted_nodes": ("error", "drop", "add"),
     "merge_weights": MERGES,
 }
-_TYPES = ("number", "category", "text", "vector", "indices")
+TYPES = ("number", "category", "text", "vector", "indices")
 
 
 @dataclass
@@ -83,7 +83,7 @@ class TableOptions:
             require_choice(name, getattr(self, name), choices)
         require_choice("decimal", self.decimal or ".", (".", ","))
         for key, kind in self.column_types.items():
-            require_choice(f"The type of {key!r} in column_types", kind, _TYPES)
+            require_choice(f"The type of {key!r} in column_types", kind, TYPES)
         require_count("hash_width", self.hash_width, 2)
         require_count("text_width", self.text_width)
         require_count("index_width", 1 if self.index_width is None else self.index_width)

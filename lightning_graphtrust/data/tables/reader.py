@@ -99,7 +99,7 @@ def read_table(
         f"{path} is JSON or XML. Save the requests as CSV or Parquet.",
     )
     if _XML.match(text):
-        return _from_memory(formats.read_graph_file(content, text, origin), role, origin, dialect, first_row=1)
+        return _from_memory(formats.read_graph_file(content, origin), role, origin, dialect, first_row=1)
     if _JSON.match(text):
         return replace(
             _from_records(formats.json_records(text, origin, role), origin, dialect),
@@ -148,8 +148,9 @@ def _from_memory(source: Any, role: str, origin: str, dialect: Dialect, first_ro
     import pandas as pd
 
     if "networkx" in sys.modules and isinstance(source, sys.modules["networkx"].Graph):
-        table = _from_records(formats.graph_records(source, role), origin, dialect, ["source", "target"])
-        return replace(table, holds_edges_too=True)
+        records, captions = formats.graph_records(source, role)
+        table = _from_records(records, origin, dialect, ["source", "target"])
+        return replace(table, holds_edges_too=True, captions=captions)
     if role != "edges" and (isinstance(source, np.ndarray) or sparse.issparse(source)):
         cells = pa.table({"label" if role == "labels" else "features": formats.matrix_column(source, origin)})
         return replace(_typed(cells, origin, dialect, first_row), list_width=source.shape[-1])

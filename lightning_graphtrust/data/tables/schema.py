@@ -10,9 +10,11 @@ from typing import Any
 
 from lightning_graphtrust.core.files import read_json
 from lightning_graphtrust.data.tables.columns import Column, Key, Table, is_position, listing
+from lightning_graphtrust.data.tables.options import TYPES
 from lightning_graphtrust.errors import require
 
 FORMAT = 2
+_KEYS = {"id_column", "label_column", "unnamed_columns"}
 
 
 def read_schema(source: Any) -> dict[str, Any]:
@@ -31,6 +33,14 @@ def read_schema(source: Any) -> dict[str, Any]:
     if schema.get("format") == 1:
         schema = schema | {"format": FORMAT, "numbered_record": True}
     require(schema.get("format") == FORMAT, f"This release reads schemas up to format {FORMAT}. Upgrade it.")
+    try:
+        plan = schema["features"]
+        is_whole = set(schema) >= _KEYS and {"scaling", "missing"} <= set(plan)
+        is_whole &= {"weight_column", "directed", "self_loops", "merge"} <= set(schema["edges"])
+        is_whole &= all("name" in e and e["type"] in TYPES and type(e["width"]) is int for e in plan["columns"])
+    except (KeyError, TypeError):
+        is_whole = False
+    require(is_whole, "The schema is damaged, or has been edited. Restore it from a copy.")
     return dict(json.loads(json.dumps(schema)))
 
 

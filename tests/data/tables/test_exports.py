@@ -17,6 +17,7 @@ from table_files import assert_same_graph, load, named_edges, tables, write
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.data import EvolvingDataModule, TableDataModule
+from lightning_graphtrust.data.requests import read_requests
 
 ROWS = [(f"p{i}", 20 + i, i / 4, ["gold", "basic"][i % 2]) for i in range(8)]
 PAIRS = [(f"p{i}", f"p{(i + 1) % 8}") for i in range(8)]
@@ -90,10 +91,63 @@ def test_an_undirected_file_has_no_direction_to_keep():
         load(Path("g.graphml").read_bytes()[:-30], None)
 
 
-def workbook(**sheets):
-    """The least that a reader of xlsx needs."""
+def edited(save, old, new, graph=None):
+    save(graph or network(), "graph")
+    text = Path("graph").read_text()
+    assert old in text
+    return Path(write("graph", text.replace(old, new)))
+
+
+@pytest.mark.parametrize("save", [nx.write_graphml, nx.write_gexf])
+def test_an_edge_of_a_graph_file_adds_no_node_unasked(plain, save):
+    file = edited(save, '<edge source="p3"', '<!-- <graph> --><edge source="p3" target="p9"/><edge source="p3"')
+    with pytest.raises(GraphTrustError, match="'p9' is not in the node table"):
+        load(file, None, missing_features="zero")
+    assert_same_graph(load(file, None, unlisted_nodes="drop"), plain)
+    added = load(file, None, unlisted_nodes="add")
+    assert added.node_ids[-1] == "p9" and "unlisted_nodes=add" in added.graph_wide[0]
+
+
+@pytest.mark.parametrize(
+    ("save", "old", "new", "message"),
+    [
+        (nx.write_graphml, '<node id="p1"', '<node id="p0"', "node 'p0' twice"),
+        (nx.write_gexf, '<node id="p1"', '<node id="p0"', "node 'p0' twice"),
+        (nx.write_graphml, 'name="score"', 'name="age"', "attribute 'age' twice"),
+        (nx.write_gexf, 'title="score"', 'title="age"', "attribute 'age' twice"),
+        (nx.write_gexf, 'title="score"', 'title="label"', "attribute 'label' twice"),
+        (nx.write_gexf, "</edges>", '<edge source="p0" target="p1" id="0" weight="9"/></edges>', "repeats an edge"),
+        (
+            nx.write_graphml,
+            "<graph ",
+            '<key id="k" attr.name="k" attr.type="string"><default>a</default></key><graph ',
+            "all kinds",
+        ),
+    ],
+)
+def test_nothing_in_a_graph_file_is_overwritten_or_passed_over(save, old, new, message):
+    with pytest.raises(GraphTrustError, match=message):
+        load(edited(save, old, new), None)
+
+
+def test_the_names_of_a_gexf_files_nodes_are_no_features_and_its_weights_default_to_one():
+    graph = nx.path_graph(4)
+    nx.set_node_attributes(graph, {node: {"age": 1, "code": 3 * node, "kind": "ab"[node % 2]} for node in graph})
+    graph.edges[0, 1]["weight"] = 2.5
+    file = edited(nx.write_gexf, 'title="code"', 'title="id"', graph)
+    data = load(file, None, label_column="kind", weight_column="weight")
+    assert data.graph.x.tolist() == [[1]] * 4 and data.notes["node columns not used"] == "'id attribute', 'label'"
+    assert data.graph.edge_weight.tolist() == [2.5, 2.5, 1, 1, 1, 1]
+    named = load(file, None, label_column="kind", column_types={"label": "number"}, scaling="none")
+    assert named.graph.x[:, 1].tolist() == [0, 1, 2, 3]
+
+
+def workbook(merged="", **sheets):
+    """The least that a reader of xlsx needs. Bytes are a cell's own XML."""
 
     def cell(value):
+        if isinstance(value, bytes):
+            return value.decode()
         return f'<c t="inlineStr"><is><t>{value}</t></is></c>' if isinstance(value, str) else f"<c><v>{value}</v></c>"
 
     content, kind = io.BytesIO(), "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -106,7 +160,8 @@ def workbook(**sheets):
         book.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
         for name, rows in sheets.items():
             cells = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
-            book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{cells}</sheetData></worksheet>")
+            merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>' * bool(merged)
+            book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{cells}</sheetData>{merges}</worksheet>")
     return content.getvalue()
 
 
@@ -119,6 +174,25 @@ def test_workbooks(plain):
         load(workbook(a=nodes, b=edges))
     with pytest.raises(GraphTrustError, match="rounded the ids"):
         load(workbook(a=[("id", "label"), (2**60, 0), (2**60 + 1, 1)]))
+
+
+def test_a_merged_cell_labels_each_of_its_rows():
+    book = workbook("B2:B3", a=[("id", "label"), (7, "x"), (8,), (9, "y"), (10,)])
+    assert load(book, "from,to\n7,8\n").graph.y.tolist() == [0, 0, 1, -1]
+
+
+@pytest.mark.parametrize("cell", [b'<c t="e"><v>#N/A</v></c>', b"<c><f>B1</f><v/></c>"])
+def test_no_request_is_lost_to_a_cell_without_a_value(cell):
+    computed = workbook(a=[("id",), (7,), (b"<c><f>B1</f><v>8</v></c>",)])
+    assert read_requests(write("r.xlsx", computed))["nodes"] == ["7", "8"]
+    with pytest.raises(GraphTrustError, match="a request could be lost"):
+        read_requests(write("r.xlsx", workbook(a=[("id",), (7,), (cell,), (9,)])))
+
+
+def test_an_infinite_index_is_refused():
+    features = write("f.json", json.dumps({node: [1, np.inf][: age % 3] for node, age, *_ in ROWS}))
+    with pytest.raises(GraphTrustError, match="something other than whole numbers"):
+        load(NODES, EDGES, features=features)
 
 
 @pytest.mark.parametrize("lines", [False, True])

@@ -79,6 +79,12 @@ def test_a_format_1_schema_reads_its_files_as_it_did():
     assert_same_graph(load(nodes, edges, schema=old.schema | {"format": 1}), old)
 
 
+@pytest.mark.parametrize("edit", [('"number"', '"Number"'), ('"width": 32', '"width": 32.0'), ("label_col", "col")])
+def test_an_edited_schema_is_refused(edit):
+    with pytest.raises(GraphTrustError, match="schema is damaged"):
+        load(schema=json.loads(json.dumps(load().schema).replace(*edit)))
+
+
 def test_weights_that_a_model_cannot_use_are_refused():
     with pytest.raises(GraphTrustError, match="trained without edge weights"):
         load(schema=load().schema, weight_column="weight")
