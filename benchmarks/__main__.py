@@ -33,7 +33,15 @@ def section(area: str) -> str:
         (row.what, row.measured, row.baseline, row.result, row.target + ("" if row.met else " (**missed**)"))
         for row in import_module(f"benchmarks.speed.{area}").measure()
     ]
-    return f"{table(('Job', 'Ours', 'Baseline', 'Result', 'Target'), rows)}\n\n{hardware()}"
+    return table(("Job", "Ours", "Baseline", "Result", "Target"), rows)
+
+
+def write(name: str, text: str) -> None:
+    """Replace what stands between the page's marks of this name, or add a section."""
+    start, end = f"<!-- {name} -->\n", f"\n<!-- /{name} -->"
+    before, found, rest = PAGE.read_text(encoding="utf-8").partition(start)
+    head, tail = (before, rest.partition(end)[2]) if found else (f"{before}\n## {name}\n\n", "\n")
+    PAGE.write_text(head + start + text + end + tail, encoding="utf-8")
 
 
 def main() -> None:
@@ -44,15 +52,16 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.areas) - set(areas):
         parser.error(f"unknown areas {sorted(unknown)}")
+    print(machine := hardware())
+    if not options.areas and not options.print:
+        write("hardware", machine)
     for area in options.areas or areas:
         with tidy_output():
             text = section(area)
         print(f"## {area}\n\n{text}\n", flush=True)
         if not options.print:
-            start, end = f"<!-- {area} -->\n", f"\n<!-- /{area} -->"
-            before, found, rest = PAGE.read_text(encoding="utf-8").partition(start)
-            head, tail = (before, rest.partition(end)[2]) if found else (f"{before}\n## {area}\n\n", "\n")
-            PAGE.write_text(head + start + text + end + tail, encoding="utf-8")
+            is_the_pages_machine = f"<!-- hardware -->\n{machine}" in PAGE.read_text(encoding="utf-8")
+            write(area, text if is_the_pages_machine else f"{text}\n\n{machine}")
 
 
 if __name__ == "__main__":

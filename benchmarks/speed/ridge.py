@@ -36,8 +36,9 @@ def large_request() -> float:
 
 def facebook() -> Iterator[Row]:
     data = SocialDataModule("Facebook-pages", "random", inductive=True, val_fraction=0.0)
+    sparse = GraphDataModule(data.graph.clone().update({"x": data.graph.x.to_sparse()}), inductive=True)
     times, start = requests(data, (1, 100), 3), time.perf_counter()
-    scratch = seconds(lambda: bare_trainer(max_epochs=50).fit(NodeClassifier(), data), 1)
+    scratch = seconds(lambda: bare_trainer(max_epochs=50).fit(NodeClassifier(), sparse), 1)
     clock = time.perf_counter() - start
     for size, (ours, waited) in zip(("1 node", "100 nodes"), times, strict=True):
         yield Row(

@@ -4,7 +4,8 @@ import pytest
 import torch
 from helpers import fit, make_trainer, same_bits
 from plain import loader, make_graph
-from torch_geometric.utils import scatter, to_dense_adj
+from torch_geometric.data import Data
+from torch_geometric.utils import scatter, to_dense_adj, to_undirected
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning
@@ -44,17 +45,19 @@ def regression(features, data, penalty, class_weights=None):
     return (found - found.mean(1, keepdim=True)).float()
 
 
-@pytest.mark.parametrize("class_weights", [None, [1.0, 3.0, 0.5]])
-def test_the_wide_presets_are_the_stated_regression(class_weights):
-    data = words()
+@pytest.mark.parametrize(("class_weights", "has_features"), [(None, True), ([1.0, 3.0, 0.5], True), (None, False)])
+def test_the_wide_presets_are_the_stated_regression(class_weights, has_features):
+    data = words() if has_features else words().update({"x": torch.ones(60, 1)})
     data.edge_index = data.edge_index[:, 5:]  # Some edges go one way.
     data.edge_weight = torch.rand(data.num_edges) + 0.5
     net = solved(data, class_weights=class_weights)
     adjacency = to_dense_adj(data.edge_index, edge_attr=data.edge_weight, max_num_nodes=60)[0].T.double()
     mean, x = (adjacency + torch.eye(60)) / (1 + adjacency.sum(1, keepdim=True)), data.x.double()
-    x, links = (torch.nn.functional.normalize(each, dim=1) for each in (x, adjacency))
-    a, b, c = {"neighbours": (0.5, 1, 2), "own": (2, 1, 1)}[net.preset]
-    features = torch.cat([a * x, b * mean @ x, c * mean @ mean @ x, links[:, data.train_mask], torch.ones(60, 1)], 1)
+    x, links = (torch.nn.functional.normalize(each, dim=1) for each in (x, adjacency + torch.eye(60)))
+    a, b, c, e = ({"neighbours": (0.5, 1, 2, 0), "own": (2, 1, 1, 0)} if has_features else {"links": (0, 0, 0, 2)})[
+        net.preset
+    ]
+    features = torch.cat([a * x, b * mean @ x, c * mean @ mean @ x, links, e * mean @ links, torch.ones(60, 1)], 1)
     expected = regression(features, data, 2, class_weights)
     torch.testing.assert_close(scores(net, data) / net.scale, expected, atol=3e-3, rtol=0)
 
@@ -71,6 +74,25 @@ def test_the_narrow_preset_is_the_stated_regression_and_is_chosen_where_it_wins(
     expected = regression(torch.cat([linear, (linear @ net.projection.double()).relu() / 32], 1), data, 0.1)
     assert net.preset == "narrow" and (expected.argmax(1) == data.y)[data.test_mask].float().mean() > 0.85
     torch.testing.assert_close(scores(net, data) / net.scale, expected, atol=3e-3, rtol=0)
+
+
+def test_edges_that_mislead_are_left_out_of_a_narrow_table():
+    data = make_graph(400)
+    data.x = torch.randn(400, 6) * torch.logspace(0, 5, 6)
+    data.y = (data.x[:, 0] + data.x[:, 5] / 1e5 > 0).long()
+    net = solved(data)
+    found = scores(net, data)
+    assert net.preset == "columns" and (found.argmax(1) == data.y)[data.test_mask].float().mean() > 0.9
+    assert torch.equal(found, net(data.x, data.edge_index[:, :0]))
+
+
+def test_without_features_a_label_travels_through_unlabelled_nodes():
+    """Forty paths of three nodes. One end is known, the middle is not, and the other end is asked for."""
+    ends, y = torch.arange(40) * 3, torch.randint(2, (40,)).repeat_interleave(3)
+    edge_index = to_undirected(torch.stack([torch.cat([ends, ends + 2]), (ends + 1).repeat(2)]))
+    rows = torch.arange(120)
+    data = Data(torch.ones(120, 1), edge_index, y=y, node_id=rows, train_mask=rows % 3 == 0, val_mask=rows % 6 == 2)
+    assert torch.equal(scores(solved(data), data).argmax(1)[5::6], y[5::6])
 
 
 def test_probabilities_are_calibrated_on_validation_nodes_and_test_labels_are_not_read():

@@ -23,9 +23,15 @@ from lightning_graphtrust.models.ridge.solvers import solve_narrow, solve_wide
 from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.shards import by_id
 
-# How much a node's own features count, those within one hop, and those within two.
-_BLOCKS = {"neighbours": (0.5, 1.0, 2.0), "own": (2.0, 1.0, 1.0), "alone": (1.2, 0.0, 0.0)}
-PRESETS = (*_BLOCKS, "narrow")
+# The factors of a node's own features, those within one hop and within two; then of its links and its neighbours' links.
+_BLOCKS = {
+    "neighbours": (0.5, 1.0, 2.0, 1.0, 0.0),
+    "own": (2.0, 1.0, 1.0, 1.0, 0.0),
+    "alone": (1.2, 0.0, 0.0, 0.0, 0.0),
+    "links": (0.0, 0.0, 0.0, 1.0, 2.0),
+}
+_NARROW = ("narrow", "columns")
+PRESETS = (*_BLOCKS, *_NARROW)
 _NARROW_COLUMNS, _UNITS, _ROWS = 128, 1024, 8192
 _FEWEST_TO_CHOOSE_ON = 10
 
@@ -36,10 +42,11 @@ class RidgeNetwork(ClosedForm):
     """Regresses the labels on propagated features. Its weights follow from the data alone, with no seed.
 
     The presets ``neighbours`` and ``own`` are linear in a node's features, in their means over one and two hops, and
-    in which training nodes it has for neighbours. Without edges, ``alone`` takes the place of the first.
-    ``narrow``, for up to 128 columns, standardises the features, those means and the degree, and adds 1,024 fixed
-    random ReLU units. Validation nodes choose the preset, and the factor that turns scores into probabilities. With
-    fewer than ten of them, a hashed fifth of the training nodes does.
+    in which nodes it is linked to. The first gives way to ``alone`` if there are no edges, and to ``links`` if there
+    are no features. ``narrow``, for up to 128 columns, standardises the features, those means and the degree, and adds
+    1,024 fixed random ReLU units. ``columns`` does so with the features only, for edges that mislead. Validation nodes
+    choose the preset, and the factor that turns scores into probabilities. With fewer than ten of them, a hashed fifth
+    of the training nodes does.
 
     Args:
         in_channels: The number of features.
@@ -67,7 +74,7 @@ class RidgeNetwork(ClosedForm):
     def forward(
         self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None, node_id: Column | None = None
     ) -> Tensor:
-        """``[nodes, classes]`` logits. Without ids, the training nodes are recognised by their features."""
+        """``[nodes, classes]`` logits. Without ids, the nodes of the fit are recognised by their features."""
         nodes, edges = ({} if v is None else {k: v} for k, v in (("node_id", node_id), ("edge_weight", edge_weight)))
         return self.graph_logits(Graph(edge_index, {"x": x} | nodes, edges))
 
@@ -104,11 +111,10 @@ class RidgeNetwork(ClosedForm):
             if judged.sum() < _FEWEST_TO_CHOOSE_ON:
                 judge, judged = graph, known & torch.from_numpy(hash_ids(graph.ids, 0, "ridge") % 5 == 0)
                 held_out = judged = judged & (judged.sum() < known.sum())
-            presets = ["neighbours" if graph.num_edges else "alone", "own"]
-            presets += ["narrow"] * (self.in_channels <= _NARROW_COLUMNS)
+            presets = _suitable_presets(graph)
             solutions = self._solutions(graph, known & ~held_out, presets)
             trials = {
-                name: best_scale(_scores(s, judge)[judged], judge.labels[judged]) for name, s in solutions.items()
+                name: best_scale(_scores(s, judge, judged), judge.labels[judged]) for name, s in solutions.items()
             }
             best = min(presets, key=lambda name: trials[name][1])
             solution = (self._solutions(graph, known, [best]) if held_out.any() else solutions)[best]
@@ -128,8 +134,7 @@ class RidgeNetwork(ClosedForm):
             known * torch.tensor(self.class_weights or [1.0] * self.num_classes)[labels],
         )
         solutions = _wide(graph, [name for name in presets if name in _BLOCKS], targets, counts.float())
-        if "narrow" in presets:
-            solutions["narrow"] = _narrow(graph, targets, counts.float())
+        solutions |= {name: _narrow(graph, name, targets, counts.float()) for name in presets if name in _NARROW}
         for solution in solutions.values():
             solution |= {
                 name: solution[name] @ contrasts for name in ("weight", "link_weight", "bias") if name in solution
@@ -144,7 +149,7 @@ class RidgeNetwork(ClosedForm):
             "weight": torch.zeros(self.in_channels, 3, self.num_classes),
             "bias": torch.zeros(self.num_classes),
             "link_identities": torch.zeros(0, 1, dtype=torch.long),
-            "link_weight": torch.zeros(0, self.num_classes),
+            "link_weight": torch.zeros(0, 2, self.num_classes),
             **{name: torch.zeros(0) for name in ("centre", "spread", "projection")},
         }
         for name, value in (unfitted | solution).items():
@@ -154,10 +159,19 @@ class RidgeNetwork(ClosedForm):
 
     @override
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """The shapes depend on the preset and on the training nodes."""
+        """The shapes depend on the preset and on the number of nodes."""
         stored = {name: state_dict.get(prefix + name) for name, _ in self.named_buffers()}
         self._take({name: torch.empty_like(value) for name, value in stored.items() if value is not None})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def _suitable_presets(graph: Graph) -> list[str]:
+    is_narrow = graph.x.size(1) <= _NARROW_COLUMNS
+    if not graph.num_edges:
+        return ["alone", "own", *["columns"] * is_narrow]
+    if graph.x.size(1) == 1 and len(graph.x.to_dense().unique()) == 1:
+        return ["links", "own", "narrow"]
+    return ["neighbours", "own", *_NARROW * is_narrow]
 
 
 def _canonical(graph: Graph) -> Graph:
@@ -173,14 +187,12 @@ def _canonical(graph: Graph) -> Graph:
 def _wide(graph: Graph, presets: list[str], targets: Tensor, counts: Tensor) -> dict[str, Solution]:
     if not presets:
         return {}
-    trains, known = graph.mask("train_mask"), identities(graph)
-    own, _ = keys(graph, known)
-    distinct = own[trains].unique()
-    columns = positions(own, distinct)
-    first = torch.full((len(distinct),), len(own)).scatter_reduce(0, columns[trains], trains.nonzero().view(-1), "amin")
+    known = identities(graph)
+    _, first, columns = map(torch.from_numpy, np.unique(keys(graph, known)[0], return_index=True, return_inverse=True))
+    if not graph.num_edges:  # A node's link to itself would only memorise its label.
+        first, columns = first[:0], torch.full_like(columns, -1)
     outputs = targets.size(1)
     blocks = torch.tensor([_BLOCKS[name] for name in presets]).T.repeat_interleave(outputs, dim=1)
-    columns = columns.masked_fill(columns == len(distinct), -1)
     found = solve_wide(
         graph.x, graph.edge_index, _edge_weight(graph), columns, blocks, targets.repeat(1, len(presets)), counts
     )
@@ -190,9 +202,9 @@ def _wide(graph: Graph, presets: list[str], targets: Tensor, counts: Tensor) -> 
     }
 
 
-def _narrow(graph: Graph, targets: Tensor, counts: Tensor) -> Solution:
+def _narrow(graph: Graph, preset: str, targets: Tensor, counts: Tensor) -> Solution:
     rows = counts.nonzero().view(-1)
-    table, root = _table(graph, torch.float32)[rows], counts[rows, None].sqrt()
+    table, root = _table(graph, torch.float32, preset == "narrow")[rows], counts[rows, None].sqrt()
     spread, centre = torch.std_mean(table, dim=0, correction=0)
     projection = np.random.RandomState(0).standard_normal((table.size(1) + 1, _UNITS))  # Its stream never changes.
     solution = {
@@ -205,34 +217,38 @@ def _narrow(graph: Graph, targets: Tensor, counts: Tensor) -> Solution:
     return solution | {"weight": weight}
 
 
-def _scores(solution: Solution, graph: Graph) -> Tensor:
+def _scores(solution: Solution, graph: Graph, rows: Tensor | slice = slice(None)) -> Tensor:
     weight = solution["weight"]
     with torch.autocast(weight.device.type, enabled=False):
         if "projection" in solution and solution["projection"].dim() == 2:
-            return torch.cat([features @ weight for features in _expanded(solution, _table(graph, weight.dtype))])
+            table = _table(graph, weight.dtype, solution["centre"].size(0) > graph.x.size(1))[rows]
+            return torch.cat([features @ weight for features in _expanded(solution, table)])
         x, edge_weight = graph.x.to(weight.dtype), _edge_weight(graph).to(weight.dtype)
         lengths = (x * x).sum(1).to_dense().sqrt() if x.is_sparse else x.norm(dim=1)
         own, near, far = (x @ weight.flatten(1) / lengths.clamp(min=1e-12)[:, None]).chunk(3, dim=1)
+        own_links, near_links = _of_links(solution, graph, edge_weight).chunk(2, dim=1)
         size = 1 + _incoming(graph, edge_weight, None)
-        for values in (near, None):
-            far = (far + _incoming(graph, edge_weight, far)) / size + (0 if values is None else values)
-        return own + far + _of_links(solution, graph, edge_weight) + solution["bias"]
+        for nearer in (near + near_links, own + own_links):
+            far = (far + _incoming(graph, edge_weight, far)) / size + nearer
+        return (far + solution["bias"])[rows]
 
 
 def _of_links(solution: Solution, graph: Graph, edge_weight: Tensor) -> Tensor:
-    """Training nodes that the served graph cannot tell apart share the mean of their weights."""
+    """Known nodes that the served graph cannot tell apart share the mean of their weights."""
     own, known = keys(graph, solution["link_identities"])
-    weight, ordered = solution["link_weight"], known.sort().values
+    weight, ordered = solution["link_weight"].flatten(1), known.sort().values
     first = positions(known, ordered).to(weight.device)
     table = weight.new_zeros(weight.size(0) + 1, weight.size(1))
     table = table.index_add(0, first, weight) / table.index_add(0, first, torch.ones_like(weight)).clamp(min=1)
-    sums = _incoming(graph, edge_weight, table[positions(own, ordered).to(weight.device)])
-    return sums / _incoming(graph, edge_weight**2, None).clamp(min=1e-24).sqrt()
+    values = table[positions(own, ordered).to(weight.device)]
+    return (values + _incoming(graph, edge_weight, values)) / (1 + _incoming(graph, edge_weight**2, None)).sqrt()
 
 
-def _table(graph: Graph, dtype: torch.dtype) -> Tensor:
-    """The features, their means over the neighbours and over those means, and the degree."""
+def _table(graph: Graph, dtype: torch.dtype, with_neighbours: bool) -> Tensor:
+    """The features; then their means over the neighbours and over those means, and the degree."""
     columns, edge_weight = [graph.x.to_dense().to(dtype)], _edge_weight(graph).to(dtype)
+    if not with_neighbours:
+        return columns[0]
     degree = _incoming(graph, edge_weight, None)
     for _ in range(2):
         columns.append(_incoming(graph, edge_weight, columns[-1]) / degree.clamp(min=1e-12))

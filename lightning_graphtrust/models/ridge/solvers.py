@@ -14,53 +14,57 @@ _STEPS, _TOLERANCE = 50, 1e-3
 def solve_wide(
     x: Tensor, edge_index: Tensor, edge_weight: Tensor, links: Tensor, blocks: Tensor, targets: Tensor, counts: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Regress on ``[aX, bPX, cP²X, L, 1]`` by conjugate gradients, without ever forming those features.
+    """Regress on ``[aX, bPX, cP²X, dL, ePL, 1]`` by conjugate gradients, without ever forming those features.
 
-    X has rows of length one, P averages over a node and its neighbours, and L is the adjacency matrix with rows of
-    length one, restricted to the training nodes.
+    X has rows of length one, P averages over a node and its neighbours, and L is the adjacency matrix with
+    self-loops and rows of length one.
 
     Args:
         x: ``[nodes, features]``, dense or sparse.
         edge_index: Messages pass from its first row to its second.
         edge_weight: ``[edges]``.
         links: Each node's column of L, or -1 for none.
-        blocks: ``[3, outputs]``: a, b and c. Each output is a regression of its own.
+        blocks: ``[5, outputs]``: a to e. Each output is a regression of its own.
         targets: ``[nodes, outputs]``.
         counts: ``[nodes]``: how much each node counts in the loss.
 
     Returns:
-        The weights ``[features, 3, outputs]`` with a, b and c multiplied in, ``[columns of L, outputs]`` and the bias.
+        The weights ``[features, 3, outputs]`` and ``[columns of L, 2, outputs]``, times a to e, and the bias.
     """
     (n, width), outputs, (source, target) = x.shape, targets.size(1), edge_index.numpy()
     adjacency = sparse.csr_array((edge_weight.numpy(), (target, source)), shape=(n, n))
-    mean = _scaled(adjacency + sparse.eye_array(n, dtype=np.float32), 1 + adjacency.sum(1))
+    adjacency = adjacency + sparse.eye_array(n, dtype=np.float32)
+    mean = _scaled(adjacency, adjacency.sum(1))
     linked = (links >= 0).nonzero().view(-1).numpy()
     columns = int(links.max()) + 1
     chosen = sparse.csr_array((np.ones(len(linked), np.float32), (linked, links.numpy()[linked])), shape=(n, columns))
-    neighbours = _unit_rows(adjacency) @ chosen
+    # Repeated edges count as separate entries of a row, as they do when the model is served.
+    neighbours = _scaled(adjacency, np.sqrt(1 + np.bincount(target, edge_weight.numpy() ** 2, n))) @ chosen
     times_x, times_xt = _products(x)
     mean_t, neighbours_t = mean.T.tocsr(), neighbours.T.tocsr()
-    a, b, c = blocks.numpy()
+    a, b, c, d, e = blocks.numpy()
     weight = counts.numpy()[:, None]
 
     def parts(w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return w[: 3 * width].reshape(width, 3 * outputs), w[3 * width : -1], w[-1]
+        return w[: 3 * width].reshape(width, 3 * outputs), w[3 * width : -1].reshape(columns, 2 * outputs), w[-1]
 
     def forward(w: np.ndarray) -> np.ndarray:
         of_features, of_links, bias = parts(w)
         own, near, far = np.split(times_x(of_features), 3, axis=1)
-        return a * own + mean @ (b * near + mean @ (c * far)) + neighbours @ of_links + bias
+        own_links, near_links = np.split(neighbours @ of_links, 2, axis=1)
+        return a * own + d * own_links + mean @ (b * near + e * near_links + mean @ (c * far)) + bias
 
     def backward(r: np.ndarray) -> np.ndarray:
         near = mean_t @ r
         of_features = times_xt(np.hstack([a * r, b * near, c * (mean_t @ near)]))
-        return np.vstack([of_features.reshape(-1, outputs), neighbours_t @ r, np.einsum("ij->j", r)])
+        of_links = neighbours_t @ np.hstack([d * r, e * near])
+        return np.vstack([of_features.reshape(-1, outputs), of_links.reshape(-1, outputs), np.einsum("ij->j", r)])
 
     solution = _conjugate_gradients(
         lambda w: backward(weight * forward(w)) + np.float32(_WIDE_PENALTY) * w, backward(weight * targets.numpy())
     )
     of_features, of_links, bias = map(torch.from_numpy, parts(solution))
-    return of_features.view(width, 3, outputs) * blocks, of_links, bias
+    return of_features.view(width, 3, outputs) * blocks[:3], of_links.view(columns, 2, outputs) * blocks[3:], bias
 
 
 def solve_narrow(chunks: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
