@@ -23,7 +23,7 @@ from lightning_graphtrust.models.ridge.solvers import solve_narrow, solve_wide
 from lightning_graphtrust.unlearning.determinism import reproducibly
 from lightning_graphtrust.unlearning.shards import by_id
 
-# The factors of a node's own features, those within one hop and within two; then of its links and its neighbours' links.
+# The factors of a node's own features, those within one hop and two, its own links, and those within one hop.
 _BLOCKS = {
     "neighbours": (0.5, 1.0, 2.0, 1.0, 0.0),
     "own": (2.0, 1.0, 1.0, 1.0, 0.0),
