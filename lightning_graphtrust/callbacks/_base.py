@@ -95,7 +95,7 @@ class Guarantee(Callback):
         if self is not present[-1]:
             return
         # Nothing may change a batch once privacy has cut it, and the report must find the others' final results.
-        run_last(trainer, [find(trainer, "privacy"), find(trainer, "report")])
+        run_last(trainer, [job.find("privacy"), job.find("report")])
         if stage == "fit" and job.problems.messages:  # A strategy or a tuner would go to work before `on_fit_start`.
             with suppress(Exception):
                 if set_up_module(trainer, pl_module):
@@ -111,7 +111,7 @@ class Guarantee(Callback):
         job.checked = True
         _check_fit(job)
         job.problems.refuse()
-        if any(registry.entry(each.role).kind == "privacy" for each in job.guarantees if each.role != "report"):
+        if job.of_kind("privacy"):
             job.unsample("fit_validation")
 
     @override
@@ -138,20 +138,6 @@ def guarantees(trainer: Trainer) -> list[Any]:
     return [each for each in callbacks_of(trainer) if isinstance(each, Guarantee)]
 
 
-def find(trainer: Trainer, role: str) -> Any:
-    return next((each for each in guarantees(trainer) if each.role == role), None)
-
-
-def certificates(trainer: Trainer) -> list[Any]:
-    """In the registry's order."""
-    return [found for role in registry.keys("certificate") if (found := find(trainer, role))]
-
-
-def augmenters(trainer: Trainer) -> list[Any]:
-    """The certificates that change the training batches. A fit has at most one."""
-    return [each for each in certificates(trainer) if each.certifier.training_settings() is not None]
-
-
 def given(callbacks: Iterable[Guarantee], name: str) -> list[Any]:
     """The distinct values of an argument that, given to one guarantee, serves them all."""
     return list(dict.fromkeys(value for each in callbacks if (value := getattr(each, name)) is not None))
@@ -159,7 +145,7 @@ def given(callbacks: Iterable[Guarantee], name: str) -> list[Any]:
 
 def _start(trainer: Trainer, module: LightningModule, stage: Stage) -> Job:
     present, problems = guarantees(trainer), Problems()
-    first = [each for each in present if find(trainer, each.role) is each]
+    first = [each for place, each in enumerate(present) if all(each.role != other.role for other in present[:place])]
     problems.extend(f"The Trainer has two {type(e).__name__} callbacks. Keep one." for e in present if e not in first)
     with problems.collect():
         check_strategy(trainer, type(next((each for each in first if each.role != "report"), first[0])).__name__)
@@ -175,7 +161,7 @@ def _check_fit(job: Job) -> None:
     problems = job.problems
     problems.extend(refusals({trait for each in job.guarantees for trait in each.traits()}, job.module))
     problems.require(
-        len(augmenters(job.trainer)) < 2,
+        len(job.augmenters()) < 2,
         "A model cannot be trained for smoothing and for edge hashing at once, since each votes on other graphs. "
         "Train for one of them, and apply the other afterwards.",
     )

@@ -8,7 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import Guarantee, find
+from lightning_graphtrust.callbacks._base import Guarantee
 from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
@@ -140,7 +140,7 @@ class PrivacyCallback(Guarantee):
         if level_of((), job.module) == "graph":
             self.coverage.unit = self.mechanism.unit("graph")
         self._mark(job.module, serves=job.stage != "fit")
-        if not (self.include_uncovered or getattr(find(job.trainer, "report"), "include_uncovered", False)):
+        if not (self.include_uncovered or getattr(job.find("report"), "include_uncovered", False)):
             keep_to_epsilon(job.trainer.loggers, self.coverage.covers)
         if self.coverage.unit != "edge":
             hide_training_classes(job)

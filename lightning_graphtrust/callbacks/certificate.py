@@ -11,7 +11,7 @@ from torch import nn
 from torch_geometric.data import Data
 from typing_extensions import Self, override
 
-from lightning_graphtrust.callbacks._base import Guarantee, certificates, find
+from lightning_graphtrust.callbacks._base import Guarantee
 from lightning_graphtrust.certify.attack.bound import attack_section
 from lightning_graphtrust.certify.baseline import in_context
 from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
@@ -157,7 +157,7 @@ class Certificate(Guarantee, Generic[Result]):
 
     @override
     def prepare(self, job: Job) -> None:
-        self._is_news, self.certifier.private = False, find(job.trainer, "privacy") is not None
+        self._is_news, self.certifier.private = False, job.find("privacy") is not None
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
@@ -174,7 +174,7 @@ class Certificate(Guarantee, Generic[Result]):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A later call of the Trainer forgets the loader. A sharded fit's graph is not kept, as requests would miss it.
         self._fitted = (
-            None if find(trainer, "unlearning") or not self._checks else (pl_module, self._training(pl_module))
+            None if self.job.find("unlearning") or not self._checks else (pl_module, self._training(pl_module))
         )
 
     @override
@@ -196,12 +196,12 @@ class Certificate(Guarantee, Generic[Result]):
         context = replace(self._context(trainer), training=self._training(pl_module))
         result = self._certify(predictor, graph, context)
         if withheld(pl_module) or not self._is_private(pl_module):  # Otherwise it has read private nodes.
-            prefix = f"{self.role}_" * (len(certificates(trainer)) > 1)
+            prefix = f"{self.role}_" * (len(self.job.of_kind("certificate")) > 1)
             log_metrics(trainer, {prefix + name: value for name, value in result.metrics().items()})
 
     @override
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if next((each for each in certificates(trainer) if each.serves), None) is not self:
+        if next((each for each in self.job.of_kind("certificate") if each.serves), None) is not self:
             return
         source, context = self.job.source(), self._context(trainer)
         predictor, _ = self._read(pl_module, source)

@@ -134,7 +134,7 @@ class EdgePrivacy(PrivacyCallback):
     @override
     def prepare(self, job: Job) -> None:
         super().prepare(job)
-        kinds = {registry.entry(each.role).kind for each in job.guarantees if each.role not in ("report", self.role)}
+        kinds = {kind for kind in registry.KINDS if any(each is not self for each in job.of_kind(kind))}
         job.problems.extend(refused := list(refusals({self.role, *kinds}, job.module)))
         self._initial = InitialState(job.module) if job.stage == "fit" and not refused else None
 

@@ -2,7 +2,6 @@
 
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import find
 from lightning_graphtrust.callbacks.certificate import Certificate
 from lightning_graphtrust.certify.poisoning.certifier import PoisoningCertifier, plan_problems
 from lightning_graphtrust.certify.result import CertificateResult
@@ -43,6 +42,6 @@ class PoisoningCertificate(Certificate[CertificateResult]):
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        plan = getattr(find(job.trainer, "unlearning"), "plan", None)
-        problems.extend(plan_problems(plan, has_fixed_classes(job.module, getattr(job.trainer, "datamodule", None))))
+        plan = getattr(job.find("unlearning"), "plan", None)
+        problems.extend(plan_problems(plan, has_fixed_classes(job.module, job.datamodule)))
         super().check(job, problems)

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from typing_extensions import override
 
-from lightning_graphtrust.callbacks._base import augmenters, find
 from lightning_graphtrust.callbacks._privacy import PrivacyCallback
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn
@@ -122,12 +121,12 @@ class DifferentialPrivacy(PrivacyCallback):
         super().prepare(job)
         if job.stage == "fit" and isinstance(self.mechanism, DPAdam):
             job.problems.extend(tuner_problems(job.trainer))
-            if not find(job.trainer, "unlearning"):  # Otherwise each shard trains under a callback of its own.
+            if not job.find("unlearning"):  # Otherwise each shard trains under a callback of its own.
                 self._fit = PrivateFit(job, self.mechanism, self.gradients == "auto", self.independent_weights)
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        sharded = find(job.trainer, "unlearning")
+        sharded = job.find("unlearning")
         problems.require(not (sharded and self.result), f"This {NAME} has been used before. Shards need a new one.")
         if isinstance(self.mechanism, DPAdam):
             problems.extend(trainer_problems(job.trainer, job.module))
@@ -140,13 +139,13 @@ class DifferentialPrivacy(PrivacyCallback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
         if self._fit:
-            predictor, certificate = self._predictor(), next(iter(augmenters(trainer)), None)
+            predictor, certificate = self._predictor(), next(iter(self.job.augmenters()), None)
             z = self.budget.choose_noise(planned_steps(trainer, NAME))
             account = partial(self.budget.spend, journals=trainer.is_global_zero)
             self._fit.start(
                 predictor.task if predictor else None, z, account, certificate and certificate.certifier.augment
             )
-        elif isinstance(self.mechanism, Release) and not find(trainer, "unlearning"):
+        elif isinstance(self.mechanism, Release) and not self.job.find("unlearning"):
             self._release(self.mechanism, self.job)
 
     @override

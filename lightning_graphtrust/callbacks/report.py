@@ -76,8 +76,7 @@ class TrustReport(Guarantee):
 
     @override
     def prepare(self, job: Job) -> None:
-        trainer = job.trainer
-        self._leads = trainer.is_global_zero
+        self._leads = job.trainer.is_global_zero
         with job.problems.collect(), job.ranks.together():
             if self._leads and self.dirpath:
                 _check_folder(self.dirpath)
@@ -85,9 +84,8 @@ class TrustReport(Guarantee):
             self._start_afresh()
         self._guarantees |= {each.role: each for each in job.guarantees if each is not self}
         self._validation = None
-        is_guarded = any(each.role in registry.keys("privacy") for each in job.guarantees)
-        if self._report.private and not (is_guarded or self.include_uncovered):
-            keep_to_epsilon(trainer.loggers)
+        if self._report.private and not (job.of_kind("privacy") or self.include_uncovered):
+            keep_to_epsilon(job.trainer.loggers)
 
     @override
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

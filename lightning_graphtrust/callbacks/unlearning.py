@@ -14,22 +14,21 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee, given
-from lightning_graphtrust.core.files import numbered_folder
 from lightning_graphtrust.core.graph import to_data
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import Kind
 from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, require_count
 from lightning_graphtrust.integration.job import Job
-from lightning_graphtrust.integration.learners import METHODS, SHARDS, method_for, restore_learner
+from lightning_graphtrust.integration.learners import inheritance_from, new_store, restore_learner, solved_learner
 from lightning_graphtrust.integration.processes import ORIGINALS, on_ranks, spawns
+from lightning_graphtrust.integration.shards.checks import check_fit
+from lightning_graphtrust.integration.shards.setup import prepare_shards
 from lightning_graphtrust.integration.template_guard import is_template, mark_template
 from lightning_graphtrust.models.ensemble import ShardEnsemble, load_ensemble
 from lightning_graphtrust.privacy.result import PrivacyResult
-from lightning_graphtrust.report.folder import ReportFolder
 from lightning_graphtrust.report.following import update_reports
 from lightning_graphtrust.unlearning import Receipt
 from lightning_graphtrust.unlearning.additions import Additions
-from lightning_graphtrust.unlearning.inheritance import Inheritance
 from lightning_graphtrust.unlearning.learner import Blueprint
 from lightning_graphtrust.unlearning.membership import MembershipScore, membership_score
 from lightning_graphtrust.unlearning.model import StoredModel
@@ -37,7 +36,7 @@ from lightning_graphtrust.unlearning.operations import Repartition
 from lightning_graphtrust.unlearning.partition import Assignment, checked_assignment
 from lightning_graphtrust.unlearning.result import UnlearningResult
 from lightning_graphtrust.unlearning.serving import ServedStore, Work
-from lightning_graphtrust.unlearning.shards import GIVEN, PARTITIONS, ShardPlan
+from lightning_graphtrust.unlearning.shards import GIVEN, ONE_SHARD, PARTITIONS, ShardPlan
 from lightning_graphtrust.unlearning.store import Store
 from lightning_graphtrust.unlearning.store.graph import counts
 from lightning_graphtrust.unlearning.subjects import Request, as_ids
@@ -226,7 +225,7 @@ class ShardedUnlearning(Guarantee):
         record_unknown: bool = False,
     ) -> tuple[int, ...]:
         """A dry run of :meth:`forget`, with the same arguments: the shards that it would retrain or drop."""
-        return tuple(self._read(methodcaller("affected", Request.of(nodes, edges, features, graphs), record_unknown)))
+        return self._read(methodcaller("affected", Request.of(nodes, edges, features, graphs), record_unknown))
 
     def update(
         self,
@@ -282,26 +281,34 @@ class ShardedUnlearning(Guarantee):
     def prepare(self, job: Job) -> None:
         if job.stage == "fit":
             require(self._opened is None, "This ShardedUnlearning has been fitted. Make a new one, with a new store.")
-            if method_for(job.module) != SHARDS:
-                self._plan, self._assignment = ShardPlan(1, "hash", "none", "mean", self._plan.seed), None
+            if solved_learner(job.module):
+                self._plan, self._assignment = replace(ONE_SHARD, seed=self._plan.seed), None
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        METHODS[method_for(job.module)].function("check_fit")(job, self._plan, problems)
+        if solved := solved_learner(job.module):
+            with problems.collect():
+                solved.check_module(job.module)
+            solved.check_fit(job, problems)
+        else:
+            check_fit(job, self._plan, problems)
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
-        ranks, reset, logs = self.job.ranks, not self._independent_weights, trainer.log_dir or trainer.default_root_dir
+        job, ranks, plan, earlier = self.job, self.job.ranks, self._plan, self.forgotten_in
         with ranks.together():
-            prepare_fit = METHODS[method_for(pl_module)].function("prepare_fit")
-            graph, plan, learner = prepare_fit(self.job, self._plan, self._threads, reset)
-            inherited = self._inheritance() if ranks.leads else None
-            path = (self.store or _new_store(str(logs))) if ranks.leads else Path()
-        model = StoredModel(Store(ranks.broadcast(path)), learner, trainer.progress_bar_callback is not None)
-        served = ServedStore(model, load_ensemble, _includes_uncovered(self.job.guarantees))
-        served.run(methodcaller("fit", graph, plan, self._assignment, inherited, self.job.source().provenance), ranks)
-        self._serve(served, pl_module, self.job.guarantees)
+            if solved := solved_learner(pl_module):
+                graph, learner = solved.prepare_fit(job)
+            else:
+                graph, plan, learner = prepare_shards(job, plan, self._threads, reset=not self._independent_weights)
+            inherited = inheritance_from(earlier, self.source_is_corrected) if earlier and ranks.leads else None
+        logs = str(trainer.log_dir or trainer.default_root_dir)  # Every rank must ask.
+        path = ranks.lead(lambda: self.store or new_store(logs))
+        model = StoredModel(Store(path), learner, trainer.progress_bar_callback is not None)
+        served = ServedStore(model, load_ensemble, _includes_uncovered(job.guarantees))
+        served.run(methodcaller("fit", graph, plan, self._assignment, inherited, job.source().provenance), ranks)
+        self._serve(served, pl_module, job.guarantees)
         if spawns(trainer):
             self._blueprint = Blueprint.read(model.store, ranks)
 
@@ -346,15 +353,6 @@ class ShardedUnlearning(Guarantee):
             )
         return self._opened
 
-    def _inheritance(self) -> Inheritance | None:
-        """A run's report also knows the requests that its store has lost, if that was rolled back."""
-        if (path := self.forgotten_in) is None:
-            return None
-        run = ReportFolder(path if ReportFolder(path).holds_run else path.parent)
-        store = Store(run.store if run.path == path else path)
-        recorded = run.read()["unlearning"] if run.holds_run and store.path.name == run.store.name else None
-        return Inheritance.read(store, recorded["receipts"] if recorded else (), self.source_is_corrected)
-
     def _serve(self, served: ServedStore, module: LightningModule, guarantees: list[Any]) -> None:
         self.store, self._opened, self._assignment = served.model.store.path, served, None
         self._listeners = [each for each in guarantees if each is not self]
@@ -385,11 +383,6 @@ class ShardedUnlearning(Guarantee):
                 listener.on_store_change(self)
         if not self._served.copy:  # Only rank 0 reaches the store.
             update_reports(self)
-
-
-def _new_store(logs: str) -> Path:
-    require("://" not in logs, f"A store must be on a local disk, and the Trainer logs to {logs}. Set store=.")
-    return numbered_folder(Path(logs, "stores")) / "store"
 
 
 def _includes_uncovered(guarantees: list[Any]) -> bool:

@@ -8,10 +8,16 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from lightning_graphtrust.errors import GraphTrustError, require
 
 TEMPORARY_SUFFIX = ".partial"
 STATE_SUFFIX = ".state.safetensors"  # After its key, the file of a guarantee's own state.
+
+
+def cache_folder() -> Path:
+    return user_cache_path("lightning_graphtrust")
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Ranks:
     """This process's place among ``size``. ``Ranks()`` is one process alone, which needs no process group.
 
-    Every rank must call ``sum``, ``broadcast``, ``gather`` and ``together`` in the same order.
+    Every rank must call ``sum``, ``broadcast``, ``gather``, ``lead`` and ``together`` in the same order.
     """
 
     rank: int = 0
@@ -66,6 +66,12 @@ class Ranks:
             with torch.inference_mode(False):
                 distributed.all_gather_object(values, value)
         return values
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """Rank 0 runs ``work``, and all get its result or its error."""
+        with self.together():
+            value: Any = work() if self.leads else None
+        return self.broadcast(value)
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
+from lightning_graphtrust.core.files import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
 
 
@@ -29,10 +29,6 @@ class Source:
     folder: str
     files: Mapping[str, str]
     checksums: Mapping[str, str] = field(default_factory=dict)
-
-
-def cache_folder() -> Path:
-    return user_cache_path("lightning_graphtrust")
 
 
 def checksum(path: Path) -> str:

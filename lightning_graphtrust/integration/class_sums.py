@@ -1,63 +1,77 @@
 """Unlearning without shards under privacy: a request takes its terms out of the class sums, under fresh noise."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.convert import require_cuttable
-from lightning_graphtrust.core.graph.features import compact
 from lightning_graphtrust.core.hashing import digest, graph_digest
-from lightning_graphtrust.core.predictor import LogitsFn, Predictor
-from lightning_graphtrust.core.task import Task
-from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import Problems, require, warn
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.loaders import transfer_hooks
-from lightning_graphtrust.integration.shards.checks import privacy_of
+from lightning_graphtrust.integration.solved import SolvedLearner
 from lightning_graphtrust.models import NodeClassifier
-from lightning_graphtrust.models.class_sums import ClassSumsNetwork
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.class_sums.deletion import Revision, Terms, keys_of, revise
 from lightning_graphtrust.privacy.class_sums.sums import ClassSums
-from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.privacy.result import PrivacyResult, rounded_up
 from lightning_graphtrust.unlearning import codec
-from lightning_graphtrust.unlearning.learner import Blueprint, Change, Learner
-from lightning_graphtrust.unlearning.shards import ShardPlan
+from lightning_graphtrust.unlearning.learner import Change
 from lightning_graphtrust.unlearning.store import Document
-from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
 from lightning_graphtrust.unlearning.store.receipts import Promise
 
 SUBTRACTED, REVISED, UNCHANGED = "subtracted under fresh noise", "revised under fresh noise", "sums unchanged"
-_SETTINGS = ("in_channels", "num_classes", "neighbours")
 _FALLBACK = (
     "Data of a node outside training has gone. It was in every term's view of its neighbours, so from now on the model "
     'reads each node\'s own features alone, as with neighbours="none" and twice the noise. A new fit restores the rest.'
 )
 
 
-class ClassSumsLearner(Learner):
+class ClassSumsLearner(SolvedLearner):
     """Its one entry holds the weights, which ε covers, and each node's term, which it does not."""
 
+    arch, settings = "class_sums", ("in_channels", "num_classes", "neighbours")
     private = True
 
     def __init__(self, recipe: Document) -> None:
-        self.recipe = recipe
-        self.num_classes = recipe["settings"]["num_classes"]
+        super().__init__(recipe)
         self.mechanism = self._module().privacy_mechanism(**recipe["privacy"]["mechanism"])
+
+    @classmethod
+    @override
+    def check_fit(cls, job: Job, problems: Problems) -> None:
+        problems.require(
+            job.find("privacy"),
+            "Class sums forget under DifferentialPrivacy. Without privacy, use arch=ridge, which needs no shards "
+            "either.",
+        )
+        problems.require(
+            not transfer_hooks(job.trainer, job.module),
+            "The batch transfer hooks would not apply to the stored graph. Do that work before the data is loaded.",
+        )
+        job.source().cuttable()
+
+    @classmethod
+    @override
+    def check_module(cls, module: LightningModule, recipe: Document | None = None) -> None:
+        require(
+            type(module) is NodeClassifier and module.hparams["arch"] == "class_sums",
+            'Class sums are served as NodeClassifier(arch="class_sums") itself, not as a subclass or other model.',
+        )
+
+    @classmethod
+    @override
+    def read_fit(cls, job: Job) -> tuple[Graph, Document]:
+        mechanism = job.find("privacy").mechanism
+        return require_cuttable(job.source().whole).to("cpu"), {"privacy": {"mechanism": mechanism.settings()}}
 
     @override
     def learn(self, change: Change) -> list[Document]:
-        [entry], graph, module = change.entries, _graph(change.graph), self._module()
-        assert isinstance(module.net, ClassSumsNetwork)
+        [entry], graph, module = change.entries, change.graph.in_order(), self._module()
         sums, revised, ledger = self._revised(change, graph)
         module.net.hold(revised.sums.to_tensors())
         objects = {"weights": module.state_dict(), "terms": revised.terms.to_tensors()}
@@ -72,12 +86,13 @@ class ClassSumsLearner(Learner):
 
     @override
     def replay(self, change: Change) -> Iterator[tuple[int, Document]]:
-        yield 0, change.entries[0] | {"fingerprint": self._fingerprint(_graph(change.graph), self._stored(change)[1])}
+        fingerprint = self._fingerprint(change.graph.in_order(), self._stored(change)[1])
+        yield 0, change.entries[0] | {"fingerprint": fingerprint}
 
     @override
     def check(self, change: Change) -> None:
-        require(change.kind != "repartition", "Class sums have no shards, so there is nothing to repartition.")
-        sums, revised, ledger = self._revised(change, _graph(change.graph))
+        super().check(change)
+        sums, revised, ledger = self._revised(change, change.graph.in_order())
         require(
             sums.basis is None or revised.sums.basis is not None,
             "This update corrects a node outside training, whose old data is part of every term under neighbours=alike "
@@ -86,20 +101,15 @@ class ClassSumsLearner(Learner):
         cap, epsilon = self.mechanism.cap, ledger.epsilon(self.mechanism.delta)
         require(
             not revised.swapped or cap is None or epsilon <= cap,
-            f"This update corrects training nodes, which would take ε to {_shown(epsilon)}, past its cap of {cap}. "
-            "Forget those nodes or their features, which costs the others nothing, or fit with a higher max_epsilon.",
+            f"This update corrects training nodes, which would take ε to {rounded_up(epsilon)}, past its cap of "
+            f"{cap}. Forget those nodes or their features, which costs the others nothing, or fit with a higher "
+            "max_epsilon.",
         )
-
-    @override
-    def member(self, weights: Mapping[str, Tensor]) -> NodeClassifier:
-        module = self._module()
-        module.load_state_dict(weights)
-        return module
 
     @override
     def promise(self, change: Change, entries: list[Document]) -> Promise:
         [entry], details = entries, {"epsilon": self._epsilon(entries), "delta": self.mechanism.delta}
-        fallback, epsilon = f" {_FALLBACK}" * entry["fell_back"], _shown(details["epsilon"])
+        fallback, epsilon = f" {_FALLBACK}" * entry["fell_back"], rounded_up(details["epsilon"])
         if not entry["noise_added"]:
             return Promise(UNCHANGED, f"No term was affected, and nothing of any old data is left.{fallback}", details)
         if change.kind == "update":
@@ -108,8 +118,8 @@ class ClassSumsLearner(Learner):
         own = self._epsilon(entries, further=1)
         statement = (
             "Every term that read the data has left the class sums, which now hold the other terms and more noise. ε "
-            f"stays {epsilon} for all other nodes. A node whose term has left has ε = {_shown(own)} against someone "
-            "who holds the model from before and after."
+            f"stays {epsilon} for all other nodes. A node whose term has left has ε = {rounded_up(own)} against "
+            "someone who holds the model from before and after."
         )
         return Promise(SUBTRACTED, statement + fallback, details | {"epsilon_of_removed_nodes": own})
 
@@ -126,24 +136,15 @@ class ClassSumsLearner(Learner):
         result = self.mechanism.result(Ledger.from_list(entries[0]["ledger"]))
         removed = (
             "a node whose term a request took out, against someone who holds the model from before and "
-            f"after: its ε is {_shown(self._epsilon(entries, further=1))}"
+            f"after: its ε is {rounded_up(self._epsilon(entries, further=1))}"
         )
         return replace(result, scope=result.scope._replace(not_covered=(removed, *result.scope.not_covered)))
 
-    @override
-    def cached_copies(self) -> dict[str, Path]:
-        return {name: cache_folder() / name for name in self.recipe["cached_files"]}
-
-    def _module(self) -> NodeClassifier:
-        with torch.inference_mode(False):
-            return NodeClassifier(arch="class_sums", **self.recipe["settings"]).to("cpu", torch.float32)
-
     def _revised(self, change: Change, graph: Graph) -> tuple[ClassSums, Revision, Ledger]:
         """The sums before the change, the state after it, and what has then been spent. Nothing is stored."""
-        spent, before = change.entries[0]["ledger"], _graph(change.before) if change.before else None
+        spent, before = change.entries[0]["ledger"], change.before.in_order() if change.before else None
         if before is None:
-            network: Any = self._module().net
-            sums = network.start(graph, reserve=True)
+            sums = self._module().net.start(graph, reserve=True)
             terms = Terms.none(sums)
         else:
             sums, terms = self._stored(change)
@@ -156,9 +157,8 @@ class ClassSumsLearner(Learner):
         weights, terms = (
             codec.decode_tensors(change.read(change.entries[0]["objects"][p])) for p in ("weights", "terms")
         )
-        network = self.member(weights).net
-        assert isinstance(network, ClassSumsNetwork)
-        return network.class_sums, Terms.from_tensors(terms, len(network.class_sums.sums))
+        sums = self.member(weights).net.class_sums
+        return sums, Terms.from_tensors(terms, len(sums.sums))
 
     def _fingerprint(self, graph: Graph, terms: Terms) -> str:
         """Of the graph, and of whether every term belongs to one of its training nodes."""
@@ -169,52 +169,3 @@ class ClassSumsLearner(Learner):
         """Of the ledger, with so many further releases."""
         ledger = Ledger.from_list(entries[0]["ledger"])
         return float(ledger.spend(ledger.history[0][0], 1.0, further).epsilon(self.mechanism.delta))
-
-
-def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
-    problems.require(
-        privacy_of(job),
-        "Class sums forget under DifferentialPrivacy. Without privacy, use arch=ridge, which needs no shards either.",
-    )
-    with problems.collect():
-        _require_stock(job.module)
-    problems.require(
-        not transfer_hooks(job.trainer, job.module),
-        "The batch transfer hooks would not apply to the stored graph. Do that work before the data is loaded.",
-    )
-    job.source().cuttable()
-
-
-def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ClassSumsLearner]:
-    """A bag of words is stored as a sparse matrix, since every request reads all of it."""
-    graph = require_cuttable(job.source().whole).to("cpu")
-    settings = {name: job.module.hparams[name] for name in _SETTINGS}
-    recipe = {
-        "learner": "class_sums",
-        "settings": settings,
-        "predictor": Predictor(job.module, Task("node", "multiclass", settings["num_classes"])).to_dict(),
-        "privacy": {"mechanism": privacy_of(job).mechanism.settings()},
-        "dense_features": not graph.x.is_sparse,
-        "cached_files": list(getattr(getattr(job.trainer, "datamodule", None), "cached_files", ())),
-    }
-    return graph if graph.x.is_sparse else graph.with_nodes(x=compact(graph.x)), plan, ClassSumsLearner(recipe)
-
-
-def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ClassSumsLearner:
-    _require_stock(module)
-    return ClassSumsLearner(blueprint.recipe)
-
-
-def _require_stock(module: LightningModule) -> None:
-    require(
-        type(module) is NodeClassifier and module.hparams["arch"] == "class_sums",
-        'Class sums are served as NodeClassifier(arch="class_sums") itself, not as a subclass or other model.',
-    )
-
-
-def _graph(stored: StoredGraph) -> Graph:
-    return without_rows(stored.whole())
-
-
-def _shown(epsilon: float) -> str:
-    return f"{math.ceil(epsilon * 100) / 100:g}"

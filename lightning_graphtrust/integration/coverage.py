@@ -108,7 +108,7 @@ def shows_training_nodes(module: LightningModule, batch: Any, nodes: TrainingNod
 
 def hide_training_classes(job: Job) -> None:
     """Class names count as public, so undeclared ones must not come from training rows."""
-    datamodule: Any = getattr(job.trainer, "datamodule", None)
+    datamodule = job.datamodule
     if getattr(datamodule, "training_only_classes", None):
         width = None
         with suppress(GraphTrustError):  # The module may be built only now, with the classes that remain.

@@ -6,9 +6,10 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.source import GraphSource, has_own_reader
-from lightning_graphtrust.core.task import Kind, Task, decide_task
+from lightning_graphtrust.core.task import Kind
 from lightning_graphtrust.errors import GraphTrustError, Problems
 from lightning_graphtrust.integration.loaders import Stage, has_loader, replace_loader, source_of, stage_loaders
 from lightning_graphtrust.integration.trainers import ranks_of
@@ -40,7 +41,20 @@ class Job:
         self.trainer, self.module, self.stage, self.guarantees = trainer, module, stage, guarantees
         self.logits_fn, self.kind, self.ranks = logits_fn, kind, ranks_of(trainer)
         self.problems, self.checked = problems, False
+        self.datamodule: Any = getattr(trainer, "datamodule", None)
         self._sources: dict[Stage, GraphSource] = {}
+
+    def find(self, role: str) -> Any:
+        """The guarantee with this key, or None."""
+        return next((each for each in self.guarantees if each.role == role), None)
+
+    def of_kind(self, kind: registry.Kind) -> list[Any]:
+        """In the registry's order."""
+        return [found for role in registry.keys(kind) if (found := self.find(role))]
+
+    def augmenters(self) -> list[Any]:
+        """The certificates that change the training batches. A fit has at most one."""
+        return [each for each in self.of_kind("certificate") if each.certifier.training_settings() is not None]
 
     def source(self, stage: Stage | None = None) -> GraphSource:
         """The data of this call's stage, or of another."""
@@ -68,11 +82,3 @@ class Job:
     def predictor(self) -> Predictor:
         """Ask for it only once the module's own ``setup`` has built its layers."""
         return Predictor.of(self.module, self.source().graph, self.logits_fn, self.kind)
-
-    @cached_property
-    def task(self) -> Task:
-        """The predictor's or, if the module's scores cannot be found, the one that the labels suggest."""
-        try:
-            return self.predictor.task
-        except GraphTrustError:
-            return decide_task(self.source().graph, self.module, self.kind)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lightning_graphtrust.errors import require, require_count
 from lightning_graphtrust.privacy import randomness
+from lightning_graphtrust.privacy.result import rounded_up
 
 # The shares of canaries to guess in, and as many out. Each share takes an equal part of the risk of a wrong bound.
 _GUESSED = (0.05, 0.2, 0.45)
@@ -69,7 +70,7 @@ class AuditResult:
             f"One run on {self.canaries:,} synthetic canaries shows ε ≥ "
             f"{math.floor(self.epsilon_lower_bound * 100) / 100:g} with {self.confidence * 100:g}% confidence"
         )
-        claim = f"the claimed {math.ceil(self.epsilon_claimed * 100) / 100:g}"
+        claim = f"the claimed {rounded_up(self.epsilon_claimed)}"
         if not self.passed:
             return f"{found}, which is ABOVE {claim}: do not rely on the guarantee."
         blind = f" So few canaries can show no more than {self.epsilon_ceiling:.3g}, so this audit could not fail."

@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
-from platformdirs import user_cache_path
-
+from lightning_graphtrust.core.files import cache_folder
 from lightning_graphtrust.privacy.accounting import Ledger
 
 
@@ -41,4 +40,4 @@ class StepJournal:
 
     @cached_property
     def _path(self) -> Path:
-        return user_cache_path("lightning_graphtrust") / "privacy_steps" / f"{Path(self.name).name}.json"
+        return cache_folder() / "privacy_steps" / f"{Path(self.name).name}.json"

@@ -62,8 +62,7 @@ class PrivacyResult:
 
     @property
     def statement(self) -> str:
-        rounded_up = math.ceil(self.epsilon * 100) / 100
-        guarantee = f"(ε = {rounded_up:g}, δ = {self.delta:g})-differentially private"
+        guarantee = f"(ε = {rounded_up(self.epsilon)}, δ = {self.delta:g})-differentially private"
         return self.scope.statement.format(guarantee=guarantee)
 
     def to_dict(self) -> dict[str, Any]:
@@ -75,3 +74,7 @@ class PrivacyResult:
             "covered": list(self.scope.covered),
             "not_covered": [*self.scope.not_covered, *_NEVER_COVERED],
         }
+
+
+def rounded_up(epsilon: float) -> str:
+    return f"{math.ceil(epsilon * 100) / 100:g}"

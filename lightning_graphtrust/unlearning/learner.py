@@ -5,14 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
+from lightning_graphtrust.core.files import TEMPORARY_SUFFIX, cache_folder
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError
@@ -69,20 +68,13 @@ class Learner(ABC):
         initial_weights: Weights that the user has declared independent of the data, which the store keeps.
     """
 
-    recipe: Document
-    num_classes: int
     logits_fn: Any = None
     private = False
     initial_weights: Mapping[str, Tensor] | None = None
 
-    @property
-    def has_shards(self) -> bool:
-        return self.recipe.get("learner", "shards") == "shards"
-
-    @cached_property
-    def task(self) -> Task:
-        stored = self.recipe.get("predictor")
-        return Task(**stored["task"]) if stored else Task("node", "multiclass", self.num_classes)
+    def __init__(self, recipe: Document) -> None:
+        self.recipe, self.task = recipe, Task(**recipe["predictor"]["task"])
+        self.num_classes, self.has_shards = self.task.num_outputs, "learner" not in recipe
 
     @abstractmethod
     def learn(self, change: Change) -> list[Document]:
@@ -117,13 +109,7 @@ class Learner(ABC):
 
     def lead(self, ranks: Ranks, work: Callable[[], T]) -> T:
         """Called on every rank. Rank 0 runs ``work``, and all get its result or its error."""
-        with ranks.together():
-            value: Any = work() if ranks.leads else None
-        return ranks.broadcast(value)
-
-    def schema(self, graph: Graph) -> Graph:
-        """A made-up graph with the real one's attributes, on which a new module can be built."""
-        return lookalike(graph, [2], self.num_classes)
+        return ranks.lead(work)
 
     def environment(self) -> Document:
         """The software and the device."""
@@ -135,7 +121,8 @@ class Learner(ABC):
 
     def cached_copies(self) -> dict[str, Path]:
         """The files outside the store, by name, in which we may have cached something of every node."""
-        return {}
+        names = (name + end for name in self.recipe["cached_files"] for end in ("", TEMPORARY_SUFFIX))
+        return {name: cache_folder() / name for name in names}
 
 
 class Blueprint(NamedTuple):
@@ -150,11 +137,11 @@ class Blueprint(NamedTuple):
     @classmethod
     def read(cls, store: Store, ranks: Ranks = Ranks()) -> Blueprint:  # noqa: B008
         """On every rank, as rank 0 reads it."""
-        blueprint: Any = None
-        with ranks.together():
-            if ranks.leads:
-                with store.locked():
-                    manifest = store.manifest()
-                    objects = (manifest[name] and store.get(manifest[name]) for name in ("schema", "initial_weights"))
-                    blueprint = cls(manifest["plan"], manifest["recipe"], manifest["environment"], *objects)
-        return ranks.broadcast(blueprint)
+
+        def read() -> Blueprint:
+            with store.locked():
+                manifest = store.manifest()
+                objects = (manifest[name] and store.get(manifest[name]) for name in ("schema", "initial_weights"))
+                return cls(manifest["plan"], manifest["recipe"], manifest["environment"], *objects)
+
+        return ranks.lead(read)

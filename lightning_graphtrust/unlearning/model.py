@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lightning_graphtrust.core.graph import Graph
+from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.text import id_key
@@ -44,13 +45,13 @@ class StoredModel:
         self,
         graph: Graph,
         plan: ShardPlan,
-        assignment: Assignment | None = None,
-        inherited: Inheritance | None = None,
-        provenance: Provenance | None = None,
+        assignment: Assignment | None,
+        inherited: Inheritance | None,
+        provenance: Provenance,
     ) -> None:
         """Create the store. A graph without ``node_id`` gets its present row numbers as ids for good."""
         store, learner, weights = self.store, self.learner, self.learner.initial_weights
-        graph, refit = inherited.applied(graph, provenance or Provenance()) if inherited else (graph, None)
+        graph, refit = inherited.applied(graph, provenance) if inherited else (graph, None)
         graph = graph.with_ids()
         require(
             len(set(graph.ids)) == len(set(map(id_key, graph.ids))),
@@ -65,7 +66,8 @@ class StoredModel:
             change = self.change("fit", stored, [UNTRAINED] * plan.num_shards, store)
             manifest: Document = {
                 "recipe": learner.recipe,
-                "schema": store.put(codec.encode_graph(learner.schema(graph))),
+                # Made up, with the real attributes, so that a new module can be built on it.
+                "schema": store.put(codec.encode_graph(lookalike(graph, [2], learner.task))),
                 "initial_weights": store.put(codec.encode_tensors(weights)) if weights else None,
                 "environment": learner.environment(),
                 "requests": 0,
@@ -116,9 +118,8 @@ class StoredModel:
 
     def update(self, additions: Additions, restore: Sequence[str], dry_run: bool) -> Receipt | UpdatePreview:
         with self.opened() as manifest:
-            operation, rows = Resolver(self.store, manifest, self.learner.task, self.learner.private).operation(
-                additions, restore
-            )
+            resolver = Resolver(self.store, manifest, self.learner.task, self.learner.private)
+            operation, rows = resolver.operation(additions, restore)
             if not dry_run:
                 return self._carry_out(operation, manifest, rows)
             (scratch := Scratch(self.store)).put(rows)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import SPLITS
+from lightning_graphtrust.core.graph.container import MASKS
 from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import require, require_choice, require_count
@@ -98,6 +98,9 @@ class ShardPlan:
         return repaired(graph, self.repair).sort_edges()
 
 
+ONE_SHARD = ShardPlan(1, "hash", "none", "mean", 0)  # The plan of a method without shards.
+
+
 def by_id(graph: Graph, rows: Tensor) -> Tensor:
     """The rows in the order of snapshot and id, so that no bit depends on the order of the source's rows."""
     rows = torch.tensor(sorted(rows.tolist(), key=graph.ids.__getitem__), dtype=torch.long)
@@ -106,8 +109,7 @@ def by_id(graph: Graph, rows: Tensor) -> Tensor:
 
 def without_splits(collection: Graph) -> Graph:
     """Stored graphs as their loader gave them: numbered from 0, and without the masks that say which loader."""
-    masks = [f"{split}_mask" for split in SPLITS]
-    return replace(collection, nodes={name: c for name, c in collection.nodes.items() if name not in masks}).copy()
+    return collection.without(*MASKS).copy()
 
 
 def class_counts(shard: Graph, task: Task) -> list[int] | None:

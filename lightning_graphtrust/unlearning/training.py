@@ -10,7 +10,6 @@ from torch import Tensor
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.progress import progress_bar
 from lightning_graphtrust.core.ranks import Ranks
-from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.unlearning.inputs import Shard, ShardInputs
 from lightning_graphtrust.unlearning.learner import Change, Learner, T, TrainingFailure
@@ -23,8 +22,6 @@ from lightning_graphtrust.unlearning.workers import Outcome, ShardJob, ShardWork
 
 class ShardTraining(Learner):
     """Retrains exactly the shards whose input has changed. A subclass says how one shard is trained."""
-
-    task: Task
 
     @abstractmethod
     def train(self, shard: Shard, seed: int) -> Mapping[str, Tensor]: ...

@@ -143,6 +143,10 @@ class Graph:
     def with_nodes(self, **columns: Column) -> Graph:
         return replace(self, nodes=self.nodes | columns)
 
+    def without(self, *names: str) -> Graph:
+        """Without these node columns."""
+        return replace(self, nodes={name: column for name, column in self.nodes.items() if name not in names})
+
     def with_ids(self) -> Graph:
         """With a ``node_id`` column, so that row numbers stay the ids when rows go."""
         if "node_id" in self.nodes:
@@ -166,14 +170,14 @@ class Graph:
 
     def take(self, nodes: Tensor, edges: Tensor, edge_index: Tensor) -> Graph:
         """These rows of the node and edge columns, joined by ``edge_index``, which is renumbered already."""
-        cut = Graph(edge_index, _take(self.nodes, nodes), _take(self.edges, edges), self.constants)
+        cut = Graph(edge_index, take_columns(self.nodes, nodes), take_columns(self.edges, edges), self.constants)
         return cut.with_nodes(**{GRAPH_NUMBER: cut.units}) if self.is_collection else cut
 
     def keep_edges(self, index: Tensor) -> Graph:
         """All nodes, with the edges picked by a mask, or by positions in the order given."""
         if index.dtype == torch.bool:
             index = index.nonzero().view(-1)
-        return replace(self, edge_index=self.edge_index[:, index], edges=_take(self.edges, index))
+        return replace(self, edge_index=self.edge_index[:, index], edges=take_columns(self.edges, index))
 
     def within(self, groups: Tensor) -> Graph:
         """Without the edges that join two groups."""
@@ -229,7 +233,7 @@ def take_rows(column: Column, index: Tensor) -> Column:
     return column.index_select(0, index).coalesce() if column.is_sparse else column.index_select(0, index)
 
 
-def _take(columns: dict[str, Column], index: Tensor) -> dict[str, Column]:
+def take_columns(columns: dict[str, Column], index: Tensor) -> dict[str, Column]:
     return {name: take_rows(column, index) for name, column in columns.items()}
 
 

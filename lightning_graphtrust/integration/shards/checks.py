@@ -47,7 +47,7 @@ def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
         "Label propagation predicts from the labels of the served graph, which no shard's weights account for. Choose "
         "a model that learns from features.",
     )
-    privacy = privacy_of(job)
+    privacy = job.find("privacy")
     others = [each for each in callbacks_of(trainer) if each not in job.guarantees and (privacy or not steers(each))]
     if ignored := [type(each).__name__ for each in others if _matters(each)]:
         warn(f"Shards train in Trainers of their own, so these have no effect: {', '.join(ignored)}.")
@@ -59,10 +59,6 @@ def check_fit(job: Job, plan: ShardPlan, problems: Problems) -> None:
         _check_private(job, privacy, graph, plan, problems)
 
 
-def privacy_of(job: Job) -> Any:
-    return next((each for each in job.guarantees if each.role == "privacy"), None)
-
-
 def _matters(callback: Any) -> bool:
     is_plain_checkpoint = is_a(callback, "callbacks.ModelCheckpoint") and callback.monitor is None
     shows = is_a(callback, "callbacks.ProgressBar", "callbacks.ModelSummary", "cli.SaveConfigCallback")
@@ -70,7 +66,6 @@ def _matters(callback: Any) -> bool:
 
 
 def _check_private(job: Job, privacy: Any, graph: Graph, plan: ShardPlan, problems: Problems) -> None:
-    problems.require(privacy.result is None, "This DifferentialPrivacy has been used before. Shards need a new one.")
     problems.require(
         not plan.data_driven,
         f"Under privacy the partition must be hash: with {plan.partition}, one node can change every shard.",

@@ -11,7 +11,7 @@ from torch_geometric.data import Data, Dataset
 
 from lightning_graphtrust.core.graph import Graph, from_graphs, stack
 from lightning_graphtrust.core.graph.checks import check_graph
-from lightning_graphtrust.core.graph.container import PAIR, SPLITS
+from lightning_graphtrust.core.graph.container import MASKS, PAIR, SPLITS
 from lightning_graphtrust.core.graph.convert import require_cuttable
 from lightning_graphtrust.core.hashing import digest, fingerprint
 from lightning_graphtrust.core.source import GraphSource
@@ -33,10 +33,9 @@ def graph_to_store(job: Job, validates: bool = False) -> Graph:
         job: The fit.
         validates: Whether the validation data must be among it.
     """
-    source, datamodule = job.source(), getattr(job.trainer, "datamodule", None)
+    source, whole = job.source(), stores_whole(job)
     if source.level == "graph":
-        return _collection({"train": _numbered(source), **_other_graphs(job, datamodule, validates)}).to("cpu")
-    whole = getattr(datamodule, "serves_own_graph", False) and source.provenance.whole
+        return _collection({"train": _numbered(source), **_other_graphs(job, validates)}).to("cpu")
     graph = require_cuttable(source.whole if whole else source.graph).to("cpu")
     if not validates:
         return graph
@@ -49,7 +48,13 @@ def graph_to_store(job: Job, validates: bool = False) -> Graph:
     return graph
 
 
-def _other_graphs(job: Job, datamodule: object, validates: bool) -> dict[str, Numbered]:
+def stores_whole(job: Job) -> bool:
+    """Whether the loaders are those of our DataModule, and so yield parts of its one graph."""
+    return bool(getattr(job.datamodule, "serves_own_graph", False) and job.source().provenance.whole)
+
+
+def _other_graphs(job: Job, validates: bool) -> dict[str, Numbered]:
+    datamodule = job.datamodule
     if (
         isinstance(datamodule, GraphCollectionDataModule)
         and type(datamodule).train_dataloader is GraphCollectionDataModule.train_dataloader
@@ -105,9 +110,8 @@ def _with_validation_nodes(graph: Graph, validation: Graph) -> Graph:
         return graph.with_nodes(val_mask=validation.mask("val_mask"))
     if "val_mask" in graph.nodes and graph.mask("val_mask").any():
         return graph
-    masks = [f"{split}_mask" for split in SPLITS]
     is_plain = all("node_id" in each.nodes and "snapshot" not in each.nodes for each in (graph, validation))
-    if not is_plain or graph.is_hetero or graph.nodes.keys() - masks != validation.nodes.keys() - masks:
+    if not is_plain or graph.is_hetero or graph.nodes.keys() - MASKS != validation.nodes.keys() - MASKS:
         raise GraphTrustError(
             f"{_NO_VALIDATION} The validation loader holds another graph. Give both graphs `node_id` and the same "
             "attributes, or hand both loaders one graph with a `train_mask` and a `val_mask`."
@@ -119,7 +123,7 @@ def _with_validation_nodes(graph: Graph, validation: Graph) -> Graph:
     edges = (is_new[validation.edge_index].any(0) & (place[validation.edge_index] >= 0).all(0)).nonzero().view(-1)
     added = validation.take(
         is_new.nonzero().view(-1), edges, place[validation.edge_index[:, edges]] - graph.num_nodes
-    ).with_nodes(**dict.fromkeys(masks, torch.zeros(int(is_new.sum()), dtype=torch.bool)))
+    ).with_nodes(**dict.fromkeys(MASKS, torch.zeros(int(is_new.sum()), dtype=torch.bool)))
     joined = stack([graph, added])
     return joined.with_nodes(val_mask=torch.isin(torch.arange(joined.num_nodes), place[wanted]))
 

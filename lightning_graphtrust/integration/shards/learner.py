@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,16 +10,13 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchmetrics import Metric
 
-from lightning_graphtrust import __version__
 from lightning_graphtrust.core import registry
-from lightning_graphtrust.core.files import TEMPORARY_SUFFIX
 from lightning_graphtrust.core.graph import Graph, stack
 from lightning_graphtrust.core.graph.forms import with_form
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.modules import clone, evaluating
 from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
-from lightning_graphtrust.data.sources import cache_folder
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.inner_trainer import inner_trainer
 from lightning_graphtrust.integration.packages import Callback, is_overridden
@@ -44,8 +39,8 @@ class ShardLearner(ShardTraining):
     """Follows a recipe, the same at the first fit, at a request and in a verification."""
 
     def __init__(self, predictor: Predictor, recipe: Document, device_type: str) -> None:
-        self.predictor, self.recipe = predictor, recipe
-        self.task, self.num_classes, self.logits_fn = predictor.task, predictor.task.num_outputs, predictor.logits_fn
+        super().__init__(recipe)
+        self.predictor, self.task, self.logits_fn = predictor, predictor.task, predictor.logits_fn
         self.mechanism = DPAdam(**recipe["privacy"]["mechanism"]) if recipe["privacy"] else None
         self.private = self.mechanism is not None
         self.initial_weights = None if recipe["reset"] else predictor.module.state_dict()
@@ -58,26 +53,18 @@ class ShardLearner(ShardTraining):
         return self.mechanism.result(longest, self.task.level, self.recipe["hetero"]) if self.mechanism else None
 
     def environment(self, hardware: bool = True) -> Document:
-        found = {name: version(name) for name in ("torch", "torch-geometric", "lightning", "numpy", "scipy")}
-        found |= {"lightning-graphtrust": __version__, "device": self._device_type}
+        found = super().environment() | {"device": self._device_type}
         if self._device_type != "cuda":
             found["hardware"] = torch.backends.cpu.get_cpu_capability()
         elif hardware:
             found["hardware"] = torch.cuda.get_device_name()
         return found
 
-    def cached_copies(self) -> dict[str, Path]:
-        names = (name + end for name in self.recipe["cached_files"] for end in ("", TEMPORARY_SUFFIX))
-        return {name: cache_folder() / name for name in names}
-
     def charge(self, ledger: list[Any]) -> list[Any] | None:
         assert self.mechanism is not None
         spent, z, steps = Ledger.from_list(ledger), self.recipe["privacy"]["z"], self.recipe["privacy"]["steps"]
         spent = spent.spend(z, self.mechanism.sample_rate, steps)
         return spent.to_list() if spent.epsilon(self.mechanism.delta) <= (self.mechanism.max_epsilon or 0) else None
-
-    def schema(self, graph: Graph) -> Graph:
-        return lookalike(graph, [2], self.task)
 
     def train(self, shard: Shard, seed: int) -> Mapping[str, Tensor]:
         if self.private and shard.training.is_collection:  # An empty one must train too, so each gets two more.

@@ -6,7 +6,6 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import nn
 
-from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.graph.generate import lookalike
@@ -17,7 +16,6 @@ from lightning_graphtrust.core.seeding import seeded
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 from lightning_graphtrust.integration.job import Job
-from lightning_graphtrust.integration.shards.checks import privacy_of
 from lightning_graphtrust.integration.shards.graphs import graph_to_store
 from lightning_graphtrust.integration.shards.learner import ShardLearner
 from lightning_graphtrust.integration.shards.rehearsal import rehearse
@@ -43,9 +41,9 @@ _SAME_NODES = "every shard would learn from the same nodes"
 _TRUE_PRECISIONS = {"64-true": torch.float64, "bf16-true": torch.bfloat16, "16-true": torch.float16}
 
 
-def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ShardLearner]:
+def prepare_shards(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[Graph, ShardPlan, ShardLearner]:
     """The graph to store, the plan as it will be followed, and the learner, once the module has passed its trials."""
-    module, private, graph = job.module, privacy_of(job) is not None, graph_to_store(job)
+    module, private, graph = job.module, job.find("privacy") is not None, graph_to_store(job)
     refuse_hidden_graph(module, graph.num_nodes, _SAME_NODES)
     predictor = job.predictor  # First, since it gives lazy layers their shapes.
     predictor = predictor.on(_template_of(module))
@@ -68,7 +66,7 @@ def prepare_fit(job: Job, plan: ShardPlan, threads: int, reset: bool) -> tuple[G
     return graph, plan.suited(predictor.task, corrects_prior=plain_loss), learner
 
 
-def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ShardLearner:
+def restore_shards(blueprint: Blueprint, module: LightningModule, logits_fn: LogitsFn | None) -> ShardLearner:
     """The learner of a stored fit, around a new instance of its module."""
     recipe, like = _upgraded(blueprint.recipe), codec.decode_graph(blueprint.schema)
     if recipe.get("replace_batch_norm"):
@@ -108,7 +106,7 @@ def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: Lo
 
 def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> Document:
     """Everything about the outer Trainer and its callbacks that shapes a shard's weights, as JSON values."""
-    trainer, source, privacy = job.trainer, job.source(), privacy_of(job)
+    trainer, source, privacy = job.trainer, job.source(), job.find("privacy")
     steering = NO_STEERING if privacy else read_steering(trainer)
     steps = 0 if steering["stop"] else planned_steps(trainer, "ShardedUnlearning")
     inherited = ["max_epochs", "max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm"]
@@ -119,7 +117,7 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         "module": describe(predictor.module),
         "predictor": predictor.to_dict(),
         "unit": "graph" if source.level == "graph" else "node",
-        "fixed_classes": has_fixed_classes(job.module, getattr(trainer, "datamodule", None)),
+        "fixed_classes": has_fixed_classes(job.module, job.datamodule),
         "hetero": form_of(source.graph).get("labelled"),  # The labelled type of node, if there are types.
         "batch_size": getattr(source.loader, "batch_size", None) if in_batches else None,
         "steering": steering,
@@ -133,11 +131,10 @@ def _write_recipe(job: Job, predictor: Predictor, threads: int, reset: bool) -> 
         "privacy": None,
         "replace_batch_norm": bool(privacy and privacy.replace_batch_norm),
         "augmenter": None,
-        "cached_files": list(getattr(getattr(trainer, "datamodule", None), "cached_files", ())),
+        "cached_files": list(getattr(job.datamodule, "cached_files", ())),
     }
-    for each in (each for each in job.guarantees if each.role in registry.keys("certificate")):
-        if (settings := each.certifier.training_settings()) is not None:
-            recipe["augmenter"] = {"role": each.role, "settings": settings}
+    for each in job.augmenters():
+        recipe["augmenter"] = {"role": each.role, "settings": each.certifier.training_settings()}
     if privacy:
         mechanism = privacy.mechanism
         z = mechanism.noise_for(steps)
