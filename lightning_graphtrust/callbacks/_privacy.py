@@ -9,13 +9,12 @@ from torch import Tensor
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee
-from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn, Predictor
 from lightning_graphtrust.core.task import Kind, level_of
-from lightning_graphtrust.core.withheld import TrainingNodes, mark_private, withheld
-from lightning_graphtrust.errors import GraphTrustError, Problems, require, warn
-from lightning_graphtrust.integration.coverage import Coverage, hide_training_classes
+from lightning_graphtrust.core.withheld import mark_private
+from lightning_graphtrust.errors import GraphTrustError, Problems, require
+from lightning_graphtrust.integration.coverage import Coverage
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.logger_filter import keep_to_epsilon
 from lightning_graphtrust.models.scoring import Scorer
@@ -24,7 +23,6 @@ from lightning_graphtrust.privacy.audit import AuditResult, draw_canaries, judge
 from lightning_graphtrust.privacy.budget import Budget
 from lightning_graphtrust.privacy.mechanism import PrivacyMechanism
 from lightning_graphtrust.privacy.result import PrivacyResult, Unit
-from lightning_graphtrust.privacy.scores import CoveredScores
 
 _STATE_FORMAT = 2
 
@@ -44,7 +42,6 @@ class PrivacyCallback(Guarantee):
         self.budget, self.coverage = Budget(mechanism), Coverage(mechanism.unit("node"))
         self.include_uncovered = include_uncovered
         self.weights_digests: set[str] = set()
-        self._unlearning: Any = None
 
     @property
     def mechanism(self) -> PrivacyMechanism:
@@ -53,8 +50,6 @@ class PrivacyCallback(Guarantee):
     @property
     def result(self) -> PrivacyResult | None:
         """The privacy spent so far, or None before the first step."""
-        if self._unlearning:  # Its store holds the ledger, to which any process may add.
-            return self._unlearning.privacy_result
         if not self.budget.taken.steps:
             return None
         return self.mechanism.result(self.budget.charged, self.coverage.unit, self.coverage.node_type)
@@ -90,25 +85,6 @@ class PrivacyCallback(Guarantee):
         self.budget.record(ledger, Ledger())
         self.coverage.unit = unit
 
-    def on_store_change(self, unlearning: Any) -> None:
-        self._unlearning = unlearning
-
-    def served_state(self) -> dict[str, Any]:
-        """What a reopened run must know to withhold and to share. It is private. A store keeps its own ids."""
-        nodes, safe = self.coverage.nodes, self.coverage.safe
-        nodes = TrainingNodes(nodes.snapshots) if self._unlearning else nodes
-        return {
-            "snapshots": nodes.snapshots,
-            "features": nodes.features,
-            "ids": None if nodes.ids is None else sorted(nodes.ids),
-            "safe": None if safe is None else sorted(safe),
-        }
-
-    def load_served_state(self, state: dict[str, Any]) -> None:
-        ids, safe = (None if state[name] is None else frozenset(state[name]) for name in ("ids", "safe"))
-        self.coverage.nodes = TrainingNodes(state["snapshots"], ids, state["features"])
-        self.coverage.safe = None if safe is None else set(safe)
-
     @override
     def state_dict(self) -> dict[str, Any]:
         scope = {
@@ -134,16 +110,11 @@ class PrivacyCallback(Guarantee):
 
     @override
     def prepare(self, job: Job) -> None:
-        if job.stage == "fit" and (spent := self._unlearning and self.result):  # It adds to the shards' cost.
-            self.record(Ledger(spent.ledger), spent.unit)
-            self._unlearning = None
         if level_of((), job.module) == "graph":
             self.coverage.unit = self.mechanism.unit("graph")
         self._mark(job.module, serves=job.stage != "fit")
         if not (self.include_uncovered or getattr(job.find("report"), "include_uncovered", False)):
             keep_to_epsilon(job.trainer.loggers, self.coverage.covers)
-        if self.coverage.unit != "edge":
-            hide_training_classes(job)
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
@@ -157,57 +128,10 @@ class PrivacyCallback(Guarantee):
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
-        coverage, source = self.coverage, self.job.source()
-        coverage.unit, coverage.scores = self.mechanism.unit(source.level), {}
-        coverage.node_type = form_of(source.graph).get("labelled")
-        if coverage.unit == "node":
-            coverage.nodes = TrainingNodes.of(source.graph).after(coverage.nodes)
-
-    @override
-    def on_validation_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        self.undo.callback(self.coverage.validate(self.job, batch))
-
-    @override
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.on_predict_start(trainer, pl_module)
-        self._scores = CoveredScores(self.job.ranks, self.mechanism.rivals)
-
-    @override
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._mark(pl_module)  # Again, since a checkpoint tells the unit and whether there were snapshots.
-        self.coverage.start_serving(self.job, self.mechanism.covers_predictions)
-
-    @override
-    def on_test_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
-    ) -> None:
-        if not dataloader_idx:
-            self.coverage.score(self.job, batch, self._scores)
-        self.undo.callback(self.coverage.serve(self.job, batch))
-
-    @override
-    def on_predict_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        self.undo.callback(self.coverage.serve(self.job, batch))
-
-    @override
-    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.undo.close()
-
-    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
-
-    @override
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.coverage.scores = vars(self).pop("_scores").compute()
+        self.coverage.start_fit(self.job.source().graph, self.mechanism.unit(self.job.source().level))
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        scoring = trainer.validating or trainer.sanity_checking or (not trainer.training and withheld(pl_module))
-        if scoring and self.coverage.unit == "node" and not isinstance(exception, GraphTrustError):
-            warn("Under privacy the training nodes are taken out of this step's batch, so train_mask is empty there.")
         self.budget.reserve()  # Pruners stop a fit by raising.
         super().on_exception(trainer, pl_module, exception)
 
@@ -231,7 +155,7 @@ class PrivacyCallback(Guarantee):
         if isinstance(module, Scorer):
             module.private = True
         mark_private(module)
-        self.coverage.mark(module, serves and not (self.include_uncovered or self.mechanism.covers_predictions))
+        self.coverage.mark(module, serves and not self.include_uncovered)
 
     def _predictor(self) -> Predictor | None:
         with suppress(Exception):  # A mechanism may do without the module's scores.

@@ -20,8 +20,8 @@ from lightning_graphtrust.core.task import Kind, Task
 from lightning_graphtrust.errors import GraphTrustError, Problems
 from lightning_graphtrust.integration.batches import serve_predictions
 from lightning_graphtrust.integration.edge_free import (
+    check_edge_free,
     edge_free_fit,
-    edge_free_problems,
     hide_edges,
     rewrite_checkpoints,
     score_release,
@@ -113,11 +113,9 @@ class EdgePrivacy(PrivacyCallback):
         (auc, tpr), (floor, _) = (steal_links(logits, graph.edge_index) for logits in self._released.scores(graph))
         return {"auc": auc, "tpr_at_1_percent_fpr": tpr, "auc_without_edges": floor}
 
-    @override
     def served_state(self) -> dict[str, Any]:
         return self._release.to_dict() | {f"{LOCAL}edges": self._release.edges} if self._release else {}
 
-    @override
     def load_served_state(self, state: dict[str, Any]) -> None:
         self._release = VoteRelease.from_dict(state, state.get(f"{LOCAL}edges"))
 
@@ -140,7 +138,7 @@ class EdgePrivacy(PrivacyCallback):
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
-        problems.extend(edge_free_problems(job))
+        check_edge_free(job, problems)
         problems.extend(self._doubts(job.module))
         problems.require(
             self.mechanism.affordable(self.budget.charged, self.mechanism.noise_for(1), 1),
@@ -188,11 +186,7 @@ class EdgePrivacy(PrivacyCallback):
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self.undo.callback(hide_edges(batch, "test"))
-
-    @override
-    def on_test_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        """The batch gets its edges back when the test ends."""
+        self.undo.callback(hide_edges(batch, "test"))  # Until the test ends.
 
     @override
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -204,8 +198,6 @@ class EdgePrivacy(PrivacyCallback):
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.coverage.results = True
         self.undo.enter_context(serve_predictions(pl_module, self.predict))
-
-    on_predict_batch_end = on_test_batch_end
 
     @override
     def outcome(self) -> Any:
@@ -235,6 +227,4 @@ class EdgePrivacy(PrivacyCallback):
     def _draw(self, predictor: Predictor, graph: Graph, ranks: Ranks) -> None:
         """The first process draws, and the others take its release."""
         sigma = self.budget.charge_release()
-        with ranks.together():
-            release = VoteRelease.draw(predictor, graph, sigma) if ranks.leads else None
-        self._release = ranks.broadcast(release)
+        self._release = ranks.lead(lambda: VoteRelease.draw(predictor, graph, sigma))

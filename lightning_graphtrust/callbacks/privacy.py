@@ -14,7 +14,9 @@ from lightning_graphtrust.callbacks._privacy import PrivacyCallback
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.predictor import LogitsFn
 from lightning_graphtrust.core.task import Kind
+from lightning_graphtrust.core.withheld import withheld
 from lightning_graphtrust.errors import GraphTrustError, Problems, require, require_choice, warn
+from lightning_graphtrust.integration.coverage import hide_training_classes
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.packages import is_a
 from lightning_graphtrust.integration.private_fit.canaries import canary_weights
@@ -23,11 +25,13 @@ from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, tr
 from lightning_graphtrust.integration.trainers import log_metrics, planned_steps
 from lightning_graphtrust.models import NodeClassifier
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
+from lightning_graphtrust.privacy.budget import require_covered
 from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.privacy.initial_state import constant_doubts
 from lightning_graphtrust.privacy.mechanism import PrivacyMechanism, Release
 from lightning_graphtrust.privacy.result import PrivacyResult
+from lightning_graphtrust.privacy.scores import CoveredScores
 
 
 class DifferentialPrivacy(PrivacyCallback):
@@ -101,6 +105,14 @@ class DifferentialPrivacy(PrivacyCallback):
         self.gradients, self.independent_weights = gradients, independent_weights
         self.replace_batch_norm, self._clip_norm = replace_batch_norm, clip_norm
         self._fit: PrivateFit | None = None
+        self._unlearning: Any = None
+
+    @property
+    @override
+    def result(self) -> PrivacyResult | None:
+        """The privacy spent so far, or None before the first step."""
+        # A store holds its own ledger, to which any process may add.
+        return self._unlearning.privacy_result if self._unlearning else super().result
 
     def choose_mechanism(self, module: nn.Module) -> PrivacyMechanism:
         """Take the one that the module, or an ensemble's member, names as its ``privacy_mechanism``, or DP-Adam."""
@@ -110,6 +122,16 @@ class DifferentialPrivacy(PrivacyCallback):
         self.budget.mechanism = kind(**{each.name: asked[each.name] for each in fields(kind) if each.name in asked})
         return self.mechanism
 
+    def on_store_change(self, unlearning: Any) -> None:
+        self._unlearning = unlearning
+
+    def served_state(self) -> dict[str, Any]:
+        """What a reopened run must know to withhold and to share. It is private. A store keeps its own ids."""
+        return self.coverage.to_dict(with_ids=not self._unlearning)
+
+    def load_served_state(self, state: dict[str, Any]) -> None:
+        self.coverage.load(state)
+
     @override
     def prepare(self, job: Job) -> None:
         if self.replace_batch_norm:
@@ -118,11 +140,15 @@ class DifferentialPrivacy(PrivacyCallback):
             with suppress(GraphTrustError):  # A Trainer without a number of steps is refused with all other problems.
                 job.module.suit_privacy(planned_steps(job.trainer, NAME))
         self.choose_mechanism(job.module)
+        if job.stage == "fit" and (spent := self._unlearning and self.result):  # It adds to the shards' cost.
+            self.record(Ledger(spent.ledger), spent.unit)
+            self._unlearning = None
         super().prepare(job)
+        hide_training_classes(job)
         if job.stage == "fit" and isinstance(self.mechanism, DPAdam):
             job.problems.extend(tuner_problems(job.trainer))
             if not job.find("unlearning"):  # Otherwise each shard trains under a callback of its own.
-                self._fit = PrivateFit(job, self.mechanism, self.gradients == "auto", self.independent_weights)
+                self._fit = PrivateFit(job, self.budget, self.gradients == "auto", self.independent_weights)
 
     @override
     def check(self, job: Job, problems: Problems) -> None:
@@ -139,12 +165,7 @@ class DifferentialPrivacy(PrivacyCallback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_fit_start(trainer, pl_module)
         if self._fit:
-            predictor, certificate = self._predictor(), next(iter(self.job.augmenters()), None)
-            z = self.budget.choose_noise(planned_steps(trainer, NAME))
-            account = partial(self.budget.spend, journals=trainer.is_global_zero)
-            self._fit.start(
-                predictor.task if predictor else None, z, account, certificate and certificate.certifier.augment
-            )
+            self._fit.start(self._predictor())
         elif isinstance(self.mechanism, Release) and not self.job.find("unlearning"):
             self._release(self.mechanism, self.job)
 
@@ -152,7 +173,7 @@ class DifferentialPrivacy(PrivacyCallback):
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self.budget.taken.steps:  # Its own earlier steps must not vouch for these weights.
             own = checkpoint["callbacks"].get(self.state_key, {}).get("ledger", ())
-            _require_covered(checkpoint["global_step"], Ledger.from_list(own))
+            require_covered(checkpoint["global_step"], Ledger.from_list(own))
         super().on_load_checkpoint(trainer, pl_module, checkpoint)
 
     @override
@@ -165,10 +186,7 @@ class DifferentialPrivacy(PrivacyCallback):
     @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._fit:
-            _require_covered(trainer.global_step, self.budget.taken)
-            if trainer.ckpt_path:
-                self.budget.resume(self.job.ranks)
-            self.budget.begin(max(1, planned_steps(trainer, NAME) - trainer.global_step), bool(trainer.ckpt_path))
+            self._fit.plan()
 
     @override
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
@@ -176,8 +194,7 @@ class DifferentialPrivacy(PrivacyCallback):
             self.undo.close()
             self.budget.require_step()
             if fit.checks.monitors is None:
-                continues = self._holds_own_weights(pl_module)
-                fit.check(batch, self.coverage.nodes, continues)
+                fit.check(batch, self.coverage.nodes, continues=self._holds_own_weights(pl_module))
             self.undo.enter_context(fit.step(batch))
 
     @override
@@ -223,7 +240,50 @@ class DifferentialPrivacy(PrivacyCallback):
             self._log_epsilon(trainer, budget.charged)
 
     @override
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self.undo.callback(self.coverage.validate(self.job, batch))
+
+    @override
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_predict_start(trainer, pl_module)
+        self._scores = CoveredScores(self.job.ranks, self.mechanism.rivals)
+
+    @override
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._mark(pl_module)  # Again, since a checkpoint tells the unit and whether there were snapshots.
+        self.coverage.start_serving(self.job)
+
+    @override
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if not dataloader_idx:
+            self.coverage.score(self.job, batch, self._scores)
+        self.undo.callback(self.coverage.serve(self.job, batch))
+
+    @override
+    def on_predict_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self.undo.callback(self.coverage.serve(self.job, batch))
+
+    @override
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        self.undo.close()
+
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+
+    @override
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.coverage.scores = vars(self).pop("_scores").compute()
+
+    @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        scoring = trainer.validating or trainer.sanity_checking or (not trainer.training and withheld(pl_module))
+        if scoring and self.coverage.unit == "node" and not isinstance(exception, GraphTrustError):
+            warn("Under privacy the training nodes are taken out of this step's batch, so train_mask is empty there.")
         super().on_exception(trainer, pl_module, exception)
         if (fit := self._end_fit()) and fit.checks.monitors and not isinstance(exception, GraphTrustError):
             self.weights_digests.add(digest(pl_module.state_dict()))
@@ -243,11 +303,13 @@ class DifferentialPrivacy(PrivacyCallback):
     def _release(self, mechanism: Release, job: Job) -> None:
         """The first process makes the release, and the others take its weights."""
         module, held_out, sigma = job.module, job.known_source("fit_validation"), self.budget.charge_release()
-        with job.ranks.together():
-            if job.ranks.leads:
-                validation = self.coverage.nodes.dropped(held_out.graph).to(module.device) if held_out else None
-                mechanism.release(module, job.source().cuttable().to(module.device), validation, sigma)
-        module.load_state_dict(job.ranks.broadcast({name: t.cpu() for name, t in module.state_dict().items()}))
+
+        def release() -> dict[str, Tensor]:
+            validation = self.coverage.nodes.dropped(held_out.graph).to(module.device) if held_out else None
+            mechanism.release(module, job.source().cuttable().to(module.device), validation, sigma)
+            return {name: tensor.cpu() for name, tensor in module.state_dict().items()}
+
+        module.load_state_dict(job.ranks.lead(release))
         self.weights_digests.add(digest(module.state_dict()))
 
     def _holds_own_weights(self, module: LightningModule) -> bool:
@@ -266,11 +328,3 @@ class DifferentialPrivacy(PrivacyCallback):
 
 def _named(module: nn.Module, name: str) -> Any:
     return next(filter(None, (getattr(each, name, None) for each in module.modules())), None)
-
-
-def _require_covered(steps: int, ledger: Ledger) -> None:
-    require(
-        steps <= ledger.steps,
-        f"The weights have had {steps} steps, but the privacy ledger records {ledger.steps}, so no ε can cover them. "
-        "Train privately from the start.",
-    )

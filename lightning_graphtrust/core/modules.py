@@ -63,6 +63,19 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             layer.training = training
 
 
+@contextmanager
+def patched(owner: object, /, **values: Any) -> Iterator[None]:
+    """Inside, the object has these attributes, in front of its methods and whatever its ``__setattr__`` would do."""
+    saved = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            vars(owner).pop(name, None)
+        vars(owner).update(saved)
+
+
 def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
     """Every buffer and plain attribute of the layers, and the items of containers, by dotted name. Not of metrics.
 

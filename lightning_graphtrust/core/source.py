@@ -226,10 +226,7 @@ def _read_graph(data: Data) -> GraphSource:
 @register_loader(Dataset)
 @register_loader(torch.utils.data.Subset)
 def _read_graphs(graphs: Any) -> GraphSource:
-    items = [graphs[number] for number in range(len(graphs))]
-    if not all(isinstance(item, Data | HeteroData) for item in items):
-        raise _unreadable(graphs)
-    return GraphSource(items)
+    return _of_items(graphs, [graphs[number] for number in range(len(graphs))])
 
 
 @register_loader(DataLoader)
@@ -247,7 +244,10 @@ def _read_data_loader(loader: Any) -> GraphSource:
             f"The loader's {type(chosen).__name__} hides which graphs it draws, and how often. Use no weighted or "
             "custom sampler: take a Subset of the data set, and weight the loss."
         )
-    items = [loader.dataset[number] for number in numbers]
+    return _of_items(loader, [loader.dataset[number] for number in numbers])
+
+
+def _of_items(loader: Any, items: list[Any]) -> GraphSource:
     if not all(isinstance(item, Data | HeteroData) for item in items):
         raise _unreadable(loader)
     return GraphSource(items)

@@ -79,7 +79,7 @@ class Task:
     def num_rows(self, graph: Graph) -> int:
         if self.level == "edge":
             require(PAIR in graph.edges, "Link prediction needs the pairs to score, in `edge_label_index`.")
-            return int(torch.as_tensor(graph.edges[PAIR]).sum())
+            return int(graph.edge_tensor(PAIR).sum())
         return len(graph.first_rows) if self.level == "graph" else graph.num_nodes
 
     def targets(self, graph: Graph) -> Tensor:
@@ -235,7 +235,7 @@ def has_labels(graph: Graph) -> bool:
 def stored_labels(graph: Graph) -> Tensor:
     """``[rows, columns]``, as they are."""
     if graph.level == "edge":
-        y = torch.as_tensor(graph.edges["edge_label"])[graph.edges[PAIR]]
+        y = graph.edge_tensor("edge_label")[graph.edges[PAIR]]
     elif graph.is_collection:
         require(has_labels(graph), "Each graph needs a label in `y`.")
         y = graph.tensor(label_column(graph))[graph.first_rows]

@@ -1,7 +1,7 @@
 """Changing what a module's steps get and give, which no hook of Lightning's can replace."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from lightning_graphtrust.core.graph import GRAPH_NUMBER, Graph, from_data, from_graphs
 from lightning_graphtrust.core.graph.convert import replace_inputs
 from lightning_graphtrust.core.hashing import fingerprint
+from lightning_graphtrust.core.modules import patched
 from lightning_graphtrust.core.task import level_of
 from lightning_graphtrust.errors import require
 from lightning_graphtrust.integration.loaders import after_hooks, transfer_hooks
@@ -35,11 +36,6 @@ def require_unchanged_batches(trainer: Trainer, module: LightningModule, loader:
         )
 
 
-@contextmanager
-def serve_predictions(module: LightningModule, step: Callable[[Any], Any]) -> Iterator[None]:
+def serve_predictions(module: LightningModule, step: Callable[[Any], Any]) -> AbstractContextManager[None]:
     """Inside, ``step(batch)`` stands in for the module's ``predict_step``."""
-    vars(module)["predict_step"] = lambda batch, *_, **__: step(batch)
-    try:
-        yield
-    finally:
-        vars(module).pop("predict_step", None)
+    return patched(module, predict_step=lambda batch, *_, **__: step(batch))

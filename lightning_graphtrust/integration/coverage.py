@@ -9,7 +9,8 @@ from typing import Any
 from lightning.pytorch import LightningModule
 from torch_geometric.data import Data, HeteroData
 
-from lightning_graphtrust.core.graph import from_data, overwrite
+from lightning_graphtrust.core.graph import Graph, from_data, overwrite
+from lightning_graphtrust.core.graph.forms import form_of
 from lightning_graphtrust.core.predictor import Predictor, graph_of, served_graph
 from lightning_graphtrust.core.withheld import TrainingNodes, withheld, withhold
 from lightning_graphtrust.data import GraphCollectionDataModule
@@ -45,6 +46,21 @@ class Coverage:
             return self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe)
         return metric.removeprefix("test_") in self.scores or (self.results and self.stock)
 
+    def to_dict(self, with_ids: bool) -> dict[str, Any]:
+        nodes = self.nodes if with_ids else TrainingNodes(self.nodes.snapshots)
+        ids, safe = (None if names is None else sorted(names) for names in (nodes.ids, self.safe))
+        return {"snapshots": nodes.snapshots, "features": nodes.features, "ids": ids, "safe": safe}
+
+    def load(self, state: dict[str, Any]) -> None:
+        ids = None if state["ids"] is None else frozenset(state["ids"])
+        self.nodes = TrainingNodes(state["snapshots"], ids, state["features"])
+        self.safe = None if state["safe"] is None else set(state["safe"])
+
+    def start_fit(self, graph: Graph, unit: Unit) -> None:
+        self.unit, self.node_type, self.scores = unit, form_of(graph).get("labelled"), {}
+        if unit == "node":
+            self.nodes = TrainingNodes.of(graph).after(self.nodes)
+
     def mark(self, module: LightningModule, withholds: bool) -> None:
         known = withheld(module)
         if known and known is not self.nodes and (known.ids is not None or (known.snapshots and not self.nodes.ids)):
@@ -52,11 +68,9 @@ class Coverage:
         self.stock = is_stock(module)
         withhold(module, self.nodes if withholds and self.unit == "node" else None)
 
-    def start_serving(self, job: Job, covered: bool) -> None:
+    def start_serving(self, job: Job) -> None:
         held_out = isinstance(job.trainer.test_loop._data_source.instance, GraphCollectionDataModule)
-        self.results = (
-            covered or (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
-        )
+        self.results = (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
 
     def validate(self, job: Job, batch: Any) -> Callable[[], None]:
         """Take the training nodes out of a validation batch. Returns the undo."""

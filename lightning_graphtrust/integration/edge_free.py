@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph, from_data, overwrite, to_data
-from lightning_graphtrust.core.modules import refuse_hidden_graph
+from lightning_graphtrust.core.modules import patched, refuse_hidden_graph
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.errors import Problems
@@ -20,9 +20,8 @@ from lightning_graphtrust.privacy.edge_votes.release import without_edges
 _FIT: tuple[Stage, ...] = ("fit", "fit_validation")
 
 
-def edge_free_problems(job: Job) -> list[str]:
-    """The ways in which edges could reach the weights apart from the batches."""
-    problems = Problems()
+def check_edge_free(job: Job, problems: Problems) -> None:
+    """Add the ways in which edges could reach the weights apart from the batches."""
     problems.require(
         not job.trainer.ckpt_path,
         "EdgePrivacy cannot resume from a checkpoint, whose run may have released its votes already. Fit anew.",
@@ -33,7 +32,6 @@ def edge_free_problems(job: Job) -> list[str]:
                 from_data(to_data(job.source(stage).graph))  # Refuses a second copy of the edges.
     with problems.collect():
         refuse_hidden_graph(job.module, job.source().graph.num_nodes, "its edges would reach the weights")
-    return problems.messages
 
 
 @contextmanager
@@ -76,9 +74,6 @@ def score_release(module: Any, task: Task, graph: Graph, logits: Tensor, alone: 
     if tested.any():
         scores = {name: float(value) for name, value in task.metrics(logits[tested], targets).items()}
         scores[f"{task.main_metric}_without_edges"] = float(task.metrics(alone[tested], targets)[task.main_metric])
-    if is_stock(module):
-        vars(module)["test_step"] = lambda *_, **__: module.record(task, logits[tested], targets, key="votes")
-    try:
+    stand_in = {"test_step": lambda *_, **__: module.record(task, logits[tested], targets, key="votes")}
+    with patched(module, **stand_in if is_stock(module) else {}):
         yield scores
-    finally:
-        vars(module).pop("test_step", None)

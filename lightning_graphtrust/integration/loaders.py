@@ -1,6 +1,6 @@
 """A Trainer's loaders. Lightning has no public way to ask for them before a loop starts, or to change them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.provenance import Provenance, provenance_of
 from lightning_graphtrust.core.seeding import forked
 from lightning_graphtrust.core.source import GraphSource, read_source
 from lightning_graphtrust.integration.packages import is_overridden
@@ -44,6 +45,16 @@ def trains_on_edge_weights(trainer: Trainer) -> bool:
             first = loader.data if hasattr(loader, "data") else getattr(loader, "dataset", loader)[0]
         return "edge_weight" in first or ("adj_t" in first and "edge_weight" in from_data(first, cuttable=False).edges)
     return False
+
+
+def served_provenance(module: LightningModule) -> Provenance | None:
+    """That of the one loader through which a Trainer is validating, testing or predicting, if there is one."""
+    trainer: Any = module._trainer
+    stage = trainer and ("test" * trainer.testing or "predict" * trainer.predicting or "val" * trainer.validating)
+    loader = getattr(trainer, f"{stage}_dataloaders") if stage else None
+    if isinstance(loader, list | tuple) and len(loader) == 1:
+        loader = loader[0]
+    return None if loader is None or isinstance(loader, list | tuple | Mapping) else provenance_of(loader)
 
 
 def validates_by_hook(trainer: Trainer) -> bool:

@@ -1,8 +1,8 @@
 """Running a module's steps ourselves, outside Lightning's loops."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,6 +10,8 @@ from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signatu
 from torch import Tensor
 from torch_geometric.data import Batch
 from torchmetrics import Metric
+
+from lightning_graphtrust.core.modules import patched
 
 _PUBLIC = ("batch_size", "class_names", "num_classes", "num_features", "num_node_features", "hparams")
 
@@ -55,26 +57,16 @@ class StepRunner:
         values = {name: v.compute() if isinstance(v, Metric) else v for name, v in self.logged.items()}
         return {name: float(v.detach() if isinstance(v, Tensor) else v) for name, v in values.items()}
 
-    @contextmanager
-    def diverted(self, module: LightningModule) -> Iterator[None]:
+    def diverted(self, module: LightningModule) -> AbstractContextManager[None]:
         """Inside, what the module logs, and what it reads from its Trainer, is noted here."""
 
         def log(name: str, value: Any, *_: Any, **__: Any) -> None:
             self.logged[name] = value
 
-        saved: dict[str, Any] = {
-            key: vars(module)[key] for key in ("log", "log_dict", "_trainer") if key in vars(module)
-        }
-        vars(module).update(
-            log=log,
-            log_dict=lambda dictionary, *_, **__: self.logged.update(dictionary.items()),
-            _trainer=self._trainer,
-        )
-        try:
-            yield
-        finally:
-            del module.log, module.log_dict
-            vars(module).update(saved)
+        def log_dict(dictionary: Mapping[str, Any], *_: Any, **__: Any) -> None:
+            self.logged.update(dictionary.items())
+
+        return patched(module, log=log, log_dict=log_dict, _trainer=self._trainer)
 
 
 class _Observed:

@@ -19,8 +19,8 @@ from lightning_graphtrust.core.predictor import LogitsFn, Predictor, graph_of
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.tracing import is_traced
 from lightning_graphtrust.errors import GraphTrustError, require
+from lightning_graphtrust.integration.loaders import served_provenance
 from lightning_graphtrust.integration.packages import join_package
-from lightning_graphtrust.integration.served_loader import served_provenance
 from lightning_graphtrust.models.scoring import NodeScorer
 from lightning_graphtrust.unlearning.aggregation import log_prior
 from lightning_graphtrust.unlearning.codec import decode_tensors

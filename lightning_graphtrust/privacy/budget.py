@@ -104,3 +104,11 @@ class Budget:
         self.begin(1, resumed=False)
         self.spend()
         return self.z
+
+
+def require_covered(steps: int, ledger: Ledger) -> None:
+    require(
+        steps <= ledger.steps,
+        f"The weights have had {steps} steps, but the privacy ledger records {ledger.steps}, so no ε can cover them. "
+        "Train privately from the start.",
+    )

@@ -27,14 +27,10 @@ class PrivacyMechanism(ABC):
         noise_multiplier: The noise's standard deviation, in units of the sensitivity.
         max_epsilon: The ε that is never passed.
         sample_rate: The probability that a unit takes part in a step.
-
-    Attributes:
-        covers_predictions: Whether ε covers predictions on the whole graph, so that no node need be withheld.
     """
 
     key: ClassVar[str]
     title: ClassVar[str]
-    covers_predictions: ClassVar[bool] = False
 
     epsilon: float | None = None
     delta: float = 1e-5

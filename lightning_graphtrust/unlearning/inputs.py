@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import PAIR, SPLITS
+from lightning_graphtrust.core.graph.container import MASKS, PAIR
 from lightning_graphtrust.core.graph.hetero import with_neighbours
 from lightning_graphtrust.core.hashing import digest, graph_digest
 from lightning_graphtrust.core.task import Task
@@ -91,7 +91,8 @@ class ShardInputs:
         others = sorted((with_neighbours(whole, own) & ~own).nonzero().view(-1).tolist(), key=whole.ids.__getitem__)
         widened = whole.subgraph(torch.cat([rows, torch.tensor(others, dtype=torch.long)]))
         blank = torch.zeros(len(others), dtype=torch.bool)
-        return widened.with_nodes(**{name: torch.cat([graph.mask(name), blank]) for name in _masks(graph)})
+        masks = {name: torch.cat([graph.mask(name), blank]) for name in MASKS if name in graph.nodes}
+        return widened.with_nodes(**masks)
 
     @cached_property
     def _whole(self) -> Graph:
@@ -111,9 +112,5 @@ def _with_pairs_of(graph: Graph, held_out: bool) -> Graph:
     """With the training pairs alone, or with the validation pairs."""
     if HELD_OUT not in graph.edges:
         return graph
-    graph = graph.keep_edges(~torch.as_tensor(graph.edges[PAIR]) | (graph.edges[HELD_OUT] == held_out))
+    graph = graph.keep_edges(~graph.edge_tensor(PAIR) | (graph.edges[HELD_OUT] == held_out))
     return replace(graph, edges={name: column for name, column in graph.edges.items() if name != HELD_OUT})
-
-
-def _masks(graph: Graph) -> list[str]:
-    return [name for split in SPLITS if (name := f"{split}_mask") in graph.nodes]

@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.errors import require, require_count
 from lightning_graphtrust.unlearning.model import StoredModel
-from lightning_graphtrust.unlearning.store.graph import StoredGraph, without_rows
+from lightning_graphtrust.unlearning.store.graph import StoredGraph
 from lightning_graphtrust.unlearning.store.objects import Scratch
 from lightning_graphtrust.unlearning.subjects import Request
 
@@ -46,7 +46,7 @@ def membership_score(load: Callable[..., Any], num_nodes: int, seed: int, model:
     require_count("num_nodes", num_nodes)
     scratch = Scratch(model.store)
     with model.opened() as manifest:
-        graph = without_rows(StoredGraph.of(manifest, model.store.get).whole())
+        graph = StoredGraph.of(manifest, model.store.get).in_order()
         require(graph.level != "edge", "The membership score needs a prediction for each node or graph, not for pairs.")
         ids, training = np.array(graph.ids, dtype=object), graph.mask("train_mask")
         members = sorted(set(ids[training.numpy()]))

@@ -41,11 +41,10 @@ class ModelCopy:
     def of(cls, model: StoredModel, manifest: Document) -> ModelCopy:
         store = model.store
         names = [name for shard in manifest["shards"] for name in map(shard["objects"].get, _SERVED_OBJECTS) if name]
-        receipts = tuple(store.receipt(number + 1) for number in range(manifest["requests"]))
         return cls(
             manifest,
             {name: store.get(name) for name in names},
-            receipts,
+            store.history(manifest),
             store.id,
             store.public_key,
             store.node_key,
@@ -54,9 +53,6 @@ class ModelCopy:
 
     def get(self, name: str) -> bytes:
         return self.objects[name]
-
-    def receipt(self, number: int) -> Receipt:
-        return self.receipts[number - 1]
 
 
 class ServedStore:
@@ -133,7 +129,7 @@ class ServedStore:
 
     def result(self) -> UnlearningResult:
         manifest, source = self.catch_up(), self.copy or self.model.store
-        receipts = tuple(source.receipt(number + 1) for number in range(manifest["requests"]))
+        receipts = self.copy.receipts if self.copy else self.model.store.history(manifest)
         return UnlearningResult.of(manifest, self.model.learner, receipts, source.id, source.public_key)
 
     def _copy_unless(self, known: set[str | None]) -> ModelCopy | None:

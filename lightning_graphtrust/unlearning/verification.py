@@ -108,8 +108,7 @@ def _graph_problems(model: StoredModel, stored: StoredGraph, manifest: Document)
 def _chain_problems(model: StoredModel, manifest: Document) -> Iterator[str]:
     previous = None
     forgotten: dict[str, int] = {}
-    for number in range(1, manifest["requests"] + 1):
-        receipt = model.store.receipt(number)
+    for number, receipt in enumerate(model.store.history(manifest), start=1):
         if not receipt.follows(number, previous):
             yield f"receipt {number} does not follow the one before it"
         previous = receipt

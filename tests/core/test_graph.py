@@ -10,6 +10,7 @@ from lightning_graphtrust.core.graph import from_data, overwrite, to_batch
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.generate import lookalike
 from lightning_graphtrust.core.hashing import graph_digest
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.unlearning.codec import decode_graph, encode_graph
 
 
@@ -75,7 +76,8 @@ def test_an_ambiguous_attribute_is_not_guessed():
 
 
 def test_a_lookalike_takes_no_values_from_the_real_graph():
-    first, second = (lookalike(from_data(make_graph(n, seed=n)), [3, 4], 3) for n in (30, 50))
+    task = Task("node", "multiclass", 3)
+    first, second = (lookalike(from_data(make_graph(n, seed=n)), [3, 4], task) for n in (30, 50))
     assert graph_digest(first) == graph_digest(second)
 
 

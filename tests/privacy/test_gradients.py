@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.privacy.dp_adam.clipping import RowGradients, clipped_sum
 from lightning_graphtrust.privacy.dp_adam.cut import Cut
 from lightning_graphtrust.privacy.dp_adam.inputs import SparseInput
@@ -21,6 +22,8 @@ from lightning_graphtrust.privacy.dp_adam.single_pass import SinglePass
 from lightning_graphtrust.privacy.dp_adam.splitting import Draw, draw, poisson_sample
 
 WITH_WEIGHTS = [*ARCHITECTURES, "ppnp", "feature_propagation"]
+
+TASK = Task("node", "multiclass", 3)
 
 
 def network(arch, dtype=torch.float64, features=8):
@@ -40,7 +43,7 @@ def flat(net, sums):
 
 def single_pass(net, data, groups, clip_norm):
     everyone = from_data(data).with_nodes(train_mask=torch.ones(data.num_nodes, dtype=torch.bool))
-    cut = Population(everyone, 3).cut(Draw(torch.arange(data.num_nodes), groups))
+    cut = Population(everyone, TASK).cut(Draw(torch.arange(data.num_nodes), groups))
     batch = cut.batch()
     with SinglePass(net, net.parameters(), cut, batch) as recording:
         mean_loss(net, batch).backward()
@@ -75,7 +78,7 @@ def test_both_methods_match_the_oracle(arch, splits):
 def test_sparse_features_give_the_same_sum(arch, splits):
     net, data = network(arch, features=90), make_graph(40, features=90)
     data.x = data.x.double() * torch.randn(40, 90) * (torch.rand(40, 90) < 0.1)
-    assert isinstance(Population(from_data(data), 3).cut(draw(24, 2, 1.0)).recurring_x, SparseInput)
+    assert isinstance(Population(from_data(data), TASK).cut(draw(24, 2, 1.0)).recurring_x, SparseInput)
     groups = torch.randint(splits, (40,)) if splits else torch.arange(40)
     torch.testing.assert_close(single_pass(net, data, groups, 0.7), oracle(net, data, groups, 0.7), rtol=0, atol=1e-10)
 
@@ -106,7 +109,7 @@ def test_degree_features_and_edge_weights_follow_the_cut(splits):
     groups = torch.randint(splits, (31,)) if splits else torch.arange(31)
 
     def total(count):
-        cut = Population(from_data(data.subgraph(torch.arange(count))), 3).cut(
+        cut = Population(from_data(data.subgraph(torch.arange(count))), TASK).cut(
             Draw(torch.arange(count), groups[:count])
         )
         with SinglePass(module, module.parameters(), cut, batch := cut.batch()) as recording:
@@ -143,7 +146,7 @@ def test_draws_are_independent_and_ignore_the_seed():
     draws = []
     for _ in range(2):
         torch.manual_seed(0)
-        draws.append(Population(graph, 3).cut(draw(3000, 10, sample_rate=0.5)))
+        draws.append(Population(graph, TASK).cut(draw(3000, 10, sample_rate=0.5)))
     cut = draws[0]
     assert cut.graph.ids != draws[1].graph.ids
     assert abs(cut.graph.num_nodes - 1500) < 6 * 27.4

@@ -127,6 +127,9 @@ class Graph:
         assert isinstance(column, Tensor)
         return column
 
+    def edge_tensor(self, name: str) -> Tensor:
+        return torch.as_tensor(self.edges[name])
+
     def mask(self, name: str) -> Tensor:
         mask = self.tensor(name)
         require(

@@ -137,7 +137,7 @@ def without_pairs(graph: Graph) -> tuple[Graph, Values]:
     """The graph that messages pass over, and its pairs as the attributes that they came from."""
     if PAIR not in graph.edges:
         return graph, {}
-    is_pair, labels = (torch.as_tensor(graph.edges[name]) for name in (PAIR, "edge_label"))
+    is_pair, labels = (graph.edge_tensor(name) for name in (PAIR, "edge_label"))
     pairs, labels, spelling = graph.edge_index[:, is_pair], labels[is_pair], form_of(graph)["pairs"]
     values = {"edge_label_index": pairs} | ({"edge_label": labels} if spelling == "labelled" else {})
     if spelling in ("signed", "positive"):

@@ -22,17 +22,16 @@ from lightning_graphtrust.core.task import Task
 _WORDS = 8  # The entries in a made-up row of sparse features.
 
 
-def lookalike(like: Graph, sizes: Sequence[int], num_classes: Task | int, seed: int = 0) -> Graph:
+def lookalike(like: Graph, sizes: Sequence[int], task: Task, seed: int = 0) -> Graph:
     """Unconnected undirected components of the given sizes, in order, all of them for training.
 
     Args:
         like: Only the names, types and widths of its attributes are used. If it is a collection, each component is
             one graph.
         sizes: The number of nodes in each component.
-        num_classes: Of the labels. Or the task that they are for.
+        task: What the labels are for.
         seed: Of all that is drawn.
     """
-    task = num_classes if isinstance(num_classes, Task) else Task("node", "multiclass", num_classes)
     generator = torch.Generator().manual_seed(seed)
     graph = stack([_component(like, size, generator) for size in sizes])
     owner = graph.units if like.is_collection else torch.arange(graph.num_nodes)
@@ -51,7 +50,7 @@ def lookalike(like: Graph, sizes: Sequence[int], num_classes: Task | int, seed: 
         elif short in fixed:
             columns[name] = [str(value) for value in fixed[short].tolist()]
     if PAIR in graph.edges:
-        is_pair, labels = (torch.as_tensor(graph.edges[name]) for name in (PAIR, "edge_label"))
+        is_pair, labels = (graph.edge_tensor(name) for name in (PAIR, "edge_label"))
         labels[is_pair] = task.made_up(labels, int(is_pair.sum()), generator)
     return graph.with_nodes(**columns).to(like.x.device)
 

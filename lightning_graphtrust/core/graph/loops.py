@@ -23,7 +23,7 @@ def with_self_loops(graph: Graph) -> Graph:
         if source == target:
             before, own = graph.num_edges, graph.edge_index[:, graph.edges[EDGE_TYPE] == kind]
             graph = _with_loops(graph, graph.tensor(NODE_TYPE) == source, own)
-            torch.as_tensor(graph.edges[EDGE_TYPE])[before:] = kind
+            graph.edge_tensor(EDGE_TYPE)[before:] = kind
     return graph
 
 

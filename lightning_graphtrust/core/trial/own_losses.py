@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_graphtrust.core.calls import ADVICE, Call, LogitsFn, as_rows, returned_by
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.forms import form_of
+from lightning_graphtrust.core.modules import patched
 from lightning_graphtrust.core.task import Task, has_labels, label_column
 from lightning_graphtrust.core.trial.labels import confirmed, label_values
 from lightning_graphtrust.core.trial.steps import LossCall, has_step, tensors_in
@@ -115,11 +116,8 @@ def _training_pass(trial: Trial, graph: Graph, seed: int = 0) -> _Pass:
         seen[0] = forward(*args, **kwargs)
         return seen[0]
 
-    vars(module)["forward"] = watched
-    try:
+    with patched(module, forward=watched):
         run = trial.run("training_step", graph, seed)
-    finally:
-        vars(module)["forward"] = forward
     return _Pass(run.loss, seen[0], all(any(each is own for own in run.given) for each in seen[1]))
 
 

@@ -184,10 +184,9 @@ def _returned(trial: Trial, task: Task, logits_fn: LogitsFn | None) -> Iterator[
 
 def _needs_no_labels(trial: Trial, call: Call, wanted: _Scores) -> bool:
     """Whether the call gives these scores on a graph without labels and masks, as one to predict on may be."""
-    graph = trial.graph.copy()
-    nodes = {name: column for name, column in graph.nodes.items() if name not in (label_column(graph), *MASKS)}
+    graph = trial.graph.copy().without(label_column(trial.graph), *MASKS)
     with suppress(Exception), trial.seeded():
-        return wanted.equals(call.logits(trial.module, replace(graph, nodes=nodes), wanted.task))
+        return wanted.equals(call.logits(trial.module, graph, wanted.task))
     return False
 
 

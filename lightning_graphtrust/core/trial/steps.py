@@ -2,8 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -14,6 +13,7 @@ from torch_geometric.data import Data, HeteroData
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.container import MASKS
+from lightning_graphtrust.core.modules import patched
 
 Compares = Literal["classes", "logits", "probabilities", "values", "nothing", "decision"]
 _LOSSES: dict[Callable[..., Tensor], Compares] = {
@@ -83,20 +83,8 @@ def run_step(module: nn.Module, step: str, batch: Any, watcher: TorchFunctionMod
     function = getattr(module, step)
     parameters = inspect.signature(function).parameters.values()
     takes_index = len(parameters) > 1 or any(each.kind is each.VAR_POSITIONAL for each in parameters)
-    with _without_trainer(module), torch.compiler.set_stance("force_eager"), watcher:
+    with patched(module, **dict.fromkeys(_NEED_A_TRAINER, Inert())), torch.compiler.set_stance("force_eager"), watcher:
         return function(batch, 0) if takes_index else function(batch)
-
-
-@contextmanager
-def _without_trainer(module: nn.Module) -> Iterator[None]:
-    saved = {name: vars(module)[name] for name in _NEED_A_TRAINER if name in vars(module)}
-    vars(module).update(dict.fromkeys(_NEED_A_TRAINER, Inert()))
-    try:
-        yield
-    finally:
-        for name in _NEED_A_TRAINER:
-            del vars(module)[name]
-        vars(module).update(saved)
 
 
 class Inert:

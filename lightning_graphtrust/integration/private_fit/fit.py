@@ -1,9 +1,9 @@
 """Making a Trainer's steps private, for the length of one fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch.utilities import rank_zero_info
@@ -11,16 +11,18 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from lightning_graphtrust.core.modules import refuse_hidden_graph
-from lightning_graphtrust.core.task import Task
+from lightning_graphtrust.core.modules import patched, refuse_hidden_graph
+from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.private_fit.module_checks import ModuleChecks
 from lightning_graphtrust.integration.private_fit.stand_in import StandInLoader
+from lightning_graphtrust.integration.private_fit.trainer_checks import NAME
 from lightning_graphtrust.integration.steps import StepRunner
+from lightning_graphtrust.integration.trainers import planned_steps
+from lightning_graphtrust.privacy.budget import Budget, require_covered
 from lightning_graphtrust.privacy.dp_adam.clipping import Gradients
-from lightning_graphtrust.privacy.dp_adam.cut import Augment
 from lightning_graphtrust.privacy.dp_adam.mechanism import DPAdam
 from lightning_graphtrust.privacy.dp_adam.optimizer import PrivateOptimizer
 from lightning_graphtrust.privacy.dp_adam.population import Population
@@ -33,23 +35,25 @@ class PrivateFit:
 
     Args:
         job: The fit.
-        mechanism: Its settings.
+        budget: That of a DP-Adam mechanism. Each step is charged to it before the weights move.
         single_pass: Whether to take one pass for all subgraphs, where the probe allows it.
         declared: Whether the user has declared that the module's weights and constants are independent of the data.
     """
 
-    def __init__(self, job: Job, mechanism: DPAdam, single_pass: bool, declared: bool) -> None:
-        self._job, self._mechanism, trainer = job, mechanism, job.trainer
+    def __init__(self, job: Job, budget: Budget, single_pass: bool, declared: bool) -> None:
+        mechanism = cast(DPAdam, budget.mechanism)
+        self._job, self._budget, self._mechanism, trainer = job, budget, mechanism, job.trainer
         self.checks = ModuleChecks(trainer, job.module, mechanism.loss_reduction, single_pass, declared)
         self._step: PrivateStep | None = None
         # The number of batches would tell the size of the data. Set now, so that schedulers plan for the right length.
         self._limit = trainer.limit_train_batches
         trainer.limit_train_batches = 1 if self._limit else 0
 
-    def start(self, task: Task | None, z: float, account: Callable[[], None], augment: Augment | None) -> None:
-        """Take over the loader and the optimizer. ``account`` is called before each update of the weights."""
+    def start(self, predictor: Predictor | None) -> None:
+        """Take over the loader and the optimizer. There is no predictor if the module's scores were not found."""
         job, mechanism, source = self._job, self._mechanism, self._job.source()
-        self._augment = augment
+        z, task = self._budget.choose_noise(planned_steps(job.trainer, NAME)), predictor.task if predictor else None
+        self._augment = next((each.certifier.augment for each in job.augmenters()), None)
         self._population = Population(
             source.cuttable().to(job.module.device), task, mechanism.num_splits == "singleton"
         )
@@ -65,8 +69,16 @@ class PrivateFit:
             ranks=job.ranks,
         )
         # Opacus' own hook would record the optimizer's multiplier, which includes the sensitivity, and understate ε.
-        self._optimizer.attach_step_hook(partial(self._before_update, account))
+        self._optimizer.attach_step_hook(self._before_update)
         job.trainer.strategy.optimizers = [self._optimizer]
+
+    def plan(self) -> None:
+        """Once a checkpoint has been restored: charge what its run took afterwards, and plan the remaining steps."""
+        trainer, budget = self._job.trainer, self._budget
+        require_covered(trainer.global_step, budget.taken)
+        if trainer.ckpt_path:
+            budget.resume(self._job.ranks)
+        budget.begin(max(1, planned_steps(trainer, NAME) - trainer.global_step), bool(trainer.ckpt_path))
 
     def check(self, first_batch: Any, nodes: TrainingNodes, continues: bool) -> None:
         """Once the module's own hooks have run. ``continues`` says that the ledger accounts for the present weights."""
@@ -101,7 +113,8 @@ class PrivateFit:
             )
             undo.callback(self._step.close)
             undo.callback(setattr, self, "_step", None)
-            undo.enter_context(_holding(batch, self._step.batch))
+            # Hooks cannot replace a batch, so it borrows the other's storage, with the sizes that PyG keeps there.
+            undo.enter_context(patched(batch, **vars(self._step.batch)))
             yield
 
     def end_pass(self) -> None:
@@ -117,10 +130,10 @@ class PrivateFit:
         self.checks.schedule.undo.close()
         self._job.trainer.limit_train_batches = self._limit
 
-    def _before_update(self, account: Callable[[], None], optimizer: Any) -> None:
+    def _before_update(self, optimizer: Any) -> None:
         """Lightning's own gradient clipping has met only zeros. Here it acts on the noised gradient."""
-        account()
         trainer = self._job.trainer
+        self._budget.spend(journals=trainer.is_global_zero)
         algorithm = trainer.gradient_clip_algorithm
         self._job.module.configure_gradient_clipping(optimizer, trainer.gradient_clip_val, algorithm)
 
@@ -129,14 +142,3 @@ class PrivateFit:
         if step is None:
             raise GraphTrustError("The optimizer was stepped twice on one secret draw, which ε would not cover.")
         return step.clipped_sum(parameters)
-
-
-@contextmanager
-def _holding(batch: Any, other: Any) -> Iterator[None]:
-    """Hooks cannot replace a batch, so it borrows the other's storage, with the sizes that PyG keeps there."""
-    own = dict(vars(batch))
-    vars(batch).update(vars(other))
-    try:
-        yield
-    finally:
-        vars(batch).update(own)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_graphtrust.core.modules import patched
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.integration.loaders import replace_loader
 from lightning_graphtrust.integration.steps import StepRunner
@@ -29,7 +30,7 @@ class Schedule:
     def __init__(self, trainer: Trainer, module: LightningModule) -> None:
         self._trainer, self._module, self._runner = trainer, module, StepRunner(trainer)
         self.undo = ExitStack()
-        self.undo.enter_context(_replaced(module, "configure_optimizers", self._configure))
+        self.undo.enter_context(patched(module, configure_optimizers=self._configure))
 
     def data_read(self, steps: int) -> set[str]:
         """What was taken from the DataModule, or would be by a schedule that is a function."""
@@ -63,16 +64,5 @@ class Schedule:
 
         with ExitStack() as undo, self._runner.diverted(self._module):
             for owner in filter(None, (self._module, getattr(self._trainer, "datamodule", None))):
-                undo.enter_context(_replaced(owner, "train_dataloader", train_dataloader))
+                undo.enter_context(patched(owner, train_dataloader=train_dataloader))
             yield
-
-
-@contextmanager
-def _replaced(owner: object, method: str, function: Any) -> Iterator[None]:
-    saved = {name: value for name, value in vars(owner).items() if name == method}
-    vars(owner)[method] = function
-    try:
-        yield
-    finally:
-        del vars(owner)[method]
-        vars(owner).update(saved)

@@ -133,7 +133,7 @@ def _with_validation_pairs(graph: Graph, validation: Graph) -> Graph:
         validation.level == "edge" and _same_nodes(graph, validation),
         f"{_NO_VALIDATION} The validation loader must hold the same nodes, with pairs of its own.",
     )
-    pairs = validation.keep_edges(torch.as_tensor(validation.edges[PAIR]))
+    pairs = validation.keep_edges(validation.edge_tensor(PAIR))
     joined = stack([graph, replace(pairs, edge_index=pairs.edge_index - graph.num_nodes)], graph.nodes)
     held_out = torch.arange(joined.num_edges) >= graph.num_edges
     return replace(joined, edges=joined.edges | {HELD_OUT: held_out})

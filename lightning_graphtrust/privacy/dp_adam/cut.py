@@ -35,12 +35,8 @@ class Cut:
 
     def __init__(self, graph: Graph, groups: Tensor, recurring_x: Input | None = None, loops: bool = False) -> None:
         used, self.subgraph = groups.to(graph.x.device).unique(return_inverse=True)
-        self.graph, self.count, self.recurring_x, self._loops = (
-            graph.within(self.subgraph),
-            len(used),
-            recurring_x,
-            loops,
-        )
+        self.graph, self.count = graph.within(self.subgraph), len(used)
+        self.recurring_x, self._loops = recurring_x, loops
 
     def batch(self) -> Any:
         """With tensors of its own, since a module may change them in place."""

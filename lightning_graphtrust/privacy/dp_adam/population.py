@@ -30,7 +30,7 @@ class Population:
 
     Args:
         graph: One graph, its snapshots, or a collection.
-        task: Or the number of classes. None if the module's scores were not found.
+        task: None if the module's scores were not found.
         singletons: No draw will put two units together, so the edges between units can go at once. Each node
             then gets a self-loop, without which the neighbour weights of layers such as SAGE would get only noise.
 
@@ -38,11 +38,10 @@ class Population:
         constants: The names of numbers that every batch carries.
     """
 
-    def __init__(self, graph: Graph, task: Task | int | None, singletons: bool = False) -> None:
+    def __init__(self, graph: Graph, task: Task | None, singletons: bool = False) -> None:
         self.unit: Unit = "graph" if graph.is_collection else "node"
         self._y = next(name for name in graph.nodes if name.rpartition(":")[2] == "y")
         rows = graph.first_rows if graph.is_collection else graph.mask("train_mask").nonzero().view(-1)
-        task = Task("node", "multiclass", task) if isinstance(task, int) else task
         self._labels = Labels(graph.tensor(self._y)[rows], task)
         known = self._labels.known.to(rows.device)
         rows = known[graph.units].nonzero().view(-1) if graph.is_collection else rows[known]
@@ -70,7 +69,8 @@ class Population:
         if self.unit == "graph":  # Where nodes would show every class, so do graphs.
             more = self.num_classes if max(sizes) >= 2 * self.num_classes > len(sizes) else 0
             sizes = [size + 2 for size in (*sizes, *[1] * more)]
-        graph, generator = lookalike(self.graph, sizes, 2, seed), torch.Generator().manual_seed(seed)
+        graph = lookalike(self.graph, sizes, Task("node", "multiclass", 2), seed)
+        generator = torch.Generator().manual_seed(seed)
         labels = self._labels.made_up(len(sizes) if self.unit == "graph" else int(graph.predicted.sum()), generator)
         labels = labels.to(graph.x.device)[graph.units if self.unit == "graph" else graph.predicted.cumsum(0) - 1]
         graph = graph.with_nodes(x=_with_outliers(graph.x, outliers), **{self._y: labels}).to(self.device)

@@ -36,8 +36,8 @@ class PrivateStep:
         mechanism: DPAdam,
         loss: Loss,
         single_pass: bool,
-        augment: Augment | None = None,
-        ranks: Ranks | None = None,
+        augment: Augment | None,
+        ranks: Ranks,
     ) -> None:
         self._mechanism = mechanism
         self._loss = loss
@@ -47,9 +47,7 @@ class PrivateStep:
             undo.enter_context(_without_gradient_hooks(parameters))
             if "torch._dynamo" in sys.modules:  # Compiled code would keep the hooks and parameters of an earlier step.
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
-            drawn = draw_share(
-                population.size, mechanism.num_splits, mechanism.sample_rate, ranks or Ranks(), augment is not None
-            )
+            drawn = draw_share(population.size, mechanism.num_splits, mechanism.sample_rate, ranks, augment is not None)
             cut = population.cut(drawn)
             if augment is not None and cut.count:
                 cut = cut.augmented(augment)

@@ -22,7 +22,6 @@ class EdgeVotes(PrivacyMechanism):
 
     key = "edge_votes"
     title = "Edge votes"
-    covers_predictions = True
 
     @override
     def unit(self, level: Level) -> Unit:

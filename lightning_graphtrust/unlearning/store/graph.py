@@ -25,7 +25,7 @@ import torch
 from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph, stack
-from lightning_graphtrust.core.graph.container import GRAPH_NUMBER, Column, take_rows
+from lightning_graphtrust.core.graph.container import GRAPH_NUMBER, take_columns
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError
 from lightning_graphtrust.unlearning import codec
@@ -119,7 +119,7 @@ class StoredGraph:
         return document
 
     def part(self, number: int) -> Graph:
-        return without_rows(self.get(PART, number))
+        return self.get(PART, number).without(ROW)
 
     def lost_neighbours(self, number: int) -> Tensor:
         """For each node of a part, the number of its neighbours that are training nodes of other shards."""
@@ -158,17 +158,18 @@ class StoredGraph:
 
     def in_order(self) -> Graph:
         """The whole graph as it was given."""
-        return without_rows(self.whole())
+        return self.whole().without(ROW)
 
     def joined(self, parts: Sequence[int]) -> Graph:
         """The subgraph that these parts induce, ordered by part, snapshot and id."""
-        return without_rows(self._joined(parts)).sort_edges()
+        return self._joined(parts).without(ROW).sort_edges()
 
     def _joined(self, parts: Sequence[int]) -> Graph:
         inner = stack([self.get(PART, number) for number in parts])
         edges = [_edges_only(inner)]
         for border in (self.get(BORDER, number) for number in parts):
-            border = border.keep_edges(~_column(border, INWARD) & torch.isin(outer_parts(border), torch.tensor(parts)))
+            is_inner = torch.isin(outer_parts(border), torch.tensor(parts))
+            border = border.keep_edges(is_inner & ~border.edge_tensor(INWARD))
             edges.append(replace(_edges_only(border), edge_index=positions(inner.tensor(ROW), border.edge_index)))
         joined = stack(edges)
         return replace(inner, edge_index=joined.edge_index, edges=joined.edges)
@@ -185,17 +186,13 @@ def edges_kept(document: Document, num_shards: int) -> float:
     return inside / (inside + across) if across else 1.0
 
 
-def without_rows(graph: Graph) -> Graph:
-    return replace(graph, nodes={name: column for name, column in graph.nodes.items() if name != ROW})
-
-
 def pair_keys(pairs: Tensor) -> Tensor:
     """One number for each column of two rows."""
     return pairs[0] << 32 | pairs[1]
 
 
 def outer_parts(border: Graph) -> Tensor:
-    return _column(border, OUTER)
+    return border.edge_tensor(OUTER)
 
 
 def to_shards(border: Graph, plan: ShardPlan) -> Tensor:
@@ -220,7 +217,7 @@ def _pieces(graph: Graph, plan: ShardPlan, assignment: Assignment | None) -> Ite
     for number, (nodes, leaving, entering) in enumerate(groups):
         inside = sides[1, leaving] == number
         inner = edges.keep_edges(leaving[inside])
-        columns = _take_nodes(graph.nodes | {ROW: rows}, nodes)
+        columns = take_columns(graph.nodes | {ROW: rows}, nodes)
         part = Graph(position[inner.edge_index], columns, inner.edges, graph.constants)
         yield PART, part.with_nodes(**{GRAPH_NUMBER: part.units}) if part.is_collection else part
 
@@ -231,7 +228,7 @@ def _pieces(graph: Graph, plan: ShardPlan, assignment: Assignment | None) -> Ite
         outer = torch.cat([sides[1, leaving], sides[0, entering]])
         yield BORDER, replace(border, edge_index=rows[ends], edges=border.edges | {OUTER: outer, INWARD: inward})
     for nodes in _groups(home, k):
-        columns = _take_nodes({"x": part_of, ROW: rows, "node_id": graph.nodes["node_id"]}, nodes)
+        columns = take_columns({"x": part_of, ROW: rows, "node_id": graph.nodes["node_id"]}, nodes)
         yield INDEX, Graph(graph.edge_index[:, :0], columns)
 
 
@@ -245,7 +242,7 @@ def _assigned(graph: Graph, assignment: Assignment) -> Tensor:
 def _stored(kind: str, piece: Graph, plan: ShardPlan, put: Callable[[bytes], str]) -> Document:
     entry: dict[str, Any] = {"object": put(codec.encode_graph(piece))}
     if kind == BORDER:
-        outward = ~_column(piece, INWARD)
+        outward = ~piece.edge_tensor(INWARD)
         entry |= {"edges": int(outward.sum()), "edges_to_shards": int((outward & to_shards(piece, plan)).sum())}
     elif kind == PART:
         masks = {name: piece.nodes.get(name.replace("nodes", "mask")) for name in COUNTS[2:]}
@@ -266,18 +263,8 @@ def _groups(numbers: Tensor, count: int) -> tuple[Tensor, ...]:
     return numbers.argsort(stable=True).split(torch.bincount(numbers, minlength=count).tolist())
 
 
-def _take_nodes(columns: dict[str, Column], rows: Tensor) -> dict[str, Column]:
-    return {name: take_rows(column, rows) for name, column in columns.items()}
-
-
 def _edges_only(graph: Graph) -> Graph:
     return Graph(graph.edge_index, {"x": torch.empty(0, dtype=torch.long)}, graph.edges)
-
-
-def _column(border: Graph, name: str) -> Tensor:
-    column = border.edges[name]
-    assert isinstance(column, Tensor)
-    return column
 
 
 def _listed(index: Graph) -> Iterator[tuple[str, Place]]:

@@ -166,6 +166,9 @@ class Store:
     def receipt(self, number: int) -> Receipt:
         return Receipt.from_dict(self.read(self.receipt_path(number)))
 
+    def history(self, manifest: Document) -> tuple[Receipt, ...]:
+        return tuple(self.receipt(number + 1) for number in range(manifest["requests"]))
+
     def publish_chain(self, manifest: Document) -> None:
         """Sign how long the chain is. Receipts of format 1 stay as they are, and are endorsed by their digests."""
         count, earlier = manifest["requests"], list[str]()
