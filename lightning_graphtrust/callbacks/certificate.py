@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 from torch_geometric.data import Data
@@ -13,9 +12,9 @@ from typing_extensions import Self, override
 
 from lightning_graphtrust.callbacks._base import Guarantee
 from lightning_graphtrust.certify.attack.bound import attack_section
-from lightning_graphtrust.certify.baseline import in_context
 from lightning_graphtrust.certify.certifier import Certifier, Result, require_agreement, tested
 from lightning_graphtrust.certify.context import Context
+from lightning_graphtrust.certify.kept import Kept
 from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.certify.votes import UNREACHED
 from lightning_graphtrust.core.graph import Graph, to_batch
@@ -55,36 +54,23 @@ class Certificate(Guarantee, Generic[Result]):
         self.certifier, self.role = certifier, certifier.key
         self.serves = not plain and type(certifier).predict is not Certifier.predict
         self._baseline, self._checks = baseline, True
-        self._result: Result | None = None
-        self._certified: tuple[Predictor, Any] | None = None  # With the tombstones that its module had.
-        self._graph: Graph | None = None  # The one that is being tested, or was last certified.
+        self._kept: Kept[Result] | None = None
         self._fitted: tuple[nn.Module, Graph | None] | None = None  # The last fit's module and graph.
         self._is_news = False  # Whether the result is from the Trainer's current call.
 
     @property
     def result(self) -> Result | None:
         """The last certificate. It turns stale when the model changes, and loses the nodes that are forgotten."""
-        if self._certified:
-            _catch_up(self._certified[0].module)
-        self._expire()
-        return self._result
+        if self._kept is None:
+            return None
+        _catch_up(self._kept.predictor.module)
+        self._kept.expire()
+        return self._kept.result
 
     def on_store_change(self, unlearning: Any) -> None:
         """A store calls this after each request, so that forgotten nodes leave the result at once."""
-        self._expire()
-
-    def _expire(self) -> None:
-        if self._result is None or self._certified is None:
-            return
-        predictor, known = self._certified
-        if (tombstones := getattr(predictor.module, "tombstones", None)) != known:
-            remaining = [tombstones is None or not tombstones.covers(node) for node in self._result.rows().ids]
-            self._result, self._graph = self._result.outdated(torch.tensor(remaining, dtype=torch.bool)), None
-        elif (
-            getattr(predictor.module, "frozen_weights", None) != self._result.aggregation_weights
-            or predictor.digest() != self._result.weights_digest
-        ):
-            self._result = replace(self._result, stale=True)
+        if self._kept:
+            self._kept.expire()
 
     def certify(self, module: nn.Module, data: Data | Sequence[Data], progress: bool = False) -> Result:
         """Certify without a Trainer, and keep the outcome in ``result``.
@@ -117,16 +103,15 @@ class Certificate(Guarantee, Generic[Result]):
             progress: Show a progress bar.
             ranks: The processes that share the budgets.
         """
-        result = self.result
-        require(result and not result.stale, "There is no current certificate to attack. Certify first.")
-        assert result and self._certified
-        predictor = self._certified[0] if module is None else self._certified[0].on(module)
-        graph = self._graph if data is None else served_graph(predictor.module, data)
-        require(graph, "The graph was certified in another process. Pass it as data.")
-        assert graph
+        result, kept = self.result, self._kept
+        if result is None or kept is None or result.stale:
+            raise GraphTrustError("There is no current certificate to attack. Certify first.")
+        predictor = kept.predictor if module is None else kept.predictor.on(module)
+        if (graph := kept.graph if data is None else served_graph(predictor.module, data)) is None:
+            raise GraphTrustError("The graph was certified in another process. Pass it as data.")
         section = attack_section(self.certifier, result, predictor, graph, budgets, Context(ranks or Ranks(), progress))
-        self._result = replace(result, attack=section)
-        return self._result
+        kept.result = replace(result, attack=section)
+        return kept.result
 
     def training_only(self) -> Self:
         """For a shard's Trainer: it changes the batches, and leaves the checks to the callback of the whole fit."""
@@ -216,13 +201,12 @@ class Certificate(Guarantee, Generic[Result]):
 
     @override
     def outcome(self) -> Any:
-        return (self.result, self._certified[0].to_dict()) if self._is_news and self._certified else None
+        return (self.result, self._kept.predictor.to_dict()) if self._is_news and self._kept else None
 
     @override
     def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
-        self._result, self._graph = outcome[0], None
-        predictor = Predictor.from_dict(pl_module, outcome[1], self.logits_fn)
-        self._certified = predictor, getattr(pl_module, "tombstones", None)
+        result, call = outcome
+        self._kept = Kept(result, Predictor.from_dict(pl_module, call, self.logits_fn))
 
     def _read(self, module: nn.Module, source: GraphSource) -> tuple[Predictor, Graph]:
         """The model and the graph that it serves, unless anything about them would void the certificate."""
@@ -243,20 +227,12 @@ class Certificate(Guarantee, Generic[Result]):
 
     def _certify(self, predictor: Predictor, graph: Graph, context: Context) -> Result:
         module = predictor.module
-        require_agreement(predictor, graph, context.ranks)
         if self._fitted and self._fitted[0] is module and self._fitted[1]:
             context = replace(context, training=self._fitted[1])
         if self._is_private(module) and not graph.is_collection:
             context = replace(context, training=self._public(module, graph))
-        result: Any = self.certifier.certify(predictor, graph, context)
-        if result.baseline is None and result.fixed_weights and not graph.is_collection:
-            wanted = bool(self._baseline) and "edges" in self.certifier.protects
-            result = in_context(result, predictor, graph, context, wanted)
-        chosen = {} if self._baseline is None else {"baseline": self._baseline}
-        self._result = result = replace(result, settings=result.settings | chosen)
-        self._certified = predictor, getattr(module, "tombstones", None)
-        self._graph, self._is_news = graph.to("cpu"), True
-        return result
+        self._kept, self._is_news = Kept.certify(self.certifier, predictor, graph, context, self._baseline), True
+        return self._kept.result
 
     def _training(self, module: nn.Module) -> Graph | None:
         """What is left of the graph behind the Trainer's training loader, if it has one that can be read."""
