@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from lightning_graphtrust.cli import main
+from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the commands run in forks of this process")
@@ -150,14 +151,42 @@ COMMANDS = {
     "export": "export --out model --overwrite",
     "report": "report",
     "forget": "forget --nodes 1 2 3",
+    "update": "update --data.num_nodes 42",
+    "prove": "prove --id 1 --out proof.json",
     "repartition": "repartition --num_shards 1",
     "verify": "verify",
     "audit": "audit --forgotten 2",
     "inspect": "inspect",
 }
+REQUESTS = ("forget", "update", "repartition")
 
 
-def test_any_two_commands_at_once_take_turns(graphtrust):
+def restore():
+    shutil.rmtree("run", ignore_errors=True)
+    shutil.copytree("fitted", "run")
+    Path("proof.json").unlink(missing_ok=True)
+    Path("turns").write_text("")
+
+
+def parse_ahead(graphtrust, monkeypatch):
+    """Parsing takes most of a command's time. A fork finds it done, if the flags and the config are as they were."""
+    spare, parent = {}, os.getpid()
+
+    def parse(arguments):
+        key = tuple(Path(word).read_bytes() if word.endswith(".yaml") else word for word in arguments)
+        if os.getpid() == parent:
+            spare[key] = GraphTrustCLI(arguments)
+            return GraphTrustCLI(arguments)
+        return spare.pop(key, None) or GraphTrustCLI(arguments)
+
+    for module in ("run", "commands.fit"):
+        monkeypatch.setattr(f"lightning_graphtrust.cli.{module}.GraphTrustCLI", parse)
+    for name in ("fit", "certify", "forget"):
+        restore()
+        graphtrust(f"{COMMANDS[name]} --run_dir run")
+
+
+def test_any_two_commands_at_once_take_turns(graphtrust, monkeypatch):
     def note(name):
         def record(path, changes):
             if not path.endswith(".lock"):
@@ -167,19 +196,20 @@ def test_any_two_commands_at_once_take_turns(graphtrust):
         return record
 
     graphtrust(f"{FIT} {SHARDED} --run_dir fitted")
+    parse_ahead(graphtrust, monkeypatch)
     for pair in combinations_with_replacement(COMMANDS, 2):
-        shutil.rmtree("run", ignore_errors=True)
-        shutil.copytree("fitted", "run")
-        Path("turns").write_text("")
+        restore()
         children = [start(COMMANDS[name], note(mark)) for name, mark in zip(pair, "ab", strict=True)]
         statuses, turns = [wait(child) for child in children], Path("turns").read_text()
         assert ("ab" in turns) + ("ba" in turns) == (len(set(turns)) == 2), pair
         order = pair if turns[0] == "a" else pair[::-1]
-        is_refused = order[0] in ("forget", "repartition") and order[1] == "fit"
-        assert sorted(statuses) == [0, is_refused], pair
+        is_refused = order[0] in REQUESTS and order[1] == "fit"
+        is_proven = order in (("forget", "prove"), ("update", "prove"))  # Before either, no receipt names the node.
+        assert sum(statuses) == is_refused + pair.count("prove") - is_proven, pair
+        assert Path("proof.json").exists() == is_proven, pair
         done = order[:1] if is_refused else order[1:] if order[1] == "fit" else order
         report, manifest = claimed("run"), json.loads(Path("run/store/manifest.json").read_bytes())
-        requests = done.count("repartition") + ("forget" in done)
+        requests = done.count("repartition") + done.count("update") + ("forget" in done)
         assert report["unlearning"]["requests"] == manifest["requests"] == requests, pair
         assert (report["config"]["model.lr"] == 0.5) == ("fit" in done), pair
         assert bool(report["certificates"]) == ("certify" in done) and bool(report["audit"]) == ("audit" in done), pair
