@@ -110,7 +110,8 @@ class PageRankCertificate(Certificate[PageRankResult]):
 
 
 def _pairs(table: Any, ids: list[str]) -> list[tuple[str, str]]:
-    from lightning_graphtrust.data.tables import IdIndex, read_edges  # pandas is slow to import.
+    from lightning_graphtrust.data.tables.edges import read_edges  # pandas is slow to import.
+    from lightning_graphtrust.data.tables.ids import IdIndex
 
     # Our own CSV files put an apostrophe before an id that looks like a formula.
     known = {as_text(node): node for node in ids} | {node: node for node in ids}

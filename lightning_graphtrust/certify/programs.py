@@ -64,11 +64,8 @@ class Program:
         model.col_cost_, model.col_lower_, model.col_upper_ = -self._gain, np.zeros(len(self.upper)), self.upper
         model.row_lower_ = np.where(np.arange(len(self.limits)) < self._equalities, self.limits, -math.inf)
         model.row_upper_ = self.limits
-        model.a_matrix_.start_, model.a_matrix_.index_, model.a_matrix_.value_ = (
-            matrix.indptr,
-            matrix.indices,
-            matrix.data,
-        )
+        stored = model.a_matrix_
+        stored.start_, stored.index_, stored.value_ = matrix.indptr, matrix.indices, matrix.data
         if integer.any():
             kinds = highspy.HighsVarType
             model.integrality_ = [kinds.kInteger if whole else kinds.kContinuous for whole in integer]

@@ -66,7 +66,7 @@ def _read_tu(path: Path, options: Namespace, node_labels: list[list[int]] | None
 
 def _read_table(path: Path, options: Namespace) -> GraphInput:
     from lightning_graphtrust.data.graph_table import GraphColumns, read_graph_table  # It loads pyarrow.
-    from lightning_graphtrust.data.tables import Dialect
+    from lightning_graphtrust.data.tables.columns import Dialect
 
     refuse_flags(options, ("edge_weights",), "is for a TU data set. For a table, give --weight_column.")
     if options.nodes is None:

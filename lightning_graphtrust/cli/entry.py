@@ -12,10 +12,9 @@ from typing import NoReturn
 
 from lightning_graphtrust import __version__
 from lightning_graphtrust.cli.messages import plain_warnings, say
-from lightning_graphtrust.cli.options import Commands
+from lightning_graphtrust.cli.options import Commands, embed, report, runs, unlearning
 from lightning_graphtrust.errors import GraphTrustError, require
 
-_AREAS = ("model", "data", "certify", "unlearning", "audit", "report", "embed")
 _WITHOUT_LIGHTNING = ("report", "prove")
 _ON_ONE_DEVICE = ("inspect", "export", "audit", "sweep", "embed")
 
@@ -85,6 +84,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = Commands(parser.add_subparsers(dest="command", required=True, metavar="COMMAND"))
-    for area in _AREAS:
-        import_module(f"lightning_graphtrust.cli.options.{area}").add(commands)
+    for area in (runs, unlearning, report, embed):
+        area.add(commands)
     return parser

@@ -50,8 +50,8 @@ def joined(graph: Graph, records: Records, forgotten: list[str]) -> Graph:
     nodes = {name: _extended(graph.tensor(name), added) for name in ("x", "y", "train_mask", "val_mask")}
     for name in {"x", "y"} & records.given:
         nodes[name] = _with_rows(nodes[name], records.rows, records.columns[name])
-    if "y" not in records.given and added:
-        nodes["y"][-added:] = torch.nan if nodes["y"].is_floating_point() else -1
+    if "y" not in records.given:
+        nodes["y"][graph.num_nodes :] = -1
     listed = torch.zeros_like(nodes["train_mask"]).index_fill(0, records.rows, True)
     nodes |= {"test_mask": listed & ~nodes["train_mask"], "val_mask": nodes["val_mask"] & ~listed}
 

@@ -2,11 +2,10 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
+from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core.files import write_atomically
-from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.core.text import printable
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.report.predictions import predictions_csv, predictions_parquet
@@ -19,9 +18,8 @@ def check_output(path: Path | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def write_csv(run: Run, path: Path | None, rows: Any) -> None:
-    """``rows`` are a certificate's ``Rows`` or a plain pass's ``Predictions``."""
-    if not Ranks.current().leads:
+def write_csv(run: Run, path: Path | None, rows: Rows) -> None:
+    if not run.ranks.leads:
         return
     names = run.report["data"]["class_names"]
     if path is None:

@@ -36,7 +36,7 @@ from lightning_graphtrust.models.references import reference_scores
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.report import summary
 from lightning_graphtrust.report.claims.scores import main_score, references_of
-from lightning_graphtrust.report.edges import edges_csv
+from lightning_graphtrust.report.predictions import csv_text
 
 _TRAINED = ("model", "data", "optimizer", "lr_scheduler", "keep", "overwrite")
 
@@ -165,7 +165,8 @@ class Run:
         files = state_files(ran) | (remember(self.dir, yaml.safe_load(self.cli.saved_config()), results) if ran else {})
         self.report.files |= {name: sha256(content).hexdigest() for name, content in files.items()}
         if "pagerank" in results:  # The certified ratio depends on this spanning tree. --pagerank.fixed reads it back.
-            files[self.dir.fixed_edges.name] = edges_csv(results["pagerank"].fixed_edges).encode()
+            edges = [("source", "target"), *results["pagerank"].fixed_edges]
+            files[self.dir.fixed_edges.name] = csv_text(edges).encode()
         self.save(files)
 
     def references(self) -> dict[str, float]:

@@ -128,9 +128,8 @@ def _training_ids(run: Run) -> frozenset[str] | None:
 def _unjoin(new: Any, old: Any, flags: list[str]) -> None:
     """The files of labels and features that were joined to the run's node table do not describe another one."""
     for name in ("labels", "features") if new.get("nodes") != old.get("nodes") else ():
-        if new.get(name) == old.get(name) is not None and not any(
-            flag.partition("=")[0] == f"--data.{name}" for flag in flags
-        ):
+        is_named = any(flag.partition("=")[0] == f"--data.{name}" for flag in flags)
+        if new.get(name) == old.get(name) is not None and not is_named:
             new[name] = None
 
 

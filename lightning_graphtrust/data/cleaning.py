@@ -1,5 +1,6 @@
 """One rule for duplicate edges, self-loops and one-way edges, with a count of what it did."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +63,11 @@ def clean_edges(
     return CleanEdges(
         torch.from_numpy(edge_index), None if weights is None else torch.from_numpy(weights).float(), notes
     )
+
+
+def occurred(counts: Mapping[str, int | str]) -> Notes:
+    """Without the counts that are zero."""
+    return {name: count for name, count in counts.items() if count}
 
 
 def _sorted(keys: np.ndarray, weights: Weights, kind: Literal["stable"] | None = None) -> tuple[np.ndarray, Weights]:

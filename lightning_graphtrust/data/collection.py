@@ -19,7 +19,7 @@ from lightning_graphtrust.data.classes import public_classes, relabelled, traini
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes
 from lightning_graphtrust.data.loaders import EvenShare
 from lightning_graphtrust.data.named.catalogue import COLLECTIONS, canonical_name
-from lightning_graphtrust.data.splits import hash_split
+from lightning_graphtrust.data.splits import check_fractions, hash_split
 from lightning_graphtrust.data.tu import TUSet, locate_tu, read_tu
 from lightning_graphtrust.errors import require, require_choice, require_count
 
@@ -84,11 +84,7 @@ class GraphCollectionDataModule(LightningDataModule):
             "GraphCollectionDataModule takes exactly one of a list of PyG graphs, name= (such as MUTAG) and path= (a "
             "TU folder or archive).",
         )
-        require(
-            val_fraction >= 0 and test_fraction >= 0 and val_fraction + test_fraction < 1,
-            f"val_fraction and test_fraction must leave graphs to train on, but are {val_fraction} and "
-            f"{test_fraction}.",
-        )
+        check_fractions(val_fraction, test_fraction, "graphs")
         require(not repeats_items(graphs), LISTED_TWICE)
         require_count("batch_size", batch_size)
         require_count("num_workers", num_workers, 0)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from lightning_graphtrust.core.graph.copies import has_copies
+from lightning_graphtrust.data.cleaning import Notes, occurred
 from lightning_graphtrust.errors import GraphTrustError, require
 
 LISTED_TWICE = (
@@ -58,7 +59,7 @@ def number_classes(graphs: list[Data], declared: list[str] | None) -> list[str]:
     return names
 
 
-def clean_graphs(graphs: list[Data], directed: bool, self_loops: bool) -> dict[str, int]:
+def clean_graphs(graphs: list[Data], directed: bool, self_loops: bool) -> Notes:
     """Drop self-loops, keep the first of repeated entries and mirror one-way ones. Returns what was done how often.
 
     The attributes that follow the edges are those with ``edge`` in their name. Lengths decide nothing: in a graph
@@ -94,7 +95,7 @@ def clean_graphs(graphs: list[Data], directed: bool, self_loops: bool) -> dict[s
         "self-loops dropped": int(loops.sum()),
         "one-way edges mirrored": int(mirror.sum()),
     }
-    return {name: count for name, count in done.items() if count}
+    return occurred(done)
 
 
 def _rewire(graph: Data, kept: Tensor, mirrored: Tensor) -> None:

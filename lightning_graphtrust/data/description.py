@@ -25,11 +25,9 @@ def graph_counts(source: Any) -> dict[str, Any] | None:
 
 def is_transparent(source: Any) -> bool:
     """Whether we can see all that the DataModule serves, without running its loaders."""
-    return (
-        source.serves_own_graph
-        if isinstance(source, GraphDataModule)
-        else isinstance(source, GraphCollectionDataModule)
-    )
+    if isinstance(source, GraphDataModule):
+        return source.serves_own_graph
+    return isinstance(source, GraphCollectionDataModule)
 
 
 def source_digest(source: Any) -> str:

@@ -10,9 +10,8 @@ from torch_geometric.data import Data
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph import Graph, to_data
-from lightning_graphtrust.data.cleaning import clean_edges
+from lightning_graphtrust.data.cleaning import clean_edges, occurred
 from lightning_graphtrust.data.named.catalogue import EVOLVING, SCHEDULES, canonical_name
-from lightning_graphtrust.data.named.common import occurred
 from lightning_graphtrust.data.named.temporal import ELLIPTIC_LOCAL_FEATURES, READERS
 from lightning_graphtrust.data.sources import locate
 from lightning_graphtrust.data.splits import hash_split

@@ -17,7 +17,7 @@ from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.loaders import SampledLoader, whole_loader
-from lightning_graphtrust.data.splits import MASKS, hash_split, visible
+from lightning_graphtrust.data.splits import MASKS, check_fractions, hash_split, visible
 from lightning_graphtrust.errors import GraphTrustError, require, require_count, warn
 
 
@@ -61,10 +61,7 @@ class GraphDataModule(LightningDataModule):
         batch_size: int = 1024,
     ) -> None:
         super().__init__()
-        require(
-            val_fraction >= 0 and test_fraction >= 0 and val_fraction + test_fraction < 1,
-            f"val_fraction and test_fraction must leave nodes to train on, but are {val_fraction} and {test_fraction}.",
-        )
+        check_fractions(val_fraction, test_fraction, "nodes")
         require_count("batch_size", batch_size)
         require(
             num_neighbors is None or (isinstance(num_neighbors, Sequence) and num_neighbors),
@@ -154,7 +151,8 @@ class GraphDataModule(LightningDataModule):
 
     @property
     def class_names(self) -> list[str]:
-        return self._class_names or [str(number) for number in range(int(self.graph.y.max()) + 1)]
+        count = 0 if self._class_names else int(self.graph.y.max()) + 1  # Reading the graph may name them.
+        return self._class_names or [str(number) for number in range(count)]
 
     @property
     def num_classes(self) -> int:

@@ -11,18 +11,12 @@ import pyarrow.compute as pc
 import torch
 from torch_geometric.data import Data
 
-from lightning_graphtrust.data.cleaning import CleanEdges, clean_edges
-from lightning_graphtrust.data.tables import (
-    Column,
-    Dialect,
-    IdIndex,
-    Key,
-    Table,
-    read_edges,
-    read_ids,
-    read_numbers,
-    read_table,
-)
+from lightning_graphtrust.data.cleaning import CleanEdges, clean_edges, occurred
+from lightning_graphtrust.data.tables.columns import Column, Dialect, Key, Table
+from lightning_graphtrust.data.tables.edges import read_edges
+from lightning_graphtrust.data.tables.ids import IdIndex, read_ids
+from lightning_graphtrust.data.tables.numbers import read_numbers
+from lightning_graphtrust.data.tables.reader import read_table
 from lightning_graphtrust.data.tables.scope import refuse_totals
 from lightning_graphtrust.errors import require
 
@@ -111,7 +105,7 @@ def read_graph_table(
     used = [*found.ends, graph.position, weight.position if weight else None]
     if unread := [column.name for column in table.columns if column.position not in used and not column.unnamed]:
         notes["edge columns not read"] = ", ".join(unread)
-    notes |= {name: count for name, count in cleaned.notes.items() if count}
+    notes |= occurred(cleaned.notes)
 
     starts, result = np.concatenate([[0], np.bincount(_owners(known)).cumsum()]), []
     bounds = np.searchsorted(cleaned.edge_index[0].numpy(), starts)
@@ -183,7 +177,7 @@ def _refuse_mistaken_header(graph: Column, graphs: IdIndex, given: Dialect, opti
         given.header is not None
         or not (table.dialect.header and table.dialect.delimiter)
         or graphs.rows(pa.chunked_array([[graph.name]]))[0] < 0,
-        f"In {table.origin}, {', '.join(table.cells.column_names)} could be a header or a record of graph "
+        f"In {table.origin}, {', '.join(table.names)} could be a header or a record of graph "
         f"{graph.name}. Give --{option} or --no-{option}.",
     )
 

@@ -63,7 +63,7 @@ def _listed_nodes(table: Table) -> list[str]:
     filled = [column for column in table.columns if not column.unnamed and any(column.distinct()[0])]
     require(
         len(filled) == 1 and _KINDS.get(normal(filled[0].name), "nodes") == "nodes",
-        f"{table.origin} has the columns {listing(table.cells.column_names)}. Give it one column of node ids, or "
+        f"{table.origin} has the columns {listing(table.names)}. Give it one column of node ids, or "
         "the columns kind (node, edge or feature), id, and other (an edge's second end).",
     )
     ids: list[str] = read_ids(filled[0]).to_pylist()
@@ -114,6 +114,6 @@ def _find(table: Table, name: str) -> Column | None:
 
 def _column(table: Table, name: str) -> Column:
     column = _find(table, name)
-    require(column, f"{table.origin} has no column {name!r}. Its columns are {listing(table.cells.column_names)}.")
+    require(column, f"{table.origin} has no column {name!r}. Its columns are {listing(table.names)}.")
     assert column is not None
     return column

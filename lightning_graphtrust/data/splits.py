@@ -5,8 +5,16 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.hashing import hash_ids
+from lightning_graphtrust.errors import require
 
 MASKS = ("train_mask", "val_mask", "test_mask")
+
+
+def check_fractions(val_fraction: float, test_fraction: float, records: str) -> None:
+    require(
+        val_fraction >= 0 and test_fraction >= 0 and val_fraction + test_fraction < 1,
+        f"val_fraction and test_fraction must leave {records} to train on, but are {val_fraction} and {test_fraction}.",
+    )
 
 
 def hash_split(ids: list[str], val_fraction: float, test_fraction: float, seed: int) -> dict[str, Tensor]:

@@ -134,6 +134,7 @@ class TableDataModule(GraphDataModule):
             self._options.number_rows_from = stored.get("number_rows_from")
         if stored != self.schema:
             vars(self).pop("graph", None)
+            self._class_names = None
         self.graph_wide = list(self._wide_steps)
         if self._options.standardises:
             self.graph_wide.append("scaling=standard, which takes each column's mean and deviation over all nodes")
@@ -211,12 +212,6 @@ class TableDataModule(GraphDataModule):
         if step not in self._wide_steps:
             self._wide_steps.append(step)
             self.graph_wide.append(step)
-
-    @property
-    @override
-    def class_names(self) -> list[str]:
-        _ = self.graph
-        return super().class_names
 
     @property
     @override

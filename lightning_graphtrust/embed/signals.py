@@ -62,9 +62,8 @@ class Signals:
 def choose_signals(batch: GraphBatch, kind: str, label_columns: int | None) -> Signals:
     if kind != "attributes":
         return Signals([], 0, [], [], kind == "degree")
-    labels = (
-        [] if batch.labels is None else sorted(np.unique(batch.labels).tolist(), key=lambda text: (len(text), text))
-    )
+    found = [] if batch.labels is None else np.unique(batch.labels).tolist()
+    labels = sorted(found, key=lambda text: (len(text), text))
     x = batch.features
     # One column of ones is the mark of a featureless graph.
     if x is None or not x.size or (label_columns is None and x.shape[1] == 1 and (x == 1).all()):

@@ -1,4 +1,4 @@
-"""Per-node results as CSV or Parquet."""
+"""Per-node results as CSV or Parquet, and the PageRank certificate's attacks as CSV."""
 
 import csv
 import io
@@ -9,20 +9,20 @@ from typing import Any
 
 from torch import Tensor
 
+from lightning_graphtrust.certify.result import Rows
 from lightning_graphtrust.errors import warn
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
-def predictions_table(rows: Any, class_names: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
-    """Named columns for a plain pass's ``Predictions`` or a certificate's ``Rows``.
+def predictions_table(rows: Rows, class_names: Sequence[str] | None) -> list[tuple[str, list[Any]]]:
+    """Named columns for the ``Rows`` of a plain pass or of a certificate.
 
     They are id, label and one probability per class. A certificate adds whether it abstains, one radius per kind of
     change, and its details. An abstention has no label and no radii. A regression has a ``value`` for each
     output, and a multi-label task a ``label_`` of 0 or 1 and a ``p_`` for each label.
     """
-    columns: list[Any] = [*rows, {}, {}]
-    ids, label, probabilities, radius, details = columns[:5]
+    ids, label, probabilities, radius, details = rows
     names = list(class_names or ())
     names += [str(number) for number in range(len(names), probabilities.size(1))]
     if label.dim() == 2:
@@ -54,7 +54,7 @@ def _further(details: Mapping[str, Any]) -> list[tuple[str, list[Any]]]:
     return [(name, each.tolist() if isinstance(each, Tensor) else list(each)) for name, each in details.items()]
 
 
-def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
+def predictions_csv(rows: Rows, class_names: Sequence[str] | None) -> str:
     header, columns = zip(*predictions_table(rows, class_names), strict=True)
     if escaped := sum(as_text(name) != name for name in columns[0]):
         warn(
@@ -62,6 +62,13 @@ def predictions_csv(rows: Any, class_names: Sequence[str] | None) -> str:
             "them. Use --out FILE.parquet for the exact ids."
         )
     return csv_text([header, *zip(*columns, strict=True)])
+
+
+def flips_csv(attacks: Mapping[tuple[int, int], Sequence[Sequence[str]]], class_names: Sequence[str] | None) -> str:
+    """The columns ``label`` and ``rival`` are written as in the per-node file, so that the two can be joined."""
+    names = dict(enumerate(class_names or ()))
+    rows = ([names.get(own, str(own)), str(rival), *flip] for (own, rival), flips in attacks.items() for flip in flips)
+    return csv_text([("label", "rival", "source", "target", "change"), *rows])
 
 
 def csv_text(rows: Iterable[Iterable[object]], float_format: str = ".6g") -> str:
@@ -72,7 +79,7 @@ def csv_text(rows: Iterable[Iterable[object]], float_format: str = ".6g") -> str
     return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
-def predictions_parquet(rows: Any, class_names: Sequence[str] | None) -> bytes:
+def predictions_parquet(rows: Rows, class_names: Sequence[str] | None) -> bytes:
     """The same columns, with ids and labels exactly as they are."""
     import pyarrow  # Slow to import.
     from pyarrow import parquet

@@ -82,9 +82,8 @@ def describe_details(heading: str, details: Mapping[str, Any]) -> str:
 def describe_dry_run(operation: str, shards: Sequence[int], total: int | None) -> str:
     effect = "change the model" if shards else "leave the model as it is"
     if total:
-        effect = f"retrain {len(shards)} of {total} shards" + f" {wording.shards(shards).partition(' ')[2]}" * bool(
-            shards
-        )
+        which = wording.shards(shards).partition(" ")[2]
+        effect = f"retrain {len(shards)} of {total} shards {which}".strip()
     return f"This {operation} would {effect}. Nothing has been changed."
 
 

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric.nn import GCN
 
-from lightning_graphtrust.certify.attack.search import Flips, search, steepness
+from lightning_graphtrust.certify.attack.search import Flips, attack_loss, search, steepness
 from lightning_graphtrust.certify.certifier import Attack, tested
 from lightning_graphtrust.certify.parts import parts_of
+from lightning_graphtrust.certify.smoothing.gaussian import GaussianNoise
 from lightning_graphtrust.certify.smoothing.noise import nonzero_cells
 from lightning_graphtrust.certify.votes import Logits
 from lightning_graphtrust.core.graph import Graph
@@ -20,6 +21,8 @@ from lightning_graphtrust.core.predictor import Predictor
 from lightning_graphtrust.core.seeding import seeded
 
 _IMITATION_EPOCHS = 100
+_ASCENT_STEPS, _ASCENT_SAMPLES = 20, 4
+_ONE_GRAPH = "; an attack on each node by itself would do more harm"
 _NEW_EDGES = 100_000
 _MOST_FEATURES = 2_000_000
 
@@ -49,7 +52,7 @@ def gradient_attack(
     def attack(radius: int) -> tuple[Tensor, str]:
         changed, guide = attacked(*allowed(radius)) if radius else (graph, "the model")
         how = f"on one graph per budget that PRBCD found along the gradient of {guide}"
-        return classify(changed).cpu()[targets.cpu()], f"{how}; an attack on each node by itself would do more harm"
+        return classify(changed).cpu()[targets.cpu()], how + _ONE_GRAPH
 
     return attack
 
@@ -62,7 +65,7 @@ def vote_attack(
     soft_vote: Callable[[Logits, Graph], Tensor] = lambda logits, graph: logits(graph),
 ) -> Attack:
     """The same for a vote, which has no gradient. ``soft_vote`` makes a stand-in for it from the model's scores."""
-    own = predictor.on(clone(predictor.module).eval().requires_grad_(False))
+    own = _frozen(predictor)
     imitation = cache(partial(_imitation, own, graph))
 
     def guides() -> Iterator[tuple[str, Logits]]:
@@ -70,6 +73,30 @@ def vote_attack(
         yield "a GCN that imitates the model, which has no such gradient", partial(soft_vote, imitation())
 
     return gradient_attack(predictor, graph, lambda radius: (flips, radius), guides, classify)
+
+
+def l2_attack(predictor: Predictor, graph: Graph, noise: GaussianNoise, classify: Callable[[Graph], Tensor]) -> Attack:
+    """Projected gradient ascent (Salman et al., NeurIPS 2019). ``classify`` gives the vote's classes on a graph."""
+    targets, labels = tested(predictor, graph).nonzero().view(-1).to(graph.x.device), predictor.task.targets(graph)
+    model, sigma = _frozen(predictor), graph.x.new_tensor(noise.sigma)
+
+    def attack(radius: float) -> tuple[Tensor, str]:
+        length, change = radius / noise.scale, torch.zeros_like(graph.x)  # Both in deviations.
+        for _ in range(_ASCENT_STEPS if radius else 0):
+            change.requires_grad_()
+            noisy = (graph.x + sigma * (change + torch.randn_like(change)) for _ in range(_ASCENT_SAMPLES))
+            scores = torch.stack([model(graph.with_nodes(x=x)).log_softmax(1) for x in noisy]).logsumexp(0)
+            if not (loss := attack_loss(scores, labels, targets)).requires_grad:
+                break
+            slope = torch.autograd.grad(loss, change)[0].nan_to_num(0, 0, 0)
+            direction = functional.normalize(slope.flatten(), dim=0).view_as(slope)
+            change = change.detach() + 2.5 * length / _ASCENT_STEPS * direction
+            change *= (length / change.norm()).clamp(max=1)
+        attacked = graph.with_nodes(x=graph.x + sigma * change.detach())
+        how = "on one set of features per budget, found by gradient ascent"
+        return classify(attacked).cpu()[targets.cpu()], how + _ONE_GRAPH
+
+    return attack
 
 
 def feature_candidates(graph: Graph, unit: str) -> Flips:
@@ -107,6 +134,10 @@ def absent_edges(graph: Graph, sources: Tensor, targets: Tensor) -> Tensor:
     start, end = (nodes[torch.randint(len(nodes), (count,), device=nodes.device)] for nodes in (sources, targets))
     keys = (start * n + end)[(start != end) & (parts[start] == parts[end])].unique()
     return keys[~torch.isin(keys, graph.edge_keys())]
+
+
+def _frozen(predictor: Predictor) -> Predictor:
+    return predictor.on(clone(predictor.module).eval().requires_grad_(False))
 
 
 def _imitation(logits: Logits, graph: Graph) -> Logits:

@@ -100,15 +100,12 @@ def certify_collectively(
         seen, obstacle = None, str(error)
     if obstacle:
         warn(f"The collective certificate falls back to the naive count, because {obstacle}.")
-    ratios = {
-        name: [count / len(nodes) for count in counts] for name, counts in (("certified", certified), ("naive", naive))
-    }
     return {
         "statement": _statement(options, kinds, alpha, len(nodes), seen, obstacle, "snapshot" in graph.nodes),
         "unit": "_and_".join(kinds),
         "budgets": budgets,
-        "certified_ratio": ratios["certified"],
-        "naive_ratio": ratios["naive"],
+        "certified_ratio": [count / len(nodes) for count in certified],
+        "naive_ratio": [count / len(nodes) for count in naive],
         "method": "naive" if obstacle else "milp" if options.exact else "lp",
         "receptive_field": seen and seen._asdict(),
     }

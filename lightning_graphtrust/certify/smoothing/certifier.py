@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
-from lightning_graphtrust.certify.attack.gradient import edge_candidates, feature_candidates, vote_attack
-from lightning_graphtrust.certify.attack.lengths import l2_attack
+from lightning_graphtrust.certify.attack.gradient import edge_candidates, feature_candidates, l2_attack, vote_attack
 from lightning_graphtrust.certify.certifier import Attack, Certifier, name_of, tested, weighs_by_graph
 from lightning_graphtrust.certify.collective.section import CollectiveOptions, certify_collectively
 from lightning_graphtrust.certify.context import Context

@@ -71,9 +71,8 @@ def smoothing_votes(
         return scores
 
     noise = Noise(edge_noise, feature_noise, undirected, categories)
-    return VoteCounter(node_logits, from_data(Data(x=x, edge_index=edge_index)), noise, seed).count(
-        samples, pre_samples
-    )
+    counter = VoteCounter(node_logits, from_data(Data(x=x, edge_index=edge_index)), noise, seed)
+    return counter.count(samples, pre_samples)
 
 
 class VoteCounter:

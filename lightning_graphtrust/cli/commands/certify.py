@@ -9,7 +9,7 @@ from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core import registry
 from lightning_graphtrust.core.files import write_atomically
 from lightning_graphtrust.errors import require
-from lightning_graphtrust.report.edges import flips_csv
+from lightning_graphtrust.report.predictions import flips_csv
 
 
 def certify(options: Namespace, settings: list[str]) -> None:

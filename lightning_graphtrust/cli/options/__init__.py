@@ -4,10 +4,6 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-RUN_SETTINGS = (
-    "Also takes -c FILE, the certificates' settings, --trainer.* and --include_uncovered, as `graphtrust fit --help` "
-    "lists them."
-)
 DEVICE_SETTINGS = "Also takes --trainer.devices, --trainer.num_nodes and --trainer.strategy, to share out the shards."
 _PREFIXES = {None: (), DEVICE_SETTINGS: ("--trainer", "--config", "-c")}
 

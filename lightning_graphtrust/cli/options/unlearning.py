@@ -1,4 +1,4 @@
-"""The flags of forget, update, verify, prove and repartition."""
+"""The flags of forget, update, verify, prove, repartition and audit."""
 
 from pathlib import Path
 
@@ -69,3 +69,10 @@ def add(commands: Commands) -> None:
     )
     repartition.add_argument("--partition", help="hash, gpfb_fast, gpfb_sr, random, blpa or bekm (default: as before)")
     repartition.add_argument("--num_shards", type=int, help="the number of shards (default: as before)")
+
+    audit = commands.add("audit", "Attack a private or sharded run, to test its guarantees. It spends no ε.")
+    audit.add_argument("--canaries", type=int, default=1000, help="synthetic records in the audit of ε (default: 1000)")
+    audit.add_argument("--confidence", type=float, default=0.95, help="of the lower bound on ε (default: 0.95)")
+    audit.add_argument(
+        "--forgotten", type=int, default=100, help="nodes that the test of shards forgets (default: 100)"
+    )

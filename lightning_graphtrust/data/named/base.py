@@ -30,11 +30,5 @@ class NamedDataModule(GraphDataModule):
         self._class_names = self._class_names or reading.class_names
         return reading.data
 
-    @property
-    @override
-    def class_names(self) -> list[str]:
-        _ = self.graph  # The files hold the names.
-        return super().class_names
-
     def _read(self) -> NamedGraph:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """What the readers of named sets share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.memory import require_memory
-from lightning_graphtrust.data.cleaning import Notes, clean_edges
+from lightning_graphtrust.data.cleaning import Notes, clean_edges, occurred
 from lightning_graphtrust.errors import GraphTrustError
 
 _ADVICE = "Use a smaller set, or a machine with more memory."
@@ -88,8 +88,3 @@ def simple_edges(source: Any, target: Any, num_nodes: int, *, directed: bool = F
     expect(not index.size or 0 <= index.min() <= index.max() < num_nodes, f"an edge leaves its {num_nodes:,} nodes")
     cleaned = clean_edges(index, num_nodes, directed=directed)
     return cleaned.edge_index, occurred(cleaned.notes)
-
-
-def occurred(counts: Mapping[str, int | str]) -> Notes:
-    """Without the counts that are zero."""
-    return {name: count for name, count in counts.items() if count}

@@ -9,11 +9,11 @@ import torch
 from scipy import sparse
 from torch_geometric.data import Data
 
+from lightning_graphtrust.data.cleaning import occurred
 from lightning_graphtrust.data.named.common import (
     NamedGraph,
     bag_of_words,
     expect,
-    occurred,
     parsing,
     rows_of,
     simple_edges,

@@ -17,8 +17,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from lightning_graphtrust.core.progress import progress_bar
-from lightning_graphtrust.data.cleaning import Notes
-from lightning_graphtrust.data.named.common import NamedGraph, expect, occurred, parsing, simple_edges
+from lightning_graphtrust.data.cleaning import Notes, occurred
+from lightning_graphtrust.data.named.common import NamedGraph, expect, parsing, simple_edges
 from lightning_graphtrust.data.named.selection import places_in_class
 from lightning_graphtrust.errors import require
 

@@ -34,12 +34,13 @@ def assemble(options: TableOptions) -> Assembled:
     ids, origin = IdIndex(read_ids(rows.ids)), rows.table.origin
     with found.collect():
         nodes = encode_nodes(rows, options, notes)
-    strays = [key for key in options.ignore_columns if not rows.table.find(key)] if options.features is None else []
+    is_checked = options.features is None and options.label_column is not None and not options.schema
+    strays = [key for key in options.ignore_columns if is_checked and not rows.table.find(key)]
     del rows
     pa.default_memory_pool().release_unused()  # The cells took more room than the features do.
     with found.collect():
         listed, weights = list_edges(ids, options, notes)
-        for key in strays if options.label_columns and not options.schema else ():  # A typo would let a column in.
+        for key in strays:  # A typo would let a column in.
             require(
                 not is_position(key) and listed.table.find(key), f"{origin} has no column {key!r}. Mend ignore_columns."
             )

@@ -165,7 +165,7 @@ class Table:
             return column
         if self.dialect.header:
             raise GraphTrustError(
-                f"{self.origin} has no column {key!r}. Its columns are {listing(self.cells.column_names, 30)}. "
+                f"{self.origin} has no column {key!r}. Its columns are {listing(self.names, 30)}. "
                 f"Set {option} to a name, or to a position from 0."
             )
         raise GraphTrustError(

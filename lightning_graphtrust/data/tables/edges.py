@@ -186,8 +186,6 @@ def _refuse_other_shapes(table: Table, free: list[Column], nodes: IdIndex) -> No
 
 
 def _share_listed(column: Column, nodes: IdIndex) -> float:
-    return (
-        0.0
-        if pa.types.is_nested(column.cells.type)
-        else float((nodes.rows(column.text().cast(pa.string())) >= 0).mean())
-    )
+    if pa.types.is_nested(column.cells.type):
+        return 0.0
+    return float((nodes.rows(column.text().cast(pa.string())) >= 0).mean())

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,7 @@ class _Matrix:
         require_memory(
             size * width * 8 * (not sparse), f"A feature matrix of {size:,} nodes by {width:,} features", _NARROWER
         )
-        self._dense = (
-            None if sparse else np.zeros((width, size), np.float32)
-        )  # Filling rows and transposing is quicker.
+        self._dense = None if sparse else np.zeros((width, size), np.float32)  # Transposed, which is quicker to fill.
         self._keys, self._values = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
 
     def set_features(self, features: np.ndarray, block: np.ndarray) -> None:
@@ -94,16 +93,13 @@ def encode_features(
         return torch.ones(size, 1)
     entries = dict(zip(columns, plan["columns"], strict=True))
     *offsets, width = np.cumsum([0, *(entry["width"] for entry in plan["columns"])], dtype=object)
-    starts, matrix, found = (
-        dict(zip(columns, offsets, strict=True)),
-        _Matrix(size, width, plan.get("sparse", False)),
-        Findings(),
-    )
+    starts = dict(zip(columns, offsets, strict=True))
+    matrix, found = _Matrix(size, width, plan.get("sparse", False)), Findings()
     numeric = [column for column in columns if entries[column]["type"] == "number"]
     is_fitted, numbers = numbers is None, plain_columns(numeric) if numbers is None else numbers
     for column in numeric:
         if column not in numbers:
-            with found.collect(lambda column=column: leaving_out(column)):  # type: ignore[misc]
+            with found.collect(partial(leaving_out, column)):
                 numbers[column] = numbers_of(column, numbers)
     for batch in batches([column for column in numeric if column in numbers]):
         scaled = _scaled(
@@ -121,7 +117,7 @@ def encode_features(
             matrix.set_features(first + 1, gaps)
     for column, entry in entries.items():
         if entry["type"] != "number":
-            with found.collect(lambda column=column: leaving_out(column)):  # type: ignore[misc]
+            with found.collect(partial(leaving_out, column)):
                 cells = _ENCODERS[entry["type"]](column, entry, plan["missing"] == "error", notes)
                 if isinstance(cells, _Cells):
                     matrix.set_cells(starts[column], cells)

@@ -1,6 +1,7 @@
 """Choosing the feature columns and fixing each one's encoding. After that, each row is encoded by itself."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,9 @@ def read_features(
     table: Table,
     options: TableOptions,
     taken: Collection[Column],
-    joined: Table | None = None,
-    notes: Notes | None = None,
-    graph_wide: list[str] | None = None,
+    joined: Table | None,
+    notes: Notes,
+    graph_wide: list[str],
 ) -> tuple[Tensor, FeatureEncoding, list[Column]]:
     """The features, their encoding, and the columns that they come from.
 
@@ -45,7 +46,6 @@ def read_features(
         notes: Gains what was left out or filled in.
         graph_wide: Gains the steps that all rows decided.
     """
-    notes, graph_wide = {} if notes is None else notes, [] if graph_wide is None else graph_wide
 
     def find(key: Key) -> Column | None:
         return table.find(key) or (None if joined is None or is_position(key) else joined.find(key))
@@ -69,9 +69,9 @@ def read_features(
     numbers = plain_columns(
         [column for column in chosen if types.get(column, "number") == "number" and column not in declared]
     )
-    found, entries, constant = Findings(), {}, []
+    found, entries, constant, leaving_out = Findings(), {}, [], partial(_leaving_out, options)
     for column in chosen:
-        with found.collect(lambda column=column: _leaving_out(column, options)):  # type: ignore[misc]
+        with found.collect(partial(leaving_out, column)):
             column.table.named(column.name)  # Refuses a name that two columns share.
             kind = "category" if column in declared else types.get(column)
             kind = kind or infer_type(column, numbers, expects_indices=bool(options.index_width))
@@ -98,12 +98,12 @@ def read_features(
     if joined is not None and not joined.dialect.header:
         plan["unnamed_columns"] = len(joined.names)
     with found.collect():
-        x = encode_features([*entries], plan, len(table), notes, numbers, lambda column: _leaving_out(column, options))
+        x = encode_features([*entries], plan, len(table), notes, numbers, leaving_out)
     found.refuse()
     return x, plan, [*entries]
 
 
-def _leaving_out(column: Column, options: TableOptions) -> dict[str, Any]:
+def _leaving_out(options: TableOptions, column: Column) -> dict[str, Any]:
     """The fix for a column that cannot be read, unless the user asked for it or a position could not name it."""
     is_named = not is_position(column.key) or options.features is None
     return {"ignore_columns": [column.key]} if options.feature_columns is None and is_named else {}

@@ -18,7 +18,7 @@ def join(source: Any, role: str, ids: Column, options: TableOptions, notes: Note
 
     A node that it does not list gets empty cells.
     """
-    names = [ids.name, "id", *(options.label_columns if role == "labels" else ())]
+    names = [ids.name, "id", options.label_column if role == "labels" else None]
     by_row = options.number_rows_from is not None
     nodes = IdIndex.of_distinct(read_ids(ids))
 

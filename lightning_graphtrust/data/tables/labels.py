@@ -19,6 +19,7 @@ from lightning_graphtrust.errors import require, warn
 
 _WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)?")
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e[-+]\d+)", re.IGNORECASE)
+_SAVETXT = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # As numpy.savetxt writes whole numbers.
 _SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 _NO_LABEL = (*MISSING, "-1", "unknown", "unlabelled", "unlabeled")
 _DECLARE = "If these really are the classes, list them in class_names."
@@ -90,9 +91,7 @@ def _spelling(text: str) -> str:
     """One spelling for what different programs write differently: 1.0 and 1, True and TRUE."""
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
-    if (
-        re.fullmatch(r"-?\d(\.\d+)?e\+0\d", text, re.IGNORECASE) and float(text).is_integer()
-    ):  # As numpy.savetxt has it.
+    if _SAVETXT.fullmatch(text) and float(text).is_integer():
         return str(int(float(text)))
     return text.capitalize() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
 

@@ -75,10 +75,7 @@ class EncodedNodes:
                 return torch.sparse_coo_tensor(
                     old.indices(), old.values(), shape, is_coalesced=True, check_invariants=False
                 )
-            blank = {
-                "x": int(not self.schema["features"]["columns"]),
-                "y": torch.nan if old.is_floating_point() else -1,
-            }
+            blank = {"x": int(not self.schema["features"]["columns"]), "y": -1}
             return torch.cat([old, old.new_full((count, *old.shape[1:]), blank.get(name, 0))])
 
         return {name: extended(name, old) if count else old for name, old in self.columns.items()}
@@ -87,7 +84,7 @@ class EncodedNodes:
 def open_nodes(options: TableOptions, notes: Notes, names: Sequence[Key | None] = ()) -> NodeRows:
     """The node table, in which ids may still repeat. ``names`` are further columns to expect."""
     schema = options.schema
-    names = [*names, options.id_column, *options.label_columns, options.split_column, *(options.feature_columns or ())]
+    names = [*names, options.id_column, options.label_column, options.split_column, *(options.feature_columns or ())]
     if schema:
         names += [schema["id_column"], *(entry["name"] for entry in schema["features"]["columns"])]
     table = read_table(options.nodes, "nodes", options.dialect("nodes"), names)
@@ -120,15 +117,15 @@ def encode_nodes(
     joined = None if options.features is None else join(options.features, "features", rows.ids, options, notes)
     split = _split_column(table, labelled, options)
     jobs = [column for column in (rows.ids, split, *others, joined and joined[1]) if column]
-    targets: list[Column] = []
-    labels, columns = Labels(torch.full((len(table),), -1), [], []), {}
+    target, labels, columns = None, Labels(torch.full((len(table),), -1), [], []), {}
     with found.collect():
-        targets = _label_columns(labelled, key, jobs, options)
-        for column in (jobs := jobs + targets):
+        if target := _label_column(labelled, key, jobs, options):
+            jobs.append(target)
+        for column in jobs:
             require(
                 jobs.count(column) == 1, f"The {column} is given two jobs. Ids, labels and splits each need their own."
             )
-        labels = _labels(targets, len(table), jobs, options)
+        labels = _labels(target, len(table), jobs, options)
     with found.collect():
         columns = read_split(split) if split else {}
     plan: dict[str, Any] = {}
@@ -136,7 +133,7 @@ def encode_nodes(
     with found.collect():
         if with_features:
             columns["x"], plan = _features(table, joined and joined[0], jobs, options, notes, graph_wide)
-    for target in () if options.schema else targets:
+    if target and not options.schema:
         with found.collect():
             _refuse_twin(target, [table, *(joined[:1] if joined else ())], options)
     found.refuse()
@@ -145,7 +142,7 @@ def encode_nodes(
     schema = options.schema or {
         "format": FORMAT,
         "id_column": rows.ids.name if rows.ids.table is table else None,
-        "label_column": targets[0].name if targets else None,
+        "label_column": target and target.name,
         "split_column": split and split.name,
         "class_names": labels.class_names,
         "features": plan,
@@ -154,7 +151,7 @@ def encode_nodes(
         **({} if options.labels is None else {"joined_labels": True}),
         **({} if options.number_rows_from is None else {"number_rows_from": options.number_rows_from}),
     }
-    return EncodedNodes(columns | {"y": labels.y}, schema, bool(targets), graph_wide)
+    return EncodedNodes(columns | {"y": labels.y}, schema, target is not None, graph_wide)
 
 
 def _id_column(table: Table, options: TableOptions) -> Column:
@@ -165,26 +162,24 @@ def _id_column(table: Table, options: TableOptions) -> Column:
     return column or table.column(key, "id_column")
 
 
-def _label_columns(table: Table, ids: Column | None, jobs: list[Column], options: TableOptions) -> list[Column]:
+def _label_column(table: Table, ids: Column | None, jobs: list[Column], options: TableOptions) -> Column | None:
     """``table`` is the node table or that of the labels, and ``ids`` is its id column."""
-    if not (keys := options.label_columns):
+    if (key := options.label_column) is None:
         require(options.schema or options.class_names, "Without a label_column, give a schema or class_names.")
-        return []
-    (key,) = keys
+        return None
     rest = [column for column in table.columns if column != ids and column not in jobs] if len(table.names) < 4 else []
     is_alone = key == "label" and len(rest) == 1 and (options.labels is not None or not table.dialect.header)
     if options.schema and options.schema.get("joined_labels") and options.labels is None:
         names = [str(name) for name in (key, options.schema["label_column"]) if name and not is_position(name)]
-        return [*filter(None, map(table.named, names))][:1]  # A position meant the other file.
+        return next(filter(None, map(table.named, names)), None)  # A position meant the other file.
     if options.schema and not (is_alone and options.labels is not None):
-        column = find_again(table, key, options.schema["label_column"])
-        return [column] if column else []
+        return find_again(table, key, options.schema["label_column"])
     if is_alone and (options.labels is not None or len(table.names) == 2):
-        return rest
+        return rest[0]
     if table.find(key) is None:
         refuse_link_prediction(options.edges, options.dialect("edges"), key, table)
     try:
-        return [table.column(key, "label_column")]
+        return table.column(key, "label_column")
     except GraphTrustError as error:
         missing = GraphTrustError(f"{error} Labels may also come in a file of their own, as labels.")
         raise with_other_labels(missing, table, [*jobs, *filter(None, [ids])], options) from None
@@ -211,16 +206,16 @@ def _split_column(table: Table, labelled: Table, options: TableOptions) -> Colum
     return table.column(key, "split_column")
 
 
-def _labels(targets: list[Column], size: int, jobs: list[Column], options: TableOptions) -> Labels:
+def _labels(target: Column | None, size: int, jobs: list[Column], options: TableOptions) -> Labels:
     names = options.schema["class_names"] if options.schema else options.class_names
-    if not targets:
+    if target is None:
         return Labels(torch.full((size,), -1), [str(name) for name in names or ()], [])
     try:
-        return read_labels(targets[0], names, options.unlabelled, lenient=bool(options.schema) and not options.strict)
+        return read_labels(target, names, options.unlabelled, lenient=bool(options.schema) and not options.strict)
     except TooManyClasses as error:
         if options.label_column != "label":  # Gephi's Label is a node's name, and the user has not chosen it.
             raise
-        raise with_other_labels(error, targets[0].table, jobs, options) from None
+        raise with_other_labels(error, target.table, jobs, options) from None
 
 
 def _features(

@@ -90,10 +90,6 @@ class TableOptions:
         require_count("number_rows_from", self.number_rows_from or 0, 0)
 
     @property
-    def label_columns(self) -> list[Key]:
-        return [] if self.label_column is None else [self.label_column]
-
-    @property
     def cleaning(self) -> dict[str, Any]:
         """The arguments of ``clean_edges``. A schema's go first."""
         own = {"directed": self.directed, "self_loops": self.self_loops, "merge": self.merge_weights}

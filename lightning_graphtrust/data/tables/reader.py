@@ -85,10 +85,8 @@ def read_table(
         raise GraphTrustError(f"{path} cannot be read, or is damaged or cut short: {error}") from None
     origin = str(path)
     if content.startswith(b"\xd0\xcf\x11\xe0") or _WORKBOOK_PARTS & set(members):
-        text, dialect = (
-            formats.workbook_text(content, origin, role),
-            replace(dialect, delimiter=",", decimal=None, encoding="workbook"),
-        )
+        text = formats.workbook_text(content, origin, role)
+        dialect = replace(dialect, delimiter=",", decimal=None, encoding="workbook")
     else:
         for magic, kind in _OTHER_FORMATS.items():
             require(not content.startswith(magic), f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
@@ -101,11 +99,8 @@ def read_table(
     if _XML.match(text):
         return _from_memory(formats.read_graph_file(content, origin), role, origin, dialect, first_row=1)
     if _JSON.match(text):
-        return replace(
-            _from_records(formats.json_records(text, origin, role), origin, dialect),
-            index_lists=True,
-            holds_edges_too=True,
-        )
+        table = _from_records(formats.json_records(text, origin, role), origin, dialect)
+        return replace(table, index_lists=True, holds_edges_too=True)
     content = text.encode()
     del text
     wanted = [name for name in names if isinstance(name, str) and not is_position(name)]
@@ -171,13 +166,10 @@ def _from_records(records: formats.Records, origin: str, dialect: Dialect, empty
     """``empty`` names the columns of a table without rows."""
     import pandas as pd
 
-    table = _from_memory(
-        pd.DataFrame(records, columns=None if records else empty, dtype=object), "", origin, dialect, 1
-    )
-    header = not records or isinstance(records[0], dict)
-    return replace(
-        table, dialect=replace(table.dialect, header=header), ragged=header and len(set(map(tuple, records))) > 1
-    )
+    frame = pd.DataFrame(records, columns=None if records else empty, dtype=object)
+    table, header = _from_memory(frame, "", origin, dialect, 1), not records or isinstance(records[0], dict)
+    ragged = header and len(set(map(tuple, records))) > 1
+    return replace(table, dialect=replace(table.dialect, header=header), ragged=ragged)
 
 
 def _from_series(values: Any) -> pa.Array:

@@ -65,39 +65,26 @@ def read_records(
         with found.collect():
             nodes = encode_nodes(rows, alone, notes, with_features=has_newcomer or _has_features(rows, options))
             columns = nodes.columns
-            given = {
-                name
-                for name, held in (("x", "x" in columns), ("y", nodes.has_labels), ("split", MASKS[0] in columns))
-                if held
-            }
+            held = {"x": "x" in columns, "y": nodes.has_labels, "split": MASKS[0] in columns}
+            given = {name for name in held if held[name]}
             require(given, f"{rows.table.origin} has none of the model's feature or label columns.")
-    index, weights = (
-        np.empty((2, 0), np.int64),
-        np.empty(0) if options.schema and options.schema["edges"]["weight_column"] is not None else None,
-    )
+    index = np.empty((2, 0), np.int64)
+    weights = np.empty(0) if options.schema and options.schema["edges"]["weight_column"] is not None else None
     if options.edges is not None:
+        alone = replace(options, nodes=None)
         with found.collect():
             if absent:
-                named = list_edges(IdIndex(everyone), replace(options, nodes=None, unlisted_nodes="add"), {})[0].added
+                named = list_edges(IdIndex(everyone), replace(alone, unlisted_nodes="add"), {})[0].added
                 everyone += filter(absent, named)
             unlisted = "drop" if options.unlisted_nodes == "drop" else "error"  # Blank nodes would pass for records.
-            listed, weights = list_edges(
-                IdIndex(everyone), replace(options, nodes=None, unlisted_nodes=unlisted), notes
-            )
+            listed, weights = list_edges(IdIndex(everyone), replace(alone, unlisted_nodes=unlisted), notes)
             index = listed.index
     found.refuse()
     own = [everyone[position] for position in positions]
     edges = clean_edges(index, len(everyone), weights, **options.cleaning)
     columns = hash_split(own, *split) | columns if own else {}
-    return Records(
-        own,
-        torch.from_numpy(positions),
-        everyone[len(known) :],
-        columns,
-        frozenset(given),
-        *edges[:2],
-        notes | edges.notes,
-    )
+    new_ids, notes = everyone[len(known) :], notes | edges.notes
+    return Records(own, torch.from_numpy(positions), new_ids, columns, frozenset(given), *edges[:2], notes)
 
 
 def _has_features(rows: NodeRows, options: TableOptions) -> bool:

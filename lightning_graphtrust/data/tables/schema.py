@@ -14,7 +14,7 @@ from lightning_graphtrust.data.tables.options import TYPES
 from lightning_graphtrust.errors import require
 
 FORMAT = 2
-_KEYS = {"id_column", "label_column", "unnamed_columns"}
+_KEYS = {"id_column", "label_column"}
 
 
 def read_schema(source: Any) -> dict[str, Any]:
@@ -53,35 +53,28 @@ def find_again(table: Table, key: Key, stored_name: str | None) -> Column | None
 def stored_columns(table: Table, joined: Table | None, schema: dict[str, Any]) -> list[Column]:
     """The columns of new tables that stand for the schema's features. Named ones may have moved to the node table."""
     plan = schema["features"]
-    homes = [joined if joined is not None and entry.get("joined") else table for entry in plan["columns"]]
+    has_joined = any(entry.get("joined") for entry in plan["columns"])
     require(
         joined is not None or "unnamed_columns" not in plan,
         "The model was trained with its features in a file of their own. Give that of the new nodes as features.",
     )
     require(
-        joined is None or any(entry.get("joined") for entry in plan["columns"]),
+        joined is None or has_joined,
         "The model's features were all in the node table. Put them there, and unset features.",
     )
-    columns = [home.named(entry["name"]) for home, entry in zip(homes, plan["columns"], strict=True)]
-    for home, width in ((table, schema["unnamed_columns"]), (joined, plan.get("unnamed_columns"))):
-        absent = [
-            entry["name"]
-            for entry, own, column in zip(plan["columns"], homes, columns, strict=True)
-            if own is home and not column
-        ]
-        if home is None or not any(own is home for own in homes):
-            continue
-        elsewhere = joined is None and any(entry.get("joined") for entry in plan["columns"])
+    wanted = [(joined if joined is not None and e.get("joined") else table, e["name"]) for e in plan["columns"]]
+    advice = " Give the new nodes' file of features as features." * (has_joined and joined is None)
+    for home in dict.fromkeys(home for home, _ in wanted):
+        absent = [name for own, name in wanted if own is home and not home.named(name)]
         require(
             not absent,
             f"{home.origin} lacks the column(s) {listing(absent)}, on which the model was trained. It has "
-            f"{listing(home.names, 30) if home.dialect.header else 'no header'}."
-            + " Give the new nodes' file of features as features."
-            * elsewhere,
+            f"{listing(home.names, 30) if home.dialect.header else 'no header'}.{advice}",
         )
+        width = (schema if home is table else plan).get("unnamed_columns")
         require(
             width in (None, len(home.names)),
             f"The model was trained on a table of {width} columns without a header, but {home.origin} has "
             f"{len(home.names)}. Give it the same columns in the same order; labels may be empty.",
         )
-    return [column for column in columns if column]
+    return [column for home, name in wanted if (column := home.named(name))]

@@ -93,7 +93,8 @@ def read_moment(option: str, value: object, dated: bool, date_format: str | None
     """A date may also be given for times that are numbers, which are then taken for Unix times."""
     import pyarrow as pa
 
-    from lightning_graphtrust.data.tables import read_table, read_times
+    from lightning_graphtrust.data.tables.reader import read_table
+    from lightning_graphtrust.data.tables.times import read_times
 
     column = read_table(pa.table({option: [str(value)]}), option).columns[0]
     for spelling in dict.fromkeys((date_format, None)):

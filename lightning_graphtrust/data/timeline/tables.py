@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_graphtrust.data.cleaning import Notes
-from lightning_graphtrust.data.tables import Column, IdIndex, Key, Table, read_ids, read_times
 from lightning_graphtrust.data.tables.assembly import list_edges
-from lightning_graphtrust.data.tables.columns import is_position, listing
-from lightning_graphtrust.data.tables.ids import id_keys
+from lightning_graphtrust.data.tables.columns import Column, Key, Table, is_position, listing
+from lightning_graphtrust.data.tables.ids import IdIndex, id_keys, read_ids
 from lightning_graphtrust.data.tables.nodes import EncodedNodes, encode_nodes, open_nodes
 from lightning_graphtrust.data.tables.options import TableOptions
 from lightning_graphtrust.data.tables.problems import Findings
-from lightning_graphtrust.data.tables.times import Times
+from lightning_graphtrust.data.tables.times import Times, read_times
 from lightning_graphtrust.data.timeline.history import LAST, History
 from lightning_graphtrust.errors import require
 
@@ -59,8 +58,8 @@ def read_history(options: TableOptions, timing: TimeOptions) -> tuple[History, E
     edge_column = _find(listed.table, timing.edge_time_column, "edge_time_column", shared)
     require(
         time_column or edge_column,
-        f"Neither table has a column {shared!r}. {table.origin} has {listing(table.cells.column_names)}, and "
-        f"{listed.table.origin} has {listing(listed.table.cells.column_names)}. Set time_column.",
+        f"Neither table has a column {shared!r}. {table.origin} has {listing(table.names)}, and "
+        f"{listed.table.origin} has {listing(listed.table.names)}. Set time_column.",
     )
     require(
         edge_column is None or edge_column.position not in listed.ends,

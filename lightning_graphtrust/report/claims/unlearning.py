@@ -74,14 +74,8 @@ def _receipts(receipts: Sequence[Mapping[str, Any]], has_shards: bool) -> Table:
     ]
     statements = dict.fromkeys((wording.sentence_case(each["guarantee"]), each["statement"]) for each in receipts)
     notes = [*statements, ("Checking", _CHAIN)] if receipts else [("None", "No request has been made.")]
-    columns = (
-        "No.",
-        "Completed",
-        "Request",
-        "Outcome",
-        *("Shards retrained", "Shards dropped") * has_shards,
-        "Signature",
-    )
+    shard_columns = ("Shards retrained", "Shards dropped") * has_shards
+    columns = ("No.", "Completed", "Request", "Outcome", *shard_columns, "Signature")
     return Table("Receipts", columns, rows, notes)
 
 

@@ -11,7 +11,8 @@ from table_files import EDGES, NODES, assert_same_graph, load, named_edges, writ
 
 from lightning_graphtrust import GraphTrustError
 from lightning_graphtrust.data import EvolvingDataModule
-from lightning_graphtrust.data.tables import read_table, read_times
+from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.data.tables.times import read_times
 
 BARE = {
     "nodes": "5,0,1,x,train,a\n6,1,0,y,test,b\n7,1,1,x,val,c\n8,0,0,y,train,d\n",

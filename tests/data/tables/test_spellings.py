@@ -15,7 +15,10 @@ from hypothesis import strategies as st
 from table_files import EDGES, IDS, NODES, assert_same_graph, load, named_edges, write
 
 from lightning_graphtrust import GraphTrustError
-from lightning_graphtrust.data.tables import Dialect, read_numbers, read_table, read_times
+from lightning_graphtrust.data.tables.columns import Dialect
+from lightning_graphtrust.data.tables.numbers import read_numbers
+from lightning_graphtrust.data.tables.reader import read_table
+from lightning_graphtrust.data.tables.times import read_times
 
 
 def lines(text, change):

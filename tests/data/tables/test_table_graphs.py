@@ -18,9 +18,10 @@ from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.data import TableDataModule
 from lightning_graphtrust.data.cleaning import clean_edges
-from lightning_graphtrust.data.tables import IdIndex, read_table
 from lightning_graphtrust.data.tables.features import read_features
+from lightning_graphtrust.data.tables.ids import IdIndex
 from lightning_graphtrust.data.tables.options import TableOptions
+from lightning_graphtrust.data.tables.reader import read_table
 
 ENDS = st.integers(0, 4)
 
@@ -90,7 +91,8 @@ def test_one_row_never_turns_one_type_into_another(cells, other):
     def kind(values):
         table = read_table(pd.DataFrame({"v": values}, dtype=str))
         try:
-            return read_features(table, TableOptions(missing_features="zero"), [])[1]["columns"][0]["type"]
+            _, plan, _ = read_features(table, TableOptions(missing_features="zero"), [], None, {}, [])
+            return plan["columns"][0]["type"]
         except GraphTrustError:
             return None
 
