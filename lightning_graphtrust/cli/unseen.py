@@ -14,6 +14,7 @@ from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.errors import GraphTrustError, require, warn
 
+TABLE_FILES = ("nodes", "edges", "labels", "features")
 _COLLECTION = "lightning_graphtrust.data.GraphCollectionDataModule"
 _TABLES = "lightning_graphtrust.data.TableDataModule"
 
@@ -27,6 +28,10 @@ def split_settings(settings: list[str]) -> tuple[list[str], list[str]]:
             is_other = word.partition("=")[0].partition(".")[0] != "--data"
         parts[is_other].append(word)
     return parts
+
+
+def names_data(flags: list[str], name: str) -> bool:
+    return any(flag.partition("=")[0] in (f"--data.{name}", f"--data.init_args.{name}") for flag in flags)
 
 
 def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tables: bool = False) -> list[str]:
@@ -53,26 +58,24 @@ def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tab
 
 
 def choose_data(run: Run, options: Options, flags: list[str], tested: bool = False) -> Any:
-    """The run's own data, unless flags name other data. Tables are read with the run's stored schema.
+    """The run's own data, unless flags name other data to predict on.
 
-    If their edges end at nodes that only the run knows, they are joined to its graph. With ``tested``, all of their
+    Tables whose edges end at nodes that only the run knows are joined to its graph. With ``tested``, all of their
     nodes that did not train become test nodes.
     """
     stored = run.report["data"]
-    own_tables = isinstance(run.cli.datamodule, TableDataModule) and stored["schema"] is not None
+    own_tables = _has_own_tables(run)
     flags = source_flags(options, stored, own_tables) + flags
     if not flags:
         return run.datamodule
-    config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
-    if own_tables:
-        _unjoin(config.data.init_args, run.cli.config.data.init_args, flags)
-    datamodule = run.cli.build_data(config)
-    if not isinstance(datamodule, TableDataModule):
-        _require_same_features(datamodule, stored)
-        return datamodule
-    if new_nodes := _joined_to_run(run, config, _follow(datamodule, stored)):
+    config = data_config(run, flags)
+    datamodule = build_data(run, config)
+    is_tables = isinstance(datamodule, TableDataModule)
+    if is_tables and (new_nodes := _joined_to_run(run, config, datamodule)):
         return new_nodes
-    _require_same_features(datamodule, stored)
+    require_same_features(datamodule, stored)
+    if not is_tables:
+        return datamodule
     trained = _training_ids(run) if run.report.private or (tested and own_tables) else frozenset()
     if trained is None and run.report.private:  # The tables' own split is then all that marks them.
         return datamodule
@@ -81,22 +84,40 @@ def choose_data(run: Run, options: Options, flags: list[str], tested: bool = Fal
     return datamodule
 
 
-def _follow(tables: TableDataModule, stored: dict[str, Any]) -> TableDataModule:
-    tables.keep_constant_columns()
-    if "columns" in (stored["schema"] or {}).get("features", ()):
-        tables.follow(stored["schema"])
-    return tables
+def data_config(run: Run, flags: list[str]) -> Any:
+    """The run's config with these flags. Its files of labels and features do not describe another node table."""
+    config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
+    if _has_own_tables(run):
+        new, old = config.data.init_args, run.cli.config.data.init_args
+        for name in ("labels", "features") if new.get("nodes") != old.get("nodes") else ():
+            if new.get(name) == old.get(name) is not None and not names_data(flags, name):
+                new[name] = None
+    return config
+
+
+def build_data(run: Run, config: Any) -> Any:
+    """The DataModule of a config. Tables are read with the run's stored schema."""
+    datamodule, schema = run.cli.build_data(config), run.report["data"]["schema"]
+    if isinstance(datamodule, TableDataModule):
+        datamodule.keep_constant_columns()
+        if "columns" in (schema or {}).get("features", ()):
+            datamodule.follow(schema)
+    return datamodule
+
+
+def _has_own_tables(run: Run) -> bool:
+    return isinstance(run.cli.datamodule, TableDataModule) and run.report["data"]["schema"] is not None
 
 
 def _joined_to_run(run: Run, config: Any, tables: TableDataModule) -> NewNodes | None:
     """None unless an edge ends at a node of the run that the tables do not list."""
     stored, lenient = run.report["data"], config.clone()
-    files = {name: config.data.init_args.get(name) for name in ("nodes", "edges", "labels", "features")}
+    files = {name: config.data.init_args.get(name) for name in TABLE_FILES}
     with suppress(GraphTrustError):
         if config.data.init_args.unlisted_nodes == "error" and tables.graph is not None:
             return None
     lenient.data.init_args.unlisted_nodes = "add"
-    probe = _follow(run.cli.build_data(lenient), stored)
+    probe = build_data(run, lenient)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         unlisted = probe.node_ids[len(probe.read_records(**files | {"edges": None}, known=[], strict=False).ids) :]
@@ -125,14 +146,6 @@ def _training_ids(run: Run) -> frozenset[str] | None:
     return None
 
 
-def _unjoin(new: Any, old: Any, flags: list[str]) -> None:
-    """The files of labels and features that were joined to the run's node table do not describe another one."""
-    for name in ("labels", "features") if new.get("nodes") != old.get("nodes") else ():
-        is_named = any(flag.partition("=")[0] == f"--data.{name}" for flag in flags)
-        if new.get(name) == old.get(name) is not None and not is_named:
-            new[name] = None
-
-
 def _as_they_are(stored: dict[str, Any]) -> dict[str, Any]:
     """For a model that was not trained on tables, the columns must be its features, in order and already scaled."""
     require(
@@ -150,7 +163,7 @@ def _require_width(width: int | None, stored: dict[str, Any]) -> None:
     )
 
 
-def _require_same_features(datamodule: Any, stored: dict[str, Any]) -> None:
+def require_same_features(datamodule: Any, stored: dict[str, Any]) -> None:
     _require_width(getattr(datamodule, "num_features", None), stored)
     old, new = stored["schema"] or {}, getattr(datamodule, "schema", None) or {}
     for key in ("features", "feature_names"):

@@ -7,6 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+
+from lightning_graphtrust import NodeClassifier
+from lightning_graphtrust.callbacks import ShardedUnlearning
+from lightning_graphtrust.data import TableDataModule
 
 FIT = (
     "fit --data TableDataModule --data.nodes old.csv --data.edges old_edges.csv --model.arch gcn --trainer.max_epochs 5"
@@ -66,3 +71,26 @@ def test_a_run_that_was_not_fitted_on_tables_takes_new_nodes_too(graphtrust):
     Path("new_edges.csv").write_text("source,target\nx,3\ny,20\ny,21\n")
     rows = predicted(graphtrust, NEW)
     assert list(rows.index) == ["x", "y"] and not rows.loc["x"].equals(rows.loc["y"])
+
+
+@pytest.mark.parametrize(
+    ("privacy", "flags"),
+    [
+        ("", "--nodes bare.csv --edges new_edges.csv --data.labels labels.csv --data.missing_features zero"),
+        ("--privacy.noise_multiplier 5 --privacy.max_epsilon 20", "--data.nodes all.csv --data.edges all_edges.csv"),
+    ],
+)
+def test_an_update_with_data_flags_splits_the_nodes_as_a_fit_does(graphtrust, privacy, flags):
+    new = pd.read_csv("new.csv", dtype=str)
+    new.drop(columns="label").to_csv("bare.csv", index=False)
+    new[["id", "label"]].to_csv("labels.csv", index=False)
+    graphtrust(f"{FIT} {privacy} --unlearning.num_shards 2 --run_dir a")
+    assert "corrected" not in graphtrust(f"update --run_dir a {flags}").out.partition("Receipt")[0]
+    stored, whole = (
+        ShardedUnlearning.open("a/store", NodeClassifier()).graph,
+        TableDataModule("all.csv", "all_edges.csv"),
+    )
+    order = [whole.node_ids.index(node) for node in stored.node_id]
+    for name in ("x", "y", "train_mask", "val_mask", "test_mask"):
+        assert torch.equal(stored[name], whole.graph[name][order]), name
+    assert stored.edge_index.shape == whole.graph.edge_index.shape

@@ -4,9 +4,7 @@ from pathlib import Path
 
 from lightning_graphtrust.cli.options import DEVICE_SETTINGS, Commands
 
-_UPDATE_SETTINGS = (
-    f"{DEVICE_SETTINGS} For data that is not a pair of tables, give --data.* flags in place of the files."
-)
+_UPDATE_SETTINGS = f"{DEVICE_SETTINGS} --data.* flags say how to read the files, or name other data in their place."
 
 
 def add(commands: Commands) -> None:
