@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._base import Guarantee
@@ -17,6 +18,7 @@ from lightning_graphtrust.errors import GraphTrustError, Problems, require
 from lightning_graphtrust.integration.coverage import Coverage
 from lightning_graphtrust.integration.job import Job
 from lightning_graphtrust.integration.logger_filter import keep_to_epsilon
+from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.models.scoring import Scorer
 from lightning_graphtrust.privacy.accounting import Ledger
 from lightning_graphtrust.privacy.audit import AuditResult, draw_canaries, judge
@@ -131,6 +133,10 @@ class PrivacyCallback(Guarantee):
         self.coverage.start_fit(self.job.source().graph, self.mechanism.unit(self.job.source().level))
 
     @override
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.coverage.weights = self.job.stage == "fit" or self._holds_own_weights(pl_module)
+
+    @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.budget.reserve()  # Pruners stop a fit by raising.
         super().on_exception(trainer, pl_module, exception)
@@ -150,6 +156,11 @@ class PrivacyCallback(Guarantee):
     def adopt(self, outcome: Any, pl_module: LightningModule) -> None:
         self.budget, self.coverage, self.weights_digests = outcome
         self._mark(pl_module)
+
+    def _holds_own_weights(self, module: LightningModule) -> bool:
+        if isinstance(module, ShardEnsemble):  # Its store has the ledger.
+            return module.private
+        return not any(map(is_lazy, module.parameters())) and digest(module.state_dict()) in self.weights_digests
 
     def _mark(self, module: LightningModule, serves: bool = True) -> None:
         if isinstance(module, Scorer):

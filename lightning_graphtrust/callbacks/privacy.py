@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 from typing_extensions import override
 
 from lightning_graphtrust.callbacks._privacy import PrivacyCallback
@@ -217,6 +216,7 @@ class DifferentialPrivacy(PrivacyCallback):
 
     @override
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_validation_start(trainer, pl_module)
         if self._fit and self._fit.checks.monitors:
             self._fit.checks.monitors.start_validation()
 
@@ -253,6 +253,7 @@ class DifferentialPrivacy(PrivacyCallback):
     @override
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._mark(pl_module)  # Again, since a checkpoint tells the unit and whether there were snapshots.
+        self.coverage.weights = self._holds_own_weights(pl_module)
         self.coverage.start_serving(self.job)
 
     @override
@@ -311,9 +312,6 @@ class DifferentialPrivacy(PrivacyCallback):
 
         module.load_state_dict(job.ranks.lead(release))
         self.weights_digests.add(digest(module.state_dict()))
-
-    def _holds_own_weights(self, module: LightningModule) -> bool:
-        return not any(map(is_lazy, module.parameters())) and digest(module.state_dict()) in self.weights_digests
 
     def _log_epsilon(self, trainer: Trainer, ledger: Ledger) -> None:
         if trainer.logger and not is_a(trainer.logger, "loggers.logger.DummyLogger"):  # Working ε out takes a moment.

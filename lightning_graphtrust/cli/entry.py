@@ -3,6 +3,7 @@
 import argparse
 import io
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -54,7 +55,8 @@ def _run(argv: list[str]) -> None:
         return parser.print_help()
     # fit's options are all LightningCLI's.
     options, settings = parser.parse_known_args(argv[:1] if argv[0] == "fit" else argv)
-    settings = argv[1:] if argv[0] == "fit" else settings
+    given = argv[1:] if argv[0] == "fit" else settings
+    settings = [part for word in given for part in (["-c", word[2:]] if re.match("-c[^=]", word) else [word])]
     for flag in (word for word in settings if word.startswith("--") or word == settings[0]):
         require(flag.startswith(options.takes), f"Unknown option {flag}. See `graphtrust {options.command} --help`.")
     if options.command in _WITHOUT_LIGHTNING or getattr(options, "receipts_only", False):

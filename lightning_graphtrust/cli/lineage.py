@@ -3,6 +3,8 @@
 from itertools import pairwise
 from pathlib import Path
 
+import yaml
+
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.errors import require
@@ -14,7 +16,7 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
     files = (Path(name) for flag, name in pairwise(words) if flag in ("-c", "--config"))
     runs = {RunDir(file.parent) for file in files if file.name == "config.yaml"}
     earlier = [run for run in runs if run.holds_run and _has_deletions(run)]
-    if not earlier or "--unlearning.forgotten_in" in words:
+    if not earlier or any(_names_another_store(cli, run) for run in earlier):
         return
     require(len(earlier) == 1, "These configs are of several runs with deletions. Give one of them.")
     require(
@@ -24,7 +26,14 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
     )
     cli.unlearning.forgotten_in = earlier[0].path
     # The config may hold this declaration from the run's own fit, which came before its corrections.
-    cli.unlearning.source_is_corrected &= "--unlearning.source_is_corrected" in words
+    cli.unlearning.source_is_corrected &= any(word.endswith(".source_is_corrected") for word in words)
+
+
+def _names_another_store(cli: GraphTrustCLI, run: RunDir) -> bool:
+    """Whether a flag or a further config has set ``forgotten_in``."""
+    chosen = cli.config.get("unlearning.init_args.forgotten_in")
+    own = (yaml.safe_load(run.config.read_bytes()).get("unlearning") or {}).get("init_args", {})
+    return bool(chosen) and str(chosen) != own.get("forgotten_in")
 
 
 def _has_deletions(run: RunDir) -> bool:

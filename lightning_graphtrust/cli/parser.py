@@ -86,7 +86,11 @@ class GraphTrustCLI(LightningCLI):
             seed_everything_default=0,
             trainer_defaults={"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False},
             parser_class=_Parser,
-            parser_kwargs={"prog": "graphtrust fit", "description": "Train, test, certify and report."},
+            parser_kwargs={
+                "prog": "graphtrust fit",
+                "description": "Train, test, certify and report.",
+                "allow_abbrev": False,  # The configs and devices are read from the flags beforehand.
+            },
             auto_configure_optimizers=False,
             args=resolve_configs(arguments),
             run=False,

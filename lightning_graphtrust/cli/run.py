@@ -114,9 +114,9 @@ class Run:
         if not self.unlearning and (found := source_digest(source)):
             if not self.report.data_digest:  # Format 1 has only the counts, and the digests of its certificates.
                 counts, then = graph_counts(source) or {}, self.report.graph or {}
-                mended = ("val_nodes", "test_nodes") if getattr(source, "had_overlap", False) else ()
-                is_same = all(counts.get(name) == then.get(name) for name in {*counts, *then} - {*mended})
-                self._require_same_data(found if is_same else None)
+                for mask, count in getattr(source, "overlap", {}).items():
+                    counts[mask.replace("_mask", "_nodes")] += count
+                self._require_same_data(found if counts == then else None)
                 self.report.check_certified_graph(read_source(source.test_dataloader()).digest())
             self._require_same_data(found)
         return source

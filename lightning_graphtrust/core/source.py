@@ -6,10 +6,16 @@ from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
-from torch_geometric.data import Batch, Data, Dataset, HeteroData
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    SubsetRandomSampler,
+)
+from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDataset
 from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.loader import LinkLoader, NodeLoader, RandomNodeLoader
 
@@ -23,7 +29,13 @@ from lightning_graphtrust.core.hashing import fingerprint, graph_digest
 from lightning_graphtrust.core.modules import tables_of
 from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of, value_problems
 from lightning_graphtrust.core.task import Level, level_of, stored_labels
-from lightning_graphtrust.core.trial.splits import as_module_splits, reads_row_numbers, with_plain_masks, with_seeds
+from lightning_graphtrust.core.trial.splits import (
+    as_module_splits,
+    reads_row_numbers,
+    with_plain_masks,
+    with_seeds,
+    without_row_numbers,
+)
 from lightning_graphtrust.errors import GraphTrustError, Problems, require
 
 _TELLING_ROWS = 30  # With fewer nodes, a layer is too often as wide by chance.
@@ -95,11 +107,15 @@ class GraphSource:
 
     def cuttable(self) -> Graph:
         """The graph of a training loader: checked, labelled, and with every attribute fit to be cut."""
-        graph = check_graph(require_cuttable(self.graph))
+        graph = check_graph(require_cuttable(self.lasting(self.graph)))
         stored_labels(graph)  # These two refuse missing or malformed labels and masks.
         if not graph.is_collection:
             graph.mask("train_mask")
         return graph
+
+    def lasting(self, graph: Graph) -> Graph:
+        """Without the ``n_id`` that stands in for a sampler's, which one node more or less would shift."""
+        return graph if self._has_own_n_id else without_row_numbers(graph)
 
     def whole_loader(self) -> DataLoader[Any]:
         """In place of a sampler: yields all of the graph as its one batch, with the split's nodes as the seeds."""
@@ -128,11 +144,22 @@ class GraphSource:
             # A statistic over the whole graph leaves its exact traces only there, and not in a part.
             if (whole := self.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
                 problems.extend(value_problems(whole, protects))
-            if protects == "records" and len(self.provenance.collection) > len(self.items):
-                problems.extend(value_problems(from_graphs(self.provenance.collection), protects))
+            if is_collection and protects != "edges" and (features := self._features_of_all()):
+                problems.extend(value_problems(from_graphs(features), protects))
             if protects == "records" and not is_collection and isinstance(self.module, nn.Module):
                 problems.extend(self._row_problems())
         return problems.messages
+
+    def _features_of_all(self) -> list[Data]:
+        """Of the collection from which the loader's graphs were selected, if it is in memory and has more of them."""
+        graphs: Any = self.provenance.collection or self.loader
+        while isinstance(graphs, DataLoader | Subset):
+            graphs = graphs.dataset
+        if isinstance(graphs, InMemoryDataset):  # These two methods see past a slice.
+            graphs = [graphs.get(number) for number in range(graphs.len())]
+        if not isinstance(graphs, list | tuple) or len(graphs) <= len(self.items):
+            return []
+        return [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
 
     def _row_problems(self) -> Iterator[str]:
         """The ways in which a module reaches a node by its row, and so past every cut."""
@@ -144,12 +171,15 @@ class GraphSource:
                 f"The module holds `{name}`, with one row for each node, which no cut or request would reach. Make it "
                 "an attribute of the graph, and read it from the batch."
             )
-        is_numbered = not all("n_id" in store for store in self.items[0].node_stores)
-        if is_numbered and reads_row_numbers(self.graph, self.module):
+        if not self._has_own_n_id and reads_row_numbers(self.graph, self.module):
             yield (
                 "The module reads `n_id`, a row number, so one node more or less changes what it makes of all later "
                 "ones. Give the graph a lasting `node_id`, and read that."
             )
+
+    @property
+    def _has_own_n_id(self) -> bool:
+        return all("n_id" in store for store in self.items[0].node_stores)
 
     def _collates_plainly(self) -> bool:
         if not isinstance(self.loader, DataLoader) or isinstance(self.loader, GraphLoader):
@@ -224,7 +254,7 @@ def _read_graph(data: Data) -> GraphSource:
 
 @register_loader(Sequence)
 @register_loader(Dataset)
-@register_loader(torch.utils.data.Subset)
+@register_loader(Subset)
 def _read_graphs(graphs: Any) -> GraphSource:
     return _of_items(graphs, [graphs[number] for number in range(len(graphs))])
 

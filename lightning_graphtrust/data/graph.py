@@ -1,7 +1,8 @@
 """The DataModule for one graph, which the named data sets extend."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal
 
 import torch
@@ -45,7 +46,7 @@ class GraphDataModule(LightningDataModule):
         featureless: Whether x is only a column of ones.
     """
 
-    had_overlap = False  # Whether training nodes were taken out of the other masks.
+    overlap: Mapping[str, int] = MappingProxyType({})  # How many training nodes were taken out of each other mask.
     _rows_are_ids = False  # As in a published set, whose rows never move.
 
     def __init__(
@@ -208,10 +209,10 @@ class GraphDataModule(LightningDataModule):
             return {name: mask.to(graph.x.device) for name, mask in hash_split(graph.ids, *self._split).items()}
         nobody = torch.zeros_like(graph.labels, dtype=torch.bool)
         masks = {name: graph.mask(name) if name in graph.nodes else nobody for name in MASKS}
-        if shared := int((masks["train_mask"] & (masks["val_mask"] | masks["test_mask"])).sum()):
-            warn(
-                f"{shared} training node(s) were taken out of val_mask and test_mask, since they would inflate scores."
-            )
-            self.had_overlap = True
-            masks |= {name: masks[name] & ~masks["train_mask"] for name in ("val_mask", "test_mask")}
+        shared = {name: count for name in MASKS[1:] if (count := int((masks[name] & masks["train_mask"]).sum()))}
+        for name, count in shared.items():
+            masks[name] = masks[name] & ~masks["train_mask"]
+            empty = "" if masks[name].any() else " It is now empty."
+            warn(f"{count} training node(s) were taken out of {name}, since they would inflate scores.{empty}")
+        self.overlap = shared or self.overlap
         return masks

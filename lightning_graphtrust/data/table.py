@@ -203,6 +203,8 @@ class TableDataModule(GraphDataModule):
         data, schema, self.notes, steps = diagnose(assemble, self._options)
         self.schema, self._class_names = schema, schema["class_names"]
         self._numbered = self._options.number_rows_from is not None
+        if self._numbered:  # As text they would pass for names.
+            data.node_id = [int(node) if node.isdecimal() else node for node in data.node_id]
         self.featureless = not schema["features"]["columns"]
         for step in steps:
             self._note_wide(step)

@@ -29,6 +29,7 @@ class Coverage:
         node_type: In a heterogeneous graph, the one that is protected.
         safe: The validation metrics that were shown to be free of training data, or None if none was tried.
         stock: Whether the module's steps are ours. Those of a user may read anything that training left behind.
+        weights: Whether the ledger is known to cover the weights that were scored last.
         results: Whether the last test or prediction is known to have read no protected data.
         scores: The last test's :class:`CoveredScores`.
     """
@@ -38,10 +39,13 @@ class Coverage:
     nodes: TrainingNodes = field(default_factory=TrainingNodes)
     safe: set[str] | None = None
     stock: bool = False
+    weights: bool = True
     results: bool = False
     scores: dict[str, float] = field(default_factory=dict)
 
     def covers(self, metric: str) -> bool:
+        if not self.weights:
+            return False
         if metric.startswith("val"):
             return self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe)
         return metric.removeprefix("test_") in self.scores or (self.results and self.stock)
@@ -70,7 +74,8 @@ class Coverage:
 
     def start_serving(self, job: Job) -> None:
         held_out = isinstance(job.trainer.test_loop._data_source.instance, GraphCollectionDataModule)
-        self.results = (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
+        is_apart = (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
+        self.results = is_apart and self.weights
 
     def validate(self, job: Job, batch: Any) -> Callable[[], None]:
         """Take the training nodes out of a validation batch. Returns the undo."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from math import isnan
+from itertools import compress
 from typing import Any
 
 import torch
 
 from lightning_graphtrust.core.graph import Graph
-from lightning_graphtrust.core.graph.container import Column, take_rows
-from lightning_graphtrust.core.graph.features import hash_rows
+from lightning_graphtrust.core.graph.container import Column, take_columns
+from lightning_graphtrust.core.graph.features import differing_rows
 from lightning_graphtrust.core.provenance import Provenance
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import require
@@ -22,7 +22,9 @@ from lightning_graphtrust.unlearning.store.journal import Journal
 from lightning_graphtrust.unlearning.store.tags import subjects_of, with_subjects
 from lightning_graphtrust.unlearning.tombstones import Tombstones, erase
 
+_ADDED = ("nodes_added", "edges_added")
 Key = tuple[Any, ...]  # A node's id and snapshot, or those of an edge's two ends.
+Table = tuple[dict[Key, int], dict[str, Column]]  # Some records' rows, and all columns.
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Inheritance:
             held = {receipt["signature"] for receipt in receipts}
             lost = [receipt for receipt in recorded if receipt["signature"] not in held]
             is_due = journal and (journal.content["kind"] == "forget" or journal.number == manifest["requests"])
+            require(
+                not journal or is_due or journal.content["kind"] != "update" or is_corrected,
+                f"An update of {store.path} was cut off, and this data may lack it. Open that store, as `graphtrust "
+                "verify` does, to complete the update.",
+            )
             history = [*receipts, *lost, *([journal.content] if journal and is_due else [])]
             has_updates = any(each["kind"] in ("update", "refit") for each in history)
             updated = StoredGraph.of(manifest, store.get).in_order() if has_updates else None
@@ -88,17 +95,27 @@ class Inheritance:
         if self.updated is not None and not graph.is_collection and not self.is_corrected:
             self._require_corrections(self.updated, rest, corrected)
             self._require_additions(self.updated, rest)
-        if count := _total(self.history, "edges_corrected"):  # So that a fit from the new store is checked as well.
-            details["edges_corrected"] = count
+        # So that a fit from the new store is checked as well.
+        carried = {f"{name}_earlier": self._added(name) * (not self.is_corrected) for name in _ADDED}
+        carried["edges_corrected"] = _total(self.history, "edges_corrected")
+        details |= {name: count for name, count in carried.items() if count}
         subjects = self.tombstones.subjects | corrected
         commitments = {s: c for each in self.history for s, c in each.get("commitments", {}).items() if s in subjects}
         return rest, Refit(subjects=sorted(subjects), commitments=commitments, details=details)
 
     def _require_corrections(self, stored: Graph, source: Graph, corrected: Collection[str]) -> None:
         """The old values are gone, so any value but the stored one may be an old one."""
-        names = sorted((stored.nodes.keys() & source.nodes.keys()) - {"node_id", "n_id"})
-        then, now = (self._records(graph, names, corrected) for graph in (stored, source))
-        differing = [key[0] for key in now.keys() & then.keys() if now[key] != then[key] or self.is_behind]
+
+        def nodes(graph: Graph) -> Table:
+            rows = enumerate(_keys(graph) if corrected else ())
+            tag = self.tombstones.tag
+            return {key: row for row, key in rows if subjects_of(tag, "corrected", key[0])[0] in corrected}, graph.nodes
+
+        def edges(graph: Graph) -> Table:
+            return {key: row for row, key in enumerate(_edge_keys(graph))}, graph.edges
+
+        kinds = (nodes, edges) if _total(self.history, "edges_corrected") else (nodes,)
+        differing = [node for kind in kinds for node in self._differing(kind(stored), kind(source))]
         require(
             not differing,
             f"The earlier store has corrected records, and for {min(differing, default='')!r} this data has other "
@@ -107,20 +124,21 @@ class Inheritance:
         )
 
     def _require_additions(self, stored: Graph, source: Graph) -> None:
-        """Added nodes are the store's last rows. Added edges are not marked, so any stored edge may be one."""
+        """Added nodes are the store's last rows until a new fit. Then, like added edges, they may be any."""
         way_out = "If the source is as you want it, say so with --unlearning.source_is_corrected true."
         require(
             not self.has_lost_additions,
             f"The earlier store has lost an update that added nodes or edges, so this data may lack them. {way_out}",
         )
-        present, added = set(_keys(source)), _keys(stored)[::-1][: _total(self.history, "nodes_added")]
+        newest = None if _total(self.history, "nodes_added_earlier") else self._added("nodes_added")
+        present, added = set(_keys(source)), _keys(stored)[::-1][:newest]
         nodes = [key[0] for key in added if key not in present and not self.tombstones.covers(key[0])]
         require(
             not nodes,
-            f"Updates added nodes to the earlier store, and this data lacks {len(nodes)} of its newest, such as "
+            f"Updates added nodes to the earlier store, and this data lacks {len(nodes)} that may be such, like "
             f"{min(nodes, default='')!r}. Put them into the source. {way_out}",
         )
-        if _total(self.history, "edges_added"):
+        if self._added("edges_added"):
             kept, _ = erase(stored, self.tombstones.tag, self.tombstones.subjects)  # A request may be outstanding.
             edges = [
                 key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source)) if {key[:2], key[2:]} <= present
@@ -131,19 +149,20 @@ class Inheritance:
                 f"{min(edges, default='')!r}. Put them into the source. {way_out}",
             )
 
-    def _records(self, graph: Graph, names: Sequence[str], corrected: Collection[str]) -> dict[Key, Any]:
-        """These columns of each corrected node, and any edge's attributes."""
-        keys, tag = _keys(graph), self.tombstones.tag
-        rows = [
-            row for row, key in enumerate(keys) if corrected and subjects_of(tag, "corrected", key[0])[0] in corrected
-        ]
-        index = torch.tensor(rows, dtype=torch.long)
-        columns = (_values(take_rows(graph.nodes[name], index), exact=name != "x") for name in names)
-        records: dict[Key, Any] = dict(zip(map(keys.__getitem__, rows), zip(*columns, strict=True), strict=True))
-        if _total(self.history, "edges_corrected") and graph.edges:
-            columns = (_values(graph.edges[name], exact=False) for name in sorted(graph.edges))
-            records |= zip(_edge_keys(graph), zip(*columns, strict=True), strict=True)
-        return records
+    def _added(self, detail: str) -> int:
+        return _total(self.history, detail) + _total(self.history, f"{detail}_earlier")
+
+    def _differing(self, stored: Table, source: Table) -> list[str]:
+        """The ids of the source's records that the store cannot vouch for. A new fit may have dropped some."""
+        (then, old), (now, new) = stored, source
+        shared, names = list(now.keys() & then.keys()), (old.keys() & new.keys()) - {"node_id", "n_id"}
+        before, after = (
+            take_columns({name: columns[name] for name in names}, torch.tensor([rows[key] for key in shared]).long())
+            for rows, columns in (stored, source)
+        )
+        differs = differing_rows(before, after, len(shared)) | self.is_behind
+        unknown = now.keys() - then.keys() if any(each["kind"] == "refit" for each in self.history) else ()
+        return [key[0] for key in (*compress(shared, differs.tolist()), *unknown)]
 
 
 def _keys(graph: Graph) -> list[Key]:
@@ -154,15 +173,6 @@ def _keys(graph: Graph) -> list[Key]:
 def _edge_keys(graph: Graph) -> list[Key]:
     keys = _keys(graph)
     return [(*keys[source], *keys[target]) for source, target in graph.edge_index.T.tolist()]
-
-
-def _values(column: Column, exact: bool) -> list[Any]:
-    """One comparable value per row. A hash sees only float32, in which two timestamps may be the same."""
-    if not isinstance(column, torch.Tensor):
-        return column
-    if column.is_sparse or not exact:
-        return hash_rows(column).tolist()
-    return [[None if isnan(value) else value for value in row] for row in column.unsqueeze(-1).flatten(1).tolist()]
 
 
 def _corrected(receipts: Sequence[Document]) -> set[str]:

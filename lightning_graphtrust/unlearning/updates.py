@@ -14,7 +14,7 @@ from torch import Tensor
 from lightning_graphtrust.core.graph import Graph, stack
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.container import MASKS, Column, take_rows
-from lightning_graphtrust.core.graph.features import hash_rows
+from lightning_graphtrust.core.graph.features import differing_rows
 from lightning_graphtrust.core.task import Task
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import GraphTrustError, require
@@ -62,6 +62,11 @@ class Resolver:
         nodes, corrected, zeroed = self._nodes(additions, whole, position, row, blanked)
         if self.private:
             _require_same_protection(whole, nodes)
+        if (shared := _in_training_and_out(nodes)) and not _in_training_and_out(whole):
+            raise GraphTrustError(
+                f"The update would leave the node {shared[0]!r} in train_mask and in val_mask or test_mask, which "
+                "would inflate scores. Give all three masks."
+            )
         listed = _edges(additions, whole, row)
         edges, _ = erase(listed, self.store.tag, set(binding) - set(blanked))
         rows = replace(nodes, edge_index=edges.x[edges.edge_index], edges=edges.edges)
@@ -106,13 +111,20 @@ class Resolver:
             nodes = stack([nodes, replace(before, nodes=newcomers)])
         nodes, zeroed = erase(nodes, self.store.tag, blanked)
         first = torch.arange(len(known))
-        differs = _differ(before.nodes, {name: take_rows(nodes.nodes[name], first) for name in given}, len(known))
+        differs = differing_rows(
+            before.nodes, {name: take_rows(nodes.nodes[name], first) for name in given}, len(known)
+        )
         nodes = check_graph(nodes.subgraph(torch.cat([differs, torch.ones(len(new), dtype=torch.bool)])))
         require(
             not self.task.classifies or not nodes.num_nodes or self.task.targets(nodes).max() < self.task.num_outputs,
             f"The update has a label beyond the model's {self.task.num_outputs} classes. A new class needs a new fit.",
         )
         return nodes, set(compress(before.ids, differs.tolist())), zeroed
+
+
+def _in_training_and_out(graph: Graph) -> list[str]:
+    held_out = [graph.mask(name) for name in MASKS[1:] if name in graph.nodes and "train_mask" in graph.nodes]
+    return [node for mask in held_out for node in compress(graph.ids, (mask & graph.mask("train_mask")).tolist())]
 
 
 def _require_same_protection(whole: Graph, nodes: Graph) -> None:
@@ -201,7 +213,7 @@ def _edge_counts(whole: Graph, rows: Graph) -> dict[str, int]:
     keys = pair_keys(rows.edge_index)
     is_known = torch.isin(keys, stored)
     old = whole.keep_edges(order[torch.searchsorted(stored, keys[is_known])])
-    changed = _differ(old.edges, rows.keep_edges(is_known).edges, old.num_edges)
+    changed = differing_rows(old.edges, rows.keep_edges(is_known).edges, old.num_edges)
     return {"edges_added": int((~is_known).sum()), "edges_corrected": int(changed.sum())}
 
 
@@ -219,17 +231,3 @@ def _like(name: str, column: Column, stored: Columns) -> Column:
         f"`{name}` is stored as {like.dtype}, which cannot hold the update's values.",
     )
     return converted.to_sparse().coalesce() if like.is_sparse else converted.to_dense().reshape(-1, *like.shape[1:])
-
-
-def _differ(old: Columns, new: Columns, size: int) -> Tensor:
-    """``[size]``: whether a row of ``new`` has another value than in ``old``."""
-    differs = torch.zeros(size, dtype=torch.bool)
-    for name, after in new.items():
-        before = old[name]
-        if not isinstance(after, Tensor) or not isinstance(before, Tensor):
-            differs |= torch.tensor([one != other for one, other in zip(before, after, strict=True)], dtype=torch.bool)
-        elif after.is_sparse:
-            differs |= hash_rows(before) != hash_rows(after)
-        else:
-            differs |= ((before != after) & ~(before.isnan() & after.isnan())).unsqueeze(-1).flatten(1).any(1)
-    return differs

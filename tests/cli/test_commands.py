@@ -262,7 +262,8 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     assert "would undo" in graphtrust("fit -c a/config.yaml --unlearning null", status=1).err
     assert "Kept out, as in a" in graphtrust("fit --config=a/config.yaml --run_dir b").out
     shutil.rmtree("a")
-    graphtrust("fit -c b/config.yaml --run_dir c")
+    assert "--conf" in graphtrust("fit --conf b/config.yaml", status=1).err
+    graphtrust("fit -cb/config.yaml --run_dir c")
     ids = [row["id"] for row in rows(graphtrust("predict --run_dir c").out)]
     assert len(ids) == 199 and TRAINING_NODE not in ids and report("c")["graph"]["nodes"] == 199
 

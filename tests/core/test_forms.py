@@ -49,7 +49,8 @@ def test_a_transposed_adjacency_keeps_its_directions_and_weights(layout):
 def test_a_samplers_cut_has_its_seeds_first():
     source = source_of("A node sampler, with `[:batch.batch_size]`")
     order = torch.randperm(120)[:90]
-    data, cut = source.items[0], to_batch(source.cuttable().subgraph(order))
+    data, cut = source.items[0], to_batch(source.graph.subgraph(order))
+    assert "n_id" not in to_batch(source.cuttable().subgraph(order))
     assert set(cut.n_id[: cut.batch_size].tolist()) == set(order.tolist()) & set(source.seeds.tolist())
     assert torch.equal(cut.x, data.x[cut.n_id]) and edge_set(cut.n_id[cut.edge_index]) <= edge_set(data.edge_index)
     assert graph_digest(from_data(to_batch(from_data(cut)))) == graph_digest(from_data(cut))

@@ -44,8 +44,10 @@ def test_ids_are_text_and_default_to_row_numbers():
 def test_training_nodes_are_never_scored():
     data, clean = make_graph(), make_graph()
     data.val_mask[:2] = data.test_mask[1:5] = True
-    with pytest.warns(GraphTrustWarning, match="5 training node.* taken out"):
+    with pytest.warns(GraphTrustWarning, match="(2 .* taken out of val|4 .* taken out of test)_mask"):
         graph = GraphDataModule(data).graph
+    with pytest.warns(GraphTrustWarning, match="test_mask.* It is now empty"):
+        assert not GraphDataModule(clean.clone().update({"test_mask": clean.train_mask})).graph.test_mask.any()
     assert all(graph[name].equal(clean[name]) for name in ("train_mask", "val_mask", "test_mask"))
     assert data.val_mask[0]  # The caller's graph is left as it was.
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import DDP, fit, make_trainer, on_two_ranks
@@ -16,7 +17,7 @@ from scipy import optimize, stats
 from lightning_graphtrust import GraphTrustError, GraphTrustWarning, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
-from lightning_graphtrust.data import GraphDataModule
+from lightning_graphtrust.data import GraphDataModule, TableDataModule
 from lightning_graphtrust.models import load_exported
 from lightning_graphtrust.privacy.class_sums.sums import ClassSums
 
@@ -139,6 +140,22 @@ def test_numbered_neighbours_keep_their_columns_when_another_node_comes_or_goes(
     columns = slice(16, 16 + 8 + 24)  # After the topics and the node's own features: its neighbours'.
     whole, fewer = (sums.rows(from_data(each))[kept][:, columns].toarray() for each in (data, without(data, 36)))
     assert (whole[:, 8:] != 0).any(0).sum() > 8 and np.array_equal(whole != 0, fewer != 0)
+
+
+@pytest.mark.parametrize("source", ["list", "table"])
+def test_the_export_does_not_show_where_the_training_rows_were(source):
+    def columns(data):
+        if source == "list":
+            graph = data.update({"node_id": list(range(data.num_nodes))})
+        else:
+            split = np.where(data.train_mask, "train", "test")
+            nodes = pd.DataFrame(data.x.numpy()).add_prefix("x").assign(label=data.y.numpy(), split=split)
+            nodes.to_csv("nodes.csv", index=False)
+            pd.DataFrame(data.edge_index.T.numpy(), columns=["source", "target"]).to_csv("edges.csv", index=False)
+            graph = TableDataModule("nodes.csv", "edges.csv", split_column="split", number_rows_from=0).graph
+        return ClassSums.empty(from_data(graph), 3, "apart").basis.neighbours
+
+    assert np.array_equal(columns(make_graph()), columns(without(make_graph(), 0)))
 
 
 def test_two_processes_share_one_release():

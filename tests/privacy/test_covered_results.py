@@ -10,6 +10,7 @@ from plain import Plain, loader, make_graph
 from lightning_graphtrust import GraphTrustError, NodeClassifier
 from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
+from lightning_graphtrust.data import GraphDataModule
 
 
 def trained(make=Plain, data=None, **settings):
@@ -97,3 +98,17 @@ def test_a_sampled_batch_is_refused():
     module, privacy = trained()
     with pytest.raises(GraphTrustError, match="include_uncovered"):
         make_trainer(privacy).test(module, loader(make_graph().update({"input_id": torch.arange(3)})))
+
+
+def test_nothing_is_covered_after_further_plain_training():
+    module, data, privacy = NodeClassifier(), GraphDataModule(make_graph()), DifferentialPrivacy(2.0)
+
+    def covered():
+        for stage in ("validate", "test"):
+            getattr(make_trainer(privacy), stage)(module, data, verbose=False)
+        return [privacy.covers_results, *map(privacy.covers, ("val_accuracy", "test_accuracy"))]
+
+    make_trainer(privacy).fit(module, data)
+    assert all(covered())
+    make_trainer().fit(module, data)
+    assert not any(covered())

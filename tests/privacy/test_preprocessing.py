@@ -8,6 +8,7 @@ from collection import dataset, rings_and_stars
 from helpers import fit, make_trainer
 from lightning.pytorch import LightningDataModule
 from plain import Plain, make_graph
+from torch.utils.data import Subset, SubsetRandomSampler
 from torch_geometric import transforms
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import degree
@@ -16,6 +17,7 @@ from lightning_graphtrust import GraphClassifier, GraphTrustError, GraphTrustWar
 from lightning_graphtrust.callbacks import DifferentialPrivacy, ShardedUnlearning
 from lightning_graphtrust.core.graph import from_data
 from lightning_graphtrust.core.provenance import value_problems
+from lightning_graphtrust.core.source import read_source
 from lightning_graphtrust.data import GraphCollectionDataModule, GraphDataModule
 
 
@@ -90,6 +92,21 @@ def test_a_collection_may_be_standardised_only_graph_by_graph():
     alone = [scaled(graph, slice(None), 0) for graph in graphs]
     make_trainer(privacy, epochs=1).fit(GraphClassifier(), DataLoader(alone, 8))
     assert privacy.result.steps == 1
+
+
+@pytest.mark.parametrize("protects", ["records", "features"])
+def test_a_part_of_a_standardised_collection_is_refused_however_it_was_selected(protects):
+    graphs = [graph.update({"x": torch.randn(graph.num_nodes, 3)}) for graph in rings_and_stars()]
+    x = torch.cat([graph.x for graph in graphs])
+    together = [graph.clone().update({"x": (graph.x - x.mean(0)) / x.std(0)}) for graph in graphs]
+    for items, count in ((graphs, 0), (together, 1)):
+        loaders = (
+            DataLoader(dataset(items, None)[:20], 8),
+            DataLoader(Subset(items, range(20)), 8),
+            DataLoader(items, 8, sampler=SubsetRandomSampler(range(20))),
+            GraphCollectionDataModule(items).test_dataloader(),
+        )
+        assert [len(read_source(each).problems(protects)) for each in loaders] == [count] * 4
 
 
 def test_types_of_nodes_with_degrees_of_their_own_get_a_warning():

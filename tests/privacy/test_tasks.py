@@ -154,11 +154,40 @@ def test_coupling_that_only_real_values_bring_out_takes_the_loop(no_noise):
     assert moved.norm() <= CLIP * (1 + 1e-3)
 
 
-def test_a_step_that_reads_row_numbers_is_refused():
-    module = kind(Seeds, scores=lambda self, batch: self(batch.x + self.table(batch.n_id), batch.edge_index))()
+ROW_READERS = {
+    "plainly": lambda self, batch: batch.n_id,
+    "while training": lambda self, batch: batch["n_id"] if self.training else 0 * batch.y,
+    "coarsely": lambda self, batch: batch.n_id // 2,
+    "against a threshold": lambda self, batch: (batch.n_id < 35).long(),
+    "where no trial reaches": lambda self, batch: batch.n_id if self.trainer.max_epochs else None,
+}
+
+
+@pytest.mark.parametrize("how", ROW_READERS)
+@pytest.mark.parametrize("guarantee", [lambda: DifferentialPrivacy(2.0), lambda: ShardedUnlearning(num_shards=2)])
+def test_no_step_learns_from_row_numbers(how, guarantee):
+    def scores(self, batch):
+        return self(batch.x + self.table(ROW_READERS[how](self, batch)), batch.edge_index)
+
+    module = kind(Seeds, scores=scores)()
     module.table = nn.Embedding(200, 6)
-    with pytest.raises(GraphTrustError, match="n_id"):
-        make_trainer(DifferentialPrivacy(2.0)).fit(module, sampled(graph()))
+    before = weights(module)
+    with pytest.raises((GraphTrustError, AttributeError) if "no trial" in how else GraphTrustError, match="n_id"):
+        make_trainer(guarantee()).fit(module, sampled(graph()))
+    assert torch.equal(weights(module), before)
+
+
+def test_a_graphs_own_n_id_stays_with_its_node(no_noise):
+    def make():
+        module = kind(Seeds, scores=lambda self, batch: self(batch.x + self.table(batch.n_id), batch.edge_index))()
+        module.table = nn.Embedding(200, 6)
+        return module
+
+    data = graph().update({"n_id": torch.arange(120)})
+    moved = torch.sub(
+        *(step(make, sampled(each), gradients="loop") for each in (data, data.subgraph(torch.arange(1, 120))))
+    )
+    assert 0 < moved.norm() <= CLIP * (1 + 1e-3)
 
 
 def test_unset_settings_suit_privacy_and_follow_the_checkpoint_and_the_store():

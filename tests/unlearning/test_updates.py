@@ -294,9 +294,46 @@ def test_a_new_fit_loses_no_node_or_edge_that_an_update_added():
     first.forget([8])
     without_edge = first.graph.clone()
     first.update(edges=[(101, 141)])
-    with pytest.raises(GraphTrustError, match=r"lacks 1 of its newest, such as '7'.*source_is_corrected"):
+    with pytest.raises(GraphTrustError, match=r"lacks 1 that may be such, like '7'.*source_is_corrected"):
         refit(make_graph())
     with pytest.raises(GraphTrustError, match=r"lacks 2 of its edges, such as \('101', '141'\).*source_is_corrected"):
         refit(without_edge)
     assert refit(first.graph.subgraph(first.graph.node_id != 103)).graph.num_nodes == 60  # One of the first fit.
     assert refit(make_graph(), source_is_corrected=True).graph.num_nodes == 60
+    refit(first.graph, store="second")
+    with pytest.raises(GraphTrustError, match="like '7'"):
+        refit(make_graph(), forgotten_in="second")
+    with pytest.raises(GraphTrustError, match="lacks 2 of its edges"):
+        refit(without_edge, forgotten_in="second")
+
+
+def test_a_corrected_node_that_one_fit_left_out_does_not_return_to_the_next_uncorrected():
+    source = make_graph()
+    fitted(source, "ridge", "first").update(Data(torch.ones(1, 8), node_id=[100]))
+    fitted(source.subgraph(torch.arange(1, 60)), "ridge", "second", forgotten_in="first")
+    with pytest.raises(GraphTrustError, match="'100'"):
+        fitted(source, "ridge", forgotten_in="second")
+
+
+def test_a_correction_too_small_for_float32_is_not_reverted():
+    source = make_graph()
+    source.edge_time = torch.full((source.num_edges,), 1_700_000_000)
+    pair = source.node_id[source.edge_index[:, 0]]
+    fitted(source, "ridge", "first").update(edges=[pair], edge_attributes={"edge_time": [1_700_000_001]})
+    with pytest.raises(GraphTrustError, match="has other values"):
+        fitted(source, "ridge", forgotten_in="first")
+
+
+def test_a_new_fit_waits_for_an_update_that_was_cut_off():
+    first = fitted(make_graph(), "ridge", "first")
+    for step in count():
+        assert killed(partial(first.update, Data(torch.ones(1, 8), node_id=[100])), step)
+        if Path("first/journal.json").exists():
+            break
+    with pytest.raises(GraphTrustError, match="was cut off"):
+        fitted(make_graph(), "ridge", forgotten_in="first")
+
+
+def test_an_update_leaves_no_node_both_in_training_and_held_out():
+    with pytest.raises(GraphTrustError, match="'100' in train_mask and in val_mask or test_mask"):
+        fitted(make_graph(), "ridge").update(Data(node_id=[100], test_mask=torch.tensor([True])))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_graphtrust.core.graph.container import Graph
+from lightning_graphtrust.core.graph.container import Column, Graph
 
 _CHUNK = 2**22  # Values.
 
@@ -32,6 +32,25 @@ def cleared(graph: Graph, rows: Tensor) -> Graph:
     for name, x in columns.items():
         columns[name] = _keep_values(x, ~torch.isin(x.indices()[0], rows)) if x.is_sparse else x.index_fill(0, rows, 0)
     return graph.with_nodes(**columns)
+
+
+def differing_rows(old: dict[str, Column], new: dict[str, Column], size: int) -> Tensor:
+    """``[size]``: whether a row has another value in a column of ``new`` than in ``old``, however slightly."""
+    differs = torch.zeros(size, dtype=torch.bool)
+    for name, after in new.items():
+        before = old[name]
+        if not isinstance(after, Tensor) or not isinstance(before, Tensor):
+            lists = (each.tolist() if isinstance(each, Tensor) else each for each in (before, after))
+            differs |= torch.tensor([one != other for one, other in zip(*lists, strict=True)], dtype=torch.bool)
+        elif before.shape[1:].numel() != after.shape[1:].numel():
+            differs[:] = True
+        elif before.is_sparse or after.is_sparse:
+            change = (before.to_sparse().double() - after.to_sparse().double()).coalesce()
+            differs[change.indices()[0, change.values() != 0]] = True
+        else:
+            before, after = before.unsqueeze(-1).flatten(1), after.unsqueeze(-1).flatten(1)
+            differs |= ((before != after) & ~(before.isnan() & after.isnan())).any(1)
+    return differs
 
 
 def hash_rows(x: Tensor) -> Tensor:

@@ -98,8 +98,9 @@ def read_splits(values: Values, form: Form, num_nodes: int) -> None:
             if other is None or (isinstance(other, Tensor) and torch.equal(other, mask)):
                 form.setdefault("splits", {})[name] = [own, _spelling(values.pop(name), num_nodes)]
                 values[own] = mask
-    if all(name in values for name in ("n_id", "input_id", "batch_size")):
-        values.setdefault("node_id", values["n_id"])
+    if "input_id" in values and "batch_size" in values and ("n_id" in values or form.get("seeds")):
+        if "n_id" in values:
+            values.setdefault("node_id", values["n_id"])
         if form.get("seeds"):
             del values["input_id"], values["batch_size"]
         else:
@@ -168,7 +169,8 @@ def write_splits(values: Values, form: Form, num_nodes: int, split: str | None, 
         mask = values.get(f"{split}_mask")
         values["batch_size"] = num_nodes if mask is None else int(mask.sum())
         values["input_id"] = torch.arange(values["batch_size"], device=device)
-        values.setdefault("n_id", torch.arange(num_nodes, device=device))
+        if split != "train":  # A training step must not learn from a node's place.
+            values.setdefault("n_id", torch.arange(num_nodes, device=device))
     for name, (own, spelling) in form.get("splits", {}).items():
         if own in values:
             values[name] = (

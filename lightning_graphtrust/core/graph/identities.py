@@ -10,6 +10,12 @@ from lightning_graphtrust.core.hashing import hash_ids
 from lightning_graphtrust.core.text import id_key
 
 
+def has_names(graph: Graph) -> bool:
+    """Whether its ids are text. Integers may be row numbers, and we make up no other ids."""
+    ids = graph.nodes.get("node_id")
+    return isinstance(ids, list) and all(isinstance(node, str) for node in ids)
+
+
 def identities(graph: Graph) -> Tensor:
     """``[nodes, 2]`` hashes of each node's id and features, or ``[nodes, 1]`` of the features if there are no ids."""
     ids = [_id_hashes(graph)] if "node_id" in graph.nodes else []
@@ -24,7 +30,7 @@ def keys(graph: Graph, known: Tensor) -> tuple[Tensor, Tensor]:
     known = known.cpu()
     if known.size(1) == 1 or "node_id" not in graph.nodes:
         return hash_rows(graph.x), known[:, -1]
-    if isinstance(graph.nodes["node_id"], Tensor):
+    if not has_names(graph):
         return _id_hashes(graph) ^ hash_rows(graph.x), known[:, 0] ^ known[:, 1]
     return _id_hashes(graph), known[:, 0]
 

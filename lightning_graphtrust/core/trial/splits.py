@@ -63,18 +63,18 @@ def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
     return with_form(graph.with_nodes(**_n_id(graph)), {"seeds": True})
 
 
+def without_row_numbers(graph: Graph) -> Graph:
+    return graph.without(*_n_id(graph))
+
+
 def reads_row_numbers(graph: Graph, module: Any) -> bool:
-    """Whether the training loss depends on the values of a sampler's ``n_id``."""
+    """Whether the training step asks for a sampler's ``n_id``. If this misses it, the first real step fails."""
     if not (form_of(graph).get("seeds") and _can_tell(graph, module)):
         return False
-    trial = Trial(module, graph)
-    loss = trial.run("training_step").loss
-    others = {name: 1 - trial.graph.tensor(name) for name in _n_id(graph) if name in graph.nodes}
-    if _repeats(trial, loss):
-        return not _same(loss, trial.run("training_step", trial.graph.with_nodes(**others)).loss)
-    empty = {name: column.new_zeros(len(column), 0) for name, column in others.items()}
-    loss = trial.run("training_step", trial.graph.with_nodes(**empty)).loss  # A step that needs the values fails.
-    return loss is None or bool(loss.isnan())
+    trial = Trial(module, without_row_numbers(graph))
+    trial.module.train()
+    error = trial.run("training_step").error
+    return isinstance(error, AttributeError | KeyError) and "'n_id'" in str(error)
 
 
 def _slices_seeds(trial: Trial, sliced: Run) -> bool:

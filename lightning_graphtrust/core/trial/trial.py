@@ -41,6 +41,7 @@ class Run(NamedTuple):
     loss: Tensor | None
     inputs: list[Tensor]
     given: list[Tensor]
+    error: Exception | None
 
 
 @dataclass
@@ -111,16 +112,18 @@ class Trial:
         """As far as the step gets without a Trainer."""
         module, output, batch = self.module, None, to_batch((graph or self.graph).copy())
         watcher = Watcher({name: value for store in batch.stores for name, value in _named_inputs(store)})
-        given = tensors_in(batch)
-        if has_step(module, step):
-            with self.seeded(seed), suppress(Exception):
-                output = run_step(module, step, batch, watcher)
+        given, error = tensors_in(batch), None
+        try:
+            with self.seeded(seed):
+                output = run_step(module, step, batch, watcher) if has_step(module, step) else None
+        except Exception as raised:
+            error = raised
         if any(layer.training for layer in module.modules()):  # The step switches it on, so it scores otherwise.
             module.eval()
             watcher.calls.clear()
         output = output.get("loss") if isinstance(output, Mapping) else output
         loss = output if isinstance(output, Tensor) and output.numel() == 1 else None
-        return Run(watcher.calls, loss, watcher.inputs, given)
+        return Run(watcher.calls, loss, watcher.inputs, given, error)
 
     def touched_by(self, function: Callable[[Graph], Any]) -> Counter[Any]:
         """The operations of a function of the graph on its features and edges."""

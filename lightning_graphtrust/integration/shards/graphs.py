@@ -36,13 +36,13 @@ def graph_to_store(job: Job, validates: bool = False) -> Graph:
     source, whole = job.source(), stores_whole(job)
     if source.level == "graph":
         return _collection({"train": _numbered(source), **_other_graphs(job, validates)}).to("cpu")
-    graph = require_cuttable(source.whole if whole else source.graph).to("cpu")
+    graph = require_cuttable(source.lasting(source.whole if whole else source.graph)).to("cpu")
     if not validates:
         return graph
     if not whole and (validation := job.known_source("fit_validation")):
         Problems(validation.problems("records")).refuse()
         joined = _with_validation_pairs if graph.level == "edge" else _with_validation_nodes
-        graph = joined(graph, require_cuttable(validation.graph).to("cpu"))
+        graph = joined(graph, require_cuttable(source.lasting(validation.graph)).to("cpu"))
     found = HELD_OUT in graph.edges or ("val_mask" in graph.nodes and graph.mask("val_mask").any())
     require(found, f"{_NO_VALIDATION} Give the graph a `val_mask`, and the Trainer a validation loader.")
     return graph

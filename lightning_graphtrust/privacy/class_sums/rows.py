@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.features import hash_rows
-from lightning_graphtrust.core.graph.identities import identities, keys, positions
+from lightning_graphtrust.core.graph.identities import has_names, identities, keys, positions
 
 Neighbours = Literal["none", "alike", "apart"]
 _TOPICS = 32
@@ -47,8 +47,8 @@ class Nodes:
 
         It stands in for numeric ids, which may be row numbers, and would then count the training nodes.
         """
-        ids, features = self.graph.nodes.get("node_id"), hash_rows(self.graph.x)
-        order = ids.argsort(stable=True) if isinstance(ids, Tensor) else torch.arange(len(features))
+        ids, features = self.graph.ids, hash_rows(self.graph.x)
+        order = torch.tensor(sorted(range(len(ids)), key=lambda row: (len(ids[row]), ids[row])), dtype=torch.long)
         order = order[torch.from_numpy(self.unprotected)[order]]
         grouped, place = features[order].sort(stable=True)
         return features.index_add(0, order[place], torch.arange(len(order)) - torch.searchsorted(grouped, grouped))
@@ -114,8 +114,7 @@ class Basis:
         idf = 1 + np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
         neighbours = None
         if apart:
-            is_named = isinstance(nodes.graph.nodes.get("node_id"), list)
-            neighbours = (identities(nodes.graph) if is_named else nodes.twin_keys[:, None]).numpy()
+            neighbours = (identities(nodes.graph) if has_names(nodes.graph) else nodes.twin_keys[:, None]).numpy()
         return cls(idf, *nodes.topics(unit(x @ sparse.diags_array(idf))), neighbours)
 
     def rows(self, nodes: Nodes) -> sparse.csr_array:
