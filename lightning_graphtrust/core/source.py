@@ -1,12 +1,12 @@
 """What a stage's loader draws its batches from."""
 
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import (
     DataLoader,
     DistributedSampler,
@@ -15,7 +15,7 @@ from torch.utils.data import (
     Subset,
     SubsetRandomSampler,
 )
-from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDataset
+from torch_geometric.data import Batch, Data, Dataset, HeteroData
 from torch_geometric.loader import DataLoader as GraphLoader
 from torch_geometric.loader import LinkLoader, NodeLoader, RandomNodeLoader
 
@@ -23,26 +23,13 @@ from lightning_graphtrust.core.graph import Graph, from_data, from_graphs, stack
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.graph.convert import require_cuttable
-from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
 from lightning_graphtrust.core.graph.forms import FORM
 from lightning_graphtrust.core.hashing import fingerprint, graph_digest
-from lightning_graphtrust.core.modules import tables_of
-from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of, value_problems
+from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of
+from lightning_graphtrust.core.source_checks import source_problems
 from lightning_graphtrust.core.task import Level, level_of, stored_labels
-from lightning_graphtrust.core.trial.splits import (
-    as_module_splits,
-    reads_row_numbers,
-    with_plain_masks,
-    with_seeds,
-    without_row_numbers,
-)
-from lightning_graphtrust.errors import GraphTrustError, Problems, require
-
-_TELLING_ROWS = 30  # With fewer nodes, a layer is too often as wide by chance.
-REPEATED = (
-    "The training set holds the same graph several times, and the guarantee would cover only one copy. Weight the loss "
-    "instead of oversampling or, if these are distinct records, give each a `graph_id`."
-)
+from lightning_graphtrust.core.trial.splits import as_module_splits, with_plain_masks, with_seeds, without_row_numbers
+from lightning_graphtrust.errors import GraphTrustError, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +102,7 @@ class GraphSource:
 
     def lasting(self, graph: Graph) -> Graph:
         """Without the ``n_id`` that stands in for a sampler's, which one node more or less would shift."""
-        return graph if self._has_own_n_id else without_row_numbers(graph)
+        return graph if self.has_own_n_id else without_row_numbers(graph)
 
     def whole_loader(self) -> DataLoader[Any]:
         """In place of a sampler: yields all of the graph as its one batch, with the split's nodes as the seeds."""
@@ -133,52 +120,11 @@ class GraphSource:
         Args:
             protects: ``records`` for privacy and unlearning; ``edges`` or ``features`` for what an attacker changes.
         """
-        is_collection = self.level == "graph"
-        problems = Problems(self.provenance.problems(protects, whole_graphs=is_collection))
-        if is_collection and protects == "records":
-            repeats = repeats_items(getattr(self.loader, "dataset", None)) or has_copies(self.items)
-            problems.require(not repeats, REPEATED)
-        with problems.collect():
-            graph = from_graphs(self.items) if is_collection and len(self.items) > 1 else self.graph
-            problems.extend(value_problems(check_graph(graph), protects))
-            # A statistic over the whole graph leaves its exact traces only there, and not in a part.
-            if (whole := self.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
-                problems.extend(value_problems(whole, protects))
-            if is_collection and protects != "edges" and (features := self._features_of_all()):
-                problems.extend(value_problems(from_graphs(features), protects))
-            if protects == "records" and not is_collection and isinstance(self.module, nn.Module):
-                problems.extend(self._row_problems())
-        return problems.messages
-
-    def _features_of_all(self) -> list[Data]:
-        """Of the collection from which the loader's graphs were selected, if it is in memory and has more of them."""
-        graphs: Any = self.provenance.collection or self.loader
-        while isinstance(graphs, DataLoader | Subset):
-            graphs = graphs.dataset
-        if isinstance(graphs, InMemoryDataset):  # These two methods see past a slice.
-            graphs = [graphs.get(number) for number in range(graphs.len())]
-        if not isinstance(graphs, list | tuple) or len(graphs) <= len(self.items):
-            return []
-        return [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
-
-    def _row_problems(self) -> Iterator[str]:
-        """The ways in which a module reaches a node by its row, and so past every cut."""
-        graphs = [self.graph, self.provenance.whole or self.graph]
-        sizes = {graph.num_nodes for graph in graphs} | {store.num_nodes for store in self.items[0].node_stores}
-        is_ours = hasattr(self.module, "member_predictors") or hasattr(getattr(self.module, "net", None), "solve")
-        for name in () if is_ours else tables_of(self.module, {size for size in sizes if size >= _TELLING_ROWS}):
-            yield (
-                f"The module holds `{name}`, with one row for each node, which no cut or request would reach. Make it "
-                "an attribute of the graph, and read it from the batch."
-            )
-        if not self._has_own_n_id and reads_row_numbers(self.graph, self.module):
-            yield (
-                "The module reads `n_id`, a row number, so one node more or less changes what it makes of all later "
-                "ones. Give the graph a lasting `node_id`, and read that."
-            )
+        return source_problems(self, protects)
 
     @property
-    def _has_own_n_id(self) -> bool:
+    def has_own_n_id(self) -> bool:
+        """Whether the loader's graph has one already, which a sampler then leaves as it is."""
         return all("n_id" in store for store in self.items[0].node_stores)
 
     def _collates_plainly(self) -> bool:
