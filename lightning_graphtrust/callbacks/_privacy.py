@@ -134,7 +134,7 @@ class PrivacyCallback(Guarantee):
 
     @override
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.coverage.weights = self.job.stage == "fit" or self._holds_own_weights(pl_module)
+        self.coverage.validated_own = self.job.stage == "fit" or self._holds_own_weights(pl_module)
 
     @override
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -158,12 +158,12 @@ class PrivacyCallback(Guarantee):
         self._mark(pl_module)
 
     def _holds_own_weights(self, module: LightningModule) -> bool:
-        if isinstance(module, ShardEnsemble):  # Its store has the ledger.
-            return module.private
+        if isinstance(module, ShardEnsemble):  # Its store has the ledger, unless this callback has one of its own.
+            return module.private and not self.budget.taken.steps
         return not any(map(is_lazy, module.parameters())) and digest(module.state_dict()) in self.weights_digests
 
     def _mark(self, module: LightningModule, serves: bool = True) -> None:
-        if isinstance(module, Scorer):
+        if isinstance(module, Scorer) and not isinstance(module, ShardEnsemble):
             module.private = True
         mark_private(module)
         self.coverage.mark(module, serves and not self.include_uncovered)

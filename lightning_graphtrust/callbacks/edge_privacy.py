@@ -179,7 +179,6 @@ class EdgePrivacy(PrivacyCallback):
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         graph = self.job.source().graph
         logits, alone = self._released.scores(graph)
-        self.coverage.weights = True  # The scores are those of the release.
         self.coverage.results, task = True, Task("node", "multiclass", logits.size(1))
         self.coverage.scores = self.undo.enter_context(score_release(pl_module, task, graph, logits, alone))
 

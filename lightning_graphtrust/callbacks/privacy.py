@@ -253,8 +253,7 @@ class DifferentialPrivacy(PrivacyCallback):
     @override
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._mark(pl_module)  # Again, since a checkpoint tells the unit and whether there were snapshots.
-        self.coverage.weights = self._holds_own_weights(pl_module)
-        self.coverage.start_serving(self.job)
+        self.coverage.start_serving(self.job, self._holds_own_weights(pl_module))
 
     @override
     def on_test_batch_start(

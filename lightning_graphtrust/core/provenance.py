@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Subset
+from torch_geometric.data import InMemoryDataset
 from torch_geometric.transforms import Compose
 
 from lightning_graphtrust.core.graph import NODE_TYPE, Graph, traces
@@ -101,6 +103,15 @@ def provenance_of(loader: Any, datamodule: object = None) -> Provenance:
     stated = stated if isinstance(stated, Provenance) else Provenance()
     steps = stated.graph_wide or getattr(datamodule, "graph_wide", None) or ()
     return replace(stated, graph_wide=steps, transforms=transforms_of(loader))
+
+
+def collection_of(source: Any) -> Sequence[Any]:
+    """All the graphs from which a loader's or a data set's were selected, if they are in memory."""
+    while isinstance(source, DataLoader | Subset):
+        source = source.dataset
+    if isinstance(source, InMemoryDataset):  # These two methods see past a slice.
+        return [source.get(number) for number in range(source.len())]
+    return source if isinstance(source, list | tuple) else ()
 
 
 def transforms_of(source: Any) -> list[tuple[str, bool]]:

@@ -23,12 +23,12 @@ from lightning_graphtrust.core.graph import Graph, from_data, from_graphs, stack
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.container import FULL_DEGREE
 from lightning_graphtrust.core.graph.convert import require_cuttable
-from lightning_graphtrust.core.graph.forms import FORM
+from lightning_graphtrust.core.graph.forms import FORM, row_number_column
 from lightning_graphtrust.core.hashing import fingerprint, graph_digest
 from lightning_graphtrust.core.provenance import Protects, Provenance, provenance_of
 from lightning_graphtrust.core.source_checks import source_problems
 from lightning_graphtrust.core.task import Level, level_of, stored_labels
-from lightning_graphtrust.core.trial.splits import as_module_splits, with_plain_masks, with_seeds, without_row_numbers
+from lightning_graphtrust.core.trial.splits import as_module_splits, with_plain_masks, with_seeds
 from lightning_graphtrust.errors import GraphTrustError, require
 
 
@@ -102,7 +102,8 @@ class GraphSource:
 
     def lasting(self, graph: Graph) -> Graph:
         """Without the ``n_id`` that stands in for a sampler's, which one node more or less would shift."""
-        return graph if self.has_own_n_id else without_row_numbers(graph)
+        stores = self.items[0].node_stores
+        return graph.without(*(row_number_column(store) for store in stores if "n_id" not in store))
 
     def whole_loader(self) -> DataLoader[Any]:
         """In place of a sampler: yields all of the graph as its one batch, with the split's nodes as the seeds."""
@@ -122,11 +123,6 @@ class GraphSource:
         """
         return source_problems(self, protects)
 
-    @property
-    def has_own_n_id(self) -> bool:
-        """Whether the loader's graph has one already, which a sampler then leaves as it is."""
-        return all("n_id" in store for store in self.items[0].node_stores)
-
     def _collates_plainly(self) -> bool:
         if not isinstance(self.loader, DataLoader) or isinstance(self.loader, GraphLoader):
             return True
@@ -143,6 +139,7 @@ def read_source(loaders: Any, module: object = None, datamodule: object = None, 
         datamodule: It may list preprocessing steps in ``graph_wide``.
         split: train, val or test: the mask that a sampler's seeds stand for.
 
+    >>> import torch
     >>> data = Data(x=torch.ones(3, 2), edge_index=torch.tensor([[0], [1]]), y=torch.tensor([0, 1, 0]))
     >>> source = read_source(GraphLoader([data]))
     >>> source.level, source.graph.num_nodes
@@ -161,6 +158,7 @@ def read_source(loaders: Any, module: object = None, datamodule: object = None, 
 def register_loader(kind: type) -> Callable[[Callable[[Any], GraphSource]], Any]:
     """Teach :func:`read_source` a type of loader, and its subclasses, with a function that returns its graphs.
 
+    >>> import torch
     >>> class Chunks:
     ...     def __init__(self, data):
     ...         self.data = data

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Subset
-from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data import Data
 
 from lightning_graphtrust.core.graph import from_graphs
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
 from lightning_graphtrust.core.modules import tables_of
-from lightning_graphtrust.core.provenance import Protects, value_problems
+from lightning_graphtrust.core.provenance import Protects, collection_of, value_problems
 from lightning_graphtrust.core.trial.splits import reads_row_numbers
 from lightning_graphtrust.errors import Problems
 
@@ -48,12 +47,8 @@ def source_problems(source: GraphSource, protects: Protects) -> list[str]:
 
 def _features_of_all(source: GraphSource) -> list[Data]:
     """Of the collection from which the loader's graphs were selected, if it is in memory and has more of them."""
-    graphs: Any = source.provenance.collection or source.loader
-    while isinstance(graphs, DataLoader | Subset):
-        graphs = graphs.dataset
-    if isinstance(graphs, InMemoryDataset):  # These two methods see past a slice.
-        graphs = [graphs.get(number) for number in range(graphs.len())]
-    if not isinstance(graphs, list | tuple) or len(graphs) <= len(source.items):
+    graphs = source.provenance.collection or collection_of(source.loader)
+    if len(graphs) <= len(source.items):
         return []
     return [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
 
@@ -68,8 +63,8 @@ def _row_problems(source: GraphSource) -> Iterator[str]:
             f"The module holds `{name}`, with one row for each node, which no cut or request would reach. Make it "
             "an attribute of the graph, and read it from the batch."
         )
-    if not source.has_own_n_id and reads_row_numbers(source.graph, source.module):
+    if reads_row_numbers(source.lasting(source.graph), source.module):
         yield (
-            "The module reads `n_id`, a row number, so one node more or less changes what it makes of all later "
-            "ones. Give the graph a lasting `node_id`, and read that."
+            "The training step reads `n_id`, a row number, which one node more or less would shift for all later ones. "
+            "Do without it, or give the graph lasting numbers in an `n_id` of its own."
         )

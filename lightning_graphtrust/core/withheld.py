@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from lightning_graphtrust.core.graph import Graph
 from lightning_graphtrust.core.graph.container import take_rows
+from lightning_graphtrust.core.graph.identities import has_names
 from lightning_graphtrust.core.hashing import digest
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.errors import require
@@ -88,9 +89,7 @@ class TrainingNodes:
         trains = torch.zeros(graph.num_nodes, dtype=torch.bool, device=graph.x.device)
         by_ids = self._shares_ids(graph)
         # Names leave no doubt, while numbers may have been given anew. A mask may have been made up for a new table.
-        if "train_mask" in graph.nodes and not (
-            by_ids and self.features is None and isinstance(graph.nodes["node_id"], list)
-        ):
+        if "train_mask" in graph.nodes and not (by_ids and self.features is None and has_names(graph)):
             trains[graph.units[graph.mask("train_mask")]] = True
             trains = trains[graph.units]
         if by_ids:
@@ -112,10 +111,9 @@ class TrainingNodes:
 
 def _is_numbered(graph: Graph) -> bool:
     """Whether the ids are only row numbers."""
-    column = graph.nodes.get("node_id", torch.zeros(0))
     if graph.is_hetero:
         return not any(name.endswith(".node_id") for name in graph.nodes)
-    return isinstance(column, Tensor) and bool((column.cpu().view(-1) == torch.arange(len(column))).all())
+    return not has_names(graph) and all(node == str(row) for row, node in enumerate(graph.ids))
 
 
 def _identity(graph: Graph) -> str:

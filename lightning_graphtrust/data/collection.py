@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph.copies import repeats_items
-from lightning_graphtrust.core.provenance import Provenance, transforms_of
+from lightning_graphtrust.core.provenance import Provenance, collection_of, transforms_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes
@@ -94,7 +94,7 @@ class GraphCollectionDataModule(LightningDataModule):
         self.batch_size = batch_size
         self.num_workers = num_workers
         self._listed = None if graphs is None else list(graphs)
-        self._transforms = transforms_of(graphs)
+        self._transforms, self._parent = transforms_of(graphs), collection_of(graphs)
         self._path, self._root = path, root
         self._declared_classes = None if class_names is None else [str(label) for label in class_names]
         self._reading: dict[str, Any] = {
@@ -229,7 +229,10 @@ class GraphCollectionDataModule(LightningDataModule):
 
     def _loader(self, graphs: list[Data], **order: Any) -> DataLoader:
         loader = DataLoader(graphs, batch_size=self.batch_size, num_workers=self.num_workers, **order)
-        vars(loader).update(applied_transforms=self._transforms, provenance=Provenance(collection=self.graphs))
+        vars(loader).update(
+            applied_transforms=self._transforms,
+            provenance=Provenance(collection=max(self.graphs, self._parent, key=len)),
+        )
         return loader
 
     @cached_property

@@ -1,8 +1,7 @@
 """The DataModule for one graph, which the named data sets extend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, Literal
 
 import torch
@@ -46,7 +45,6 @@ class GraphDataModule(LightningDataModule):
         featureless: Whether x is only a column of ones.
     """
 
-    overlap: Mapping[str, int] = MappingProxyType({})  # How many training nodes were taken out of each other mask.
     _rows_are_ids = False  # As in a published set, whose rows never move.
 
     def __init__(
@@ -79,6 +77,7 @@ class GraphDataModule(LightningDataModule):
         self.num_neighbors = num_neighbors
         self.batch_size = batch_size
         self._data = data
+        self.overlap: dict[str, int] = {}  # How many training nodes were taken out of each other mask.
         self._numbered = False  # Whether the ids are row numbers that we made up.
         self._class_names = None if class_names is None else [str(name) for name in class_names]
         self._named_classes = class_names is not None
@@ -214,5 +213,5 @@ class GraphDataModule(LightningDataModule):
             masks[name] = masks[name] & ~masks["train_mask"]
             empty = "" if masks[name].any() else " It is now empty."
             warn(f"{count} training node(s) were taken out of {name}, since they would inflate scores.{empty}")
-        self.overlap = shared or self.overlap
+        self.overlap |= shared
         return masks

@@ -29,7 +29,8 @@ class Coverage:
         node_type: In a heterogeneous graph, the one that is protected.
         safe: The validation metrics that were shown to be free of training data, or None if none was tried.
         stock: Whether the module's steps are ours. Those of a user may read anything that training left behind.
-        weights: Whether the ledger is known to cover the weights that were scored last.
+        validated_own: Whether the ledger is known to cover the weights that were validated last.
+        tested_own: The same for the last test.
         results: Whether the last test or prediction is known to have read no protected data.
         scores: The last test's :class:`CoveredScores`.
     """
@@ -39,16 +40,15 @@ class Coverage:
     nodes: TrainingNodes = field(default_factory=TrainingNodes)
     safe: set[str] | None = None
     stock: bool = False
-    weights: bool = True
+    validated_own: bool = True
+    tested_own: bool = True
     results: bool = False
     scores: dict[str, float] = field(default_factory=dict)
 
     def covers(self, metric: str) -> bool:
-        if not self.weights:
-            return False
         if metric.startswith("val"):
-            return self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe)
-        return metric.removeprefix("test_") in self.scores or (self.results and self.stock)
+            return self.validated_own and (self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe))
+        return self.tested_own and (metric.removeprefix("test_") in self.scores or (self.results and self.stock))
 
     def to_dict(self, with_ids: bool) -> dict[str, Any]:
         nodes = self.nodes if with_ids else TrainingNodes(self.nodes.snapshots)
@@ -72,10 +72,11 @@ class Coverage:
         self.stock = is_stock(module)
         withhold(module, self.nodes if withholds and self.unit == "node" else None)
 
-    def start_serving(self, job: Job) -> None:
+    def start_serving(self, job: Job, own_weights: bool) -> None:
         held_out = isinstance(job.trainer.test_loop._data_source.instance, GraphCollectionDataModule)
         is_apart = (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
-        self.results = is_apart and self.weights
+        self.results = is_apart and own_weights
+        self.tested_own = own_weights if job.stage == "test" else self.tested_own
 
     def validate(self, job: Job, batch: Any) -> Callable[[], None]:
         """Take the training nodes out of a validation batch. Returns the undo."""

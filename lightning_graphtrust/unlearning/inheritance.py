@@ -114,8 +114,11 @@ class Inheritance:
         def edges(graph: Graph) -> Table:
             return {key: row for row, key in enumerate(_edge_keys(graph))}, graph.edges
 
-        kinds = (nodes, edges) if _total(self.history, "edges_corrected") else (nodes,)
-        differing = [node for kind in kinds for node in self._differing(kind(stored), kind(source))]
+        differing = self._differing(then := nodes(stored), now := nodes(source))
+        if any(each["kind"] == "refit" for each in self.history):  # That fit may have left a corrected node out.
+            differing += [key[0] for key in now[0].keys() - then[0].keys()]
+        if _total(self.history, "edges_corrected"):
+            differing += self._differing(edges(stored), edges(source))
         require(
             not differing,
             f"The earlier store has corrected records, and for {min(differing, default='')!r} this data has other "
@@ -138,22 +141,20 @@ class Inheritance:
             f"Updates added nodes to the earlier store, and this data lacks {len(nodes)} that may be such, like "
             f"{min(nodes, default='')!r}. Put them into the source. {way_out}",
         )
-        if self._added("edges_added"):
+        if self._added("edges_added") or _total(self.history, "edges_corrected"):
             kept, _ = erase(stored, self.tombstones.tag, self.tombstones.subjects)  # A request may be outstanding.
-            edges = [
-                key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source)) if {key[:2], key[2:]} <= present
-            ]
+            edges = [key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source))]
             require(
                 not edges,
-                f"Updates added edges to the earlier store, and this data lacks {len(edges)} of its edges, such as "
-                f"{min(edges, default='')!r}. Put them into the source. {way_out}",
+                f"Updates changed edges of the earlier store, and this data lacks {len(edges)} of its edges, such as "
+                f"{min(edges, default='')!r}. Put them into the source, or forget them there. {way_out}",
             )
 
     def _added(self, detail: str) -> int:
         return _total(self.history, detail) + _total(self.history, f"{detail}_earlier")
 
     def _differing(self, stored: Table, source: Table) -> list[str]:
-        """The ids of the source's records that the store cannot vouch for. A new fit may have dropped some."""
+        """Of the records that both have, the ids of those that the store cannot vouch for."""
         (then, old), (now, new) = stored, source
         shared, names = list(now.keys() & then.keys()), (old.keys() & new.keys()) - {"node_id", "n_id"}
         before, after = (
@@ -161,8 +162,7 @@ class Inheritance:
             for rows, columns in (stored, source)
         )
         differs = differing_rows(before, after, len(shared)) | self.is_behind
-        unknown = now.keys() - then.keys() if any(each["kind"] == "refit" for each in self.history) else ()
-        return [key[0] for key in (*compress(shared, differs.tolist()), *unknown)]
+        return [key[0] for key in compress(shared, differs.tolist())]
 
 
 def _keys(graph: Graph) -> list[Key]:

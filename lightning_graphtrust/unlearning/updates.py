@@ -62,9 +62,9 @@ class Resolver:
         nodes, corrected, zeroed = self._nodes(additions, whole, position, row, blanked)
         if self.private:
             _require_same_protection(whole, nodes)
-        if (shared := _in_training_and_out(nodes)) and not _in_training_and_out(whole):
+        if shared := _in_training_and_out(nodes) - _in_training_and_out(whole):
             raise GraphTrustError(
-                f"The update would leave the node {shared[0]!r} in train_mask and in val_mask or test_mask, which "
+                f"The update would leave the node {min(shared)!r} in train_mask and in val_mask or test_mask, which "
                 "would inflate scores. Give all three masks."
             )
         listed = _edges(additions, whole, row)
@@ -122,9 +122,9 @@ class Resolver:
         return nodes, set(compress(before.ids, differs.tolist())), zeroed
 
 
-def _in_training_and_out(graph: Graph) -> list[str]:
+def _in_training_and_out(graph: Graph) -> set[str]:
     held_out = [graph.mask(name) for name in MASKS[1:] if name in graph.nodes and "train_mask" in graph.nodes]
-    return [node for mask in held_out for node in compress(graph.ids, (mask & graph.mask("train_mask")).tolist())]
+    return {node for mask in held_out for node in compress(graph.ids, (mask & graph.mask("train_mask")).tolist())}
 
 
 def _require_same_protection(whole: Graph, nodes: Graph) -> None:

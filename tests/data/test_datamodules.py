@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from collection import rings_and_stars
@@ -50,6 +52,11 @@ def test_training_nodes_are_never_scored():
         assert not GraphDataModule(clean.clone().update({"test_mask": clean.train_mask})).graph.test_mask.any()
     assert all(graph[name].equal(clean[name]) for name in ("train_mask", "val_mask", "test_mask"))
     assert data.val_mask[0]  # The caller's graph is left as it was.
+
+
+def test_a_loaded_datamodule_can_be_sent_to_another_process():
+    data = GraphDataModule(make_graph())
+    assert data.num_features == pickle.loads(pickle.dumps(data)).num_features == 8
 
 
 def test_bad_masks_and_labels_are_explained():

@@ -1,5 +1,6 @@
 """By default, nothing that a private model scores or serves depends on its training nodes' data."""
 
+import copy
 import pickle
 
 import pytest
@@ -8,7 +9,7 @@ from helpers import fit, make_trainer
 from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate
+from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
 from lightning_graphtrust.data import GraphDataModule
 
@@ -100,15 +101,25 @@ def test_a_sampled_batch_is_refused():
         make_trainer(privacy).test(module, loader(make_graph().update({"input_id": torch.arange(3)})))
 
 
-def test_nothing_is_covered_after_further_plain_training():
+def test_only_the_weights_of_the_ledger_are_covered():
     module, data, privacy = NodeClassifier(), GraphDataModule(make_graph()), DifferentialPrivacy(2.0)
 
-    def covered():
-        for stage in ("validate", "test"):
-            getattr(make_trainer(privacy), stage)(module, data, verbose=False)
-        return [privacy.covers_results, *map(privacy.covers, ("val_accuracy", "test_accuracy"))]
+    def covered(validated, tested):
+        make_trainer(privacy).validate(validated, data, verbose=False)
+        make_trainer(privacy).test(tested, data, verbose=False)
+        return [privacy.covers("val_accuracy"), privacy.covers("test_accuracy"), privacy.covers_results]
 
     make_trainer(privacy).fit(module, data)
-    assert all(covered())
-    make_trainer().fit(module, data)
-    assert not any(covered())
+    make_trainer().fit(further := copy.deepcopy(module), data)
+    make_trainer(sharded := ShardedUnlearning(num_shards=2)).fit(NodeClassifier(), data)
+    assert covered(module, further) == [True, False, False] and covered(further, module) == [False, True, True]
+    assert not any(covered(sharded.ensemble, sharded.ensemble)) and not sharded.ensemble.private
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_in_a_list_do_not_overrule_the_mask(first):
+    data = make_graph().update({"node_id": list(range(first, first + 60))})
+    module, privacy = trained(NodeClassifier, data)
+    moved = data.subgraph(torch.arange(60).roll(10)).update({"node_id": data.node_id})
+    [rows] = make_trainer(privacy).predict(module, loader(moved))
+    assert rows.ids and not any(moved.train_mask[int(node) - first] for node in rows.ids)

@@ -105,8 +105,9 @@ def test_a_part_of_a_standardised_collection_is_refused_however_it_was_selected(
             DataLoader(Subset(items, range(20)), 8),
             DataLoader(items, 8, sampler=SubsetRandomSampler(range(20))),
             GraphCollectionDataModule(items).test_dataloader(),
+            GraphCollectionDataModule(dataset(items, None)[:20]).train_dataloader(),
         )
-        assert [len(read_source(each).problems(protects)) for each in loaders] == [count] * 4
+        assert [len(read_source(each).problems(protects)) for each in loaders] == [count] * 5
 
 
 def test_types_of_nodes_with_degrees_of_their_own_get_a_warning():

@@ -84,8 +84,8 @@ def report_of(folder):
 def test_a_run_has_its_config_once_the_metrics_of_the_csv_logger_its_charts_and_its_report(graphtrust):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/19728"""
     graphtrust(f"{FIT} {GUARANTEES} {WANDB} --model.lr 0.07 --run_dir a")
-    graphtrust(f"{FIT} --smoothing.samples 50 {WANDB} --model.lr 0.03 --run_dir b")
-    graphtrust(f"{FIT} --smoothing.samples 50 --model.lr 0.03 --run_dir csv")
+    graphtrust(f"{FIT} --smoothing.samples 50 --smoothing.seed 0 {WANDB} --model.lr 0.03 --run_dir b")
+    graphtrust(f"{FIT} --smoothing.samples 50 --smoothing.seed 0 --model.lr 0.03 --run_dir csv")
     sharded, second = sorted(recorded(), key=lambda run: -dict(run.config)["model.lr"])
     assert sharded.run.run_id != second.run.run_id
     for run, lr in ((sharded, 0.07), (second, 0.03)):

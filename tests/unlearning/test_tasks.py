@@ -111,6 +111,17 @@ def test_a_graph_without_an_id_is_known_by_its_index_in_the_data_set():
     assert set(callback.graph.name) == {f"m{number}" for number in range(14, 44)} - {"m20"}
 
 
+def test_only_made_up_row_numbers_are_taken_away():
+    data = papers_and_authors()
+    data["author"].n_id = torch.arange(30)
+    assert sharded(typed(), DataLoader([data])).graph["author"].n_id.tolist() == list(range(30))
+    data = graph()
+    callback = sharded(Seeds(), NodeLoader(data, OneHop(data), data.train_mask, batch_size=16))
+    edited = callback.graph.clone()
+    edited.x[0] += 1
+    assert "n_id" not in edited and callback.update(edited).details["nodes_corrected"] == 1
+
+
 def test_row_numbers_and_tables_of_nodes_are_refused():
     class Embeds(Seeds):
         def scores(self, batch):

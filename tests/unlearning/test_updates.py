@@ -293,12 +293,14 @@ def test_a_new_fit_loses_no_node_or_edge_that_an_update_added():
     first.update(Data(torch.ones(2, 8), node_id=[7, 8]))
     first.forget([8])
     without_edge = first.graph.clone()
+    assert refit(first.graph.subgraph(first.graph.node_id != 103)).graph.num_nodes == 60  # One of the first fit.
     first.update(edges=[(101, 141)])
     with pytest.raises(GraphTrustError, match=r"lacks 1 that may be such, like '7'.*source_is_corrected"):
         refit(make_graph())
     with pytest.raises(GraphTrustError, match=r"lacks 2 of its edges, such as \('101', '141'\).*source_is_corrected"):
         refit(without_edge)
-    assert refit(first.graph.subgraph(first.graph.node_id != 103)).graph.num_nodes == 60  # One of the first fit.
+    with pytest.raises(GraphTrustError, match="of its edges"):  # A later fit could bring it back without the edge.
+        refit(first.graph.subgraph(first.graph.node_id != 101))
     assert refit(make_graph(), source_is_corrected=True).graph.num_nodes == 60
     refit(first.graph, store="second")
     with pytest.raises(GraphTrustError, match="like '7'"):

@@ -12,11 +12,12 @@ from lightning_graphtrust.cli.output import check_output, write_csv
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.unseen import choose_data, split_settings
 from lightning_graphtrust.core.predictor import served_graph
+from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data import GraphDataModule
 from lightning_graphtrust.errors import require, warn
 from lightning_graphtrust.integration.loaders import source_of
 from lightning_graphtrust.integration.packages import is_overridden
-from lightning_graphtrust.models.scoring import predict_plain
+from lightning_graphtrust.models.scoring import Predictions, predict_plain
 
 
 def predict(options: Namespace, settings: list[str]) -> None:
@@ -36,14 +37,13 @@ def predict(options: Namespace, settings: list[str]) -> None:
     write_csv(run, options.out, _graph_rows(run, batches) if is_collection else _node_rows(run, batches))
 
 
-def _plain_step(run: Run, batch: Any, *_: Any, **__: Any) -> Rows:
-    plain = predict_plain(run.module, batch, run.cli.logits_fn)
-    return Rows(plain.ids, plain.label, plain.probabilities, {})
+def _plain_step(run: Run, batch: Any, *_: Any, **__: Any) -> Predictions:
+    return predict_plain(run.module, batch, run.cli.logits_fn)
 
 
-def _node_rows(run: Run, batches: list[Rows]) -> Rows:
+def _node_rows(run: Run, batches: list[Any]) -> Rows:
     require(len(batches) == 1, "predict needs a loader that yields one whole graph as its only batch.")
-    rows = batches[0]
+    rows = _as_rows(batches[0])
     if not isinstance(run.datamodule, GraphDataModule):
         return rows
     graph = run.datamodule.graph
@@ -59,10 +59,10 @@ def _node_rows(run: Run, batches: list[Rows]) -> Rows:
     return rows.with_snapshots(served_graph(run.module, graph)) if "snapshot" in graph else rows
 
 
-def _graph_rows(run: Run, batches: list[Rows]) -> Rows:
+def _graph_rows(run: Run, batches: list[Any]) -> Rows:
     """One row per graph of a collection, in its order however many processes shared it."""
-    shares = run.ranks.gather(batches)
-    rows = Rows.join([batch for share in shares for batch in share])
+    shares = Ranks.current().gather(batches)
+    rows = Rows.join([_as_rows(batch) for share in shares for batch in share])
     ids = getattr(run.datamodule, "graph_ids", None)
     return rows if ids is None else _in_order(rows, ids)
 
@@ -70,3 +70,7 @@ def _graph_rows(run: Run, batches: list[Rows]) -> Rows:
 def _in_order(rows: Rows, ids: list[str]) -> Rows:
     position = {name: row for row, name in enumerate(rows.ids)}
     return rows.select(torch.tensor([position[name] for name in ids if name in position], dtype=torch.long))
+
+
+def _as_rows(batch: Any) -> Rows:
+    return batch if isinstance(batch, Rows) else Rows(batch.ids, batch.label, batch.probabilities, {})

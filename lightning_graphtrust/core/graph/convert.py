@@ -119,7 +119,13 @@ def require_cuttable(graph: Graph) -> Graph:
 
 def to_data(graph: Graph) -> Any:
     """The graph in the form that it came in, with its rows in their order."""
-    return to_batch(graph) if graph.is_collection else _filled(HeteroData() if graph.is_hetero else Data(), graph, None)
+    if graph.is_collection:
+        return to_batch(graph)
+    data = _filled(HeteroData() if graph.is_hetero else Data(), graph, None)
+    for store in data.node_stores:
+        if forms.row_number_column(store) not in graph.nodes:  # It would pass for the graph's own.
+            store.pop("n_id", None)
+    return data
 
 
 def to_batch(graph: Graph, split: str | None = "train") -> Any:

@@ -36,6 +36,11 @@ def with_form(graph: Graph, form: Form) -> Graph:
     return replace(graph, constants=graph.constants | {FORM: json.dumps(merged, sort_keys=True)}) if merged else graph
 
 
+def row_number_column(store: Any) -> str:
+    """The name that a PyG node store's ``n_id`` has in our graph."""
+    return "n_id" if store._key is None else f"{store._key}.n_id"
+
+
 def formless(graph: Graph) -> Graph:
     """For our own networks, which take every graph in our form."""
     if FORM not in graph.constants:

@@ -63,15 +63,11 @@ def with_seeds(graph: Graph, seeds: Tensor | None, split: str) -> Graph:
     return with_form(graph.with_nodes(**_n_id(graph)), {"seeds": True})
 
 
-def without_row_numbers(graph: Graph) -> Graph:
-    return graph.without(*_n_id(graph))
-
-
 def reads_row_numbers(graph: Graph, module: Any) -> bool:
-    """Whether the training step asks for a sampler's ``n_id``. If this misses it, the first real step fails."""
+    """Whether the training step asks for an ``n_id`` that the graph lacks. If this misses it, a real step fails."""
     if not (form_of(graph).get("seeds") and _can_tell(graph, module)):
         return False
-    trial = Trial(module, without_row_numbers(graph))
+    trial = Trial(module, graph)
     trial.module.train()
     error = trial.run("training_step").error
     return isinstance(error, AttributeError | KeyError) and "'n_id'" in str(error)
