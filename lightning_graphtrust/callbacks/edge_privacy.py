@@ -181,6 +181,9 @@ class EdgePrivacy(PrivacyCallback):
         logits, alone = self._released.scores(graph)
         self.coverage.results, task = True, Task("node", "multiclass", logits.size(1))
         self.coverage.scores = self.undo.enter_context(score_release(pl_module, task, graph, logits, alone))
+        # Our steps score the release. A user's own score the module, whatever it has learnt since.
+        self.coverage.tested = self.coverage.stock
+        self.coverage.tested_own = self.coverage.stock or self._holds_own_weights(pl_module)
 
     @override
     def on_test_batch_start(

@@ -23,6 +23,7 @@ from lightning_graphtrust.integration.private_fit.fit import PrivateFit
 from lightning_graphtrust.integration.private_fit.trainer_checks import NAME, trainer_problems, tuner_problems
 from lightning_graphtrust.integration.trainers import log_metrics, planned_steps
 from lightning_graphtrust.models import NodeClassifier
+from lightning_graphtrust.models.ensemble import ShardEnsemble
 from lightning_graphtrust.privacy.accounting import Ledger, milestones
 from lightning_graphtrust.privacy.budget import require_covered
 from lightning_graphtrust.privacy.dp_adam.batch_norm import replace_batch_norms
@@ -311,6 +312,12 @@ class DifferentialPrivacy(PrivacyCallback):
 
         module.load_state_dict(job.ranks.lead(release))
         self.weights_digests.add(digest(module.state_dict()))
+
+    @override
+    def _holds_own_weights(self, module: LightningModule) -> bool:
+        if self._unlearning and isinstance(module, ShardEnsemble):
+            return digest(module.state_dict()) == digest(self._unlearning.ensemble.state_dict())
+        return super()._holds_own_weights(module)
 
     def _log_epsilon(self, trainer: Trainer, ledger: Ledger) -> None:
         if trainer.logger and not is_a(trainer.logger, "loggers.logger.DummyLogger"):  # Working ε out takes a moment.

@@ -3,8 +3,6 @@
 from itertools import pairwise
 from pathlib import Path
 
-import yaml
-
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
 from lightning_graphtrust.errors import require
@@ -25,22 +23,13 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
         f"{earlier[0].path} has forgotten or updated data, which a fit without unlearning would undo. Leave unlearning "
         "on, or make those changes in the source and fit from a copy of the config.",
     )
+    run, chosen = earlier[0], cli.unlearning.forgotten_in
     require(
-        not _names_another_store(cli, earlier[0]),
-        f"forgotten_in names another store, but this config is of {earlier[0].path}, whose deletions would be undone. "
-        "Leave it unset, and give the config of the latest run.",
+        not chosen or Path(chosen).resolve() in (run.path.resolve(), run.store.resolve()),
+        f"forgotten_in names another store, but this config is of {run.path}, whose deletions would be undone. Leave "
+        "it unset, and give the config of the latest run.",
     )
-    cli.unlearning.forgotten_in = earlier[0].path
-    # The config may hold this declaration from the run's own fit, which came before its corrections.
-    cli.unlearning.source_is_corrected &= any(word.endswith(".source_is_corrected") for word in words)
-
-
-def _names_another_store(cli: GraphTrustCLI, run: RunDir) -> bool:
-    """Whether a flag or a further config has set ``forgotten_in`` to anything but this run, or what it set itself."""
-    chosen = cli.config.get("unlearning.init_args.forgotten_in")
-    own = (yaml.safe_load(run.config.read_bytes()).get("unlearning") or {}).get("init_args", {})
-    known = (run.path, run.store, own.get("forgotten_in") or run.path)
-    return bool(chosen) and all(Path(chosen).resolve() != Path(path).resolve() for path in known)
+    cli.unlearning.forgotten_in = run.path
 
 
 def _has_deletions(run: RunDir) -> bool:

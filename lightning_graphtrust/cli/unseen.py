@@ -6,9 +6,13 @@ from argparse import Namespace as Options
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from lightning_graphtrust.cli.joining import NewNodes, joined, with_split
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core.graph import from_data
+from lightning_graphtrust.core.graph.features import hash_rows
+from lightning_graphtrust.core.provenance import provenance_of
 from lightning_graphtrust.core.text import id_key
 from lightning_graphtrust.core.withheld import TrainingNodes
 from lightning_graphtrust.data import GraphDataModule, TableDataModule
@@ -77,6 +81,14 @@ def choose_data(run: Run, options: Options, flags: list[str], tested: bool = Fal
     if not is_tables:
         return datamodule
     trained = _training_ids(run) if run.report.private or (tested and own_tables) else frozenset()
+    is_numbered = trained != frozenset() and provenance_of(datamodule.predict_dataloader()).numbered
+    if is_numbered and not _extends_own_graph(run, datamodule):
+        require(
+            datamodule.split_is_given or not run.report.private or run.cli.include_uncovered,
+            "These tables have row numbers for ids, and do not start with the run's own rows, so nothing shows which "
+            "nodes trained. Mark those in a split column, or pass --include_uncovered if there are none.",
+        )
+        trained = TrainingNodes.of(from_data(datamodule.graph)).ids if datamodule.split_is_given else frozenset()
     if trained is None and run.report.private:  # The tables' own split is then all that marks them.
         return datamodule
     if tested or run.report.private:
@@ -134,6 +146,21 @@ def _joined_to_run(run: Run, config: Any, tables: TableDataModule) -> NewNodes |
     records = tables.read_records(**files, known=own.node_ids + forgotten, strict=False)
     _require_width(probe.num_features, stored)
     return NewNodes(joined(from_data(own.graph), records, forgotten), tables, stored, records.ids)
+
+
+def _extends_own_graph(run: Run, tables: TableDataModule) -> bool:
+    """Whether the run's nodes are in the rows that their ids name, as far as features and edges tell."""
+    try:
+        own, new = from_data(run.datamodule.graph), from_data(tables.graph)
+    except (GraphTrustError, AttributeError):  # It has changed, or is a user's own DataModule.
+        return False
+    rows = {node: row for row, node in enumerate(new.ids)}
+    if not rows.keys() >= set(own.ids):
+        return False
+    same = new.subgraph(torch.tensor([rows[node] for node in own.ids]))
+    return torch.equal(hash_rows(same.x), hash_rows(own.x)) and bool(
+        torch.isin(own.edge_keys(), same.edge_keys()).all()
+    )
 
 
 def _training_ids(run: Run) -> frozenset[str] | None:

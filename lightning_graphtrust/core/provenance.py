@@ -63,7 +63,7 @@ class Provenance:
         transforms: The name of each of the data set's transforms, with whether it is PyG's own.
         numbered: Whether the ids are row numbers that we made up, which one more row would shift.
         whole: All of the DataModule's graph, of which the loader may yield a part.
-        collection: Likewise all the graphs of a collection, of which the loader may yield one split.
+        collections: Likewise the lists of graphs from which the loader's were selected.
 
     >>> len(list(Provenance(transforms=[("OneHotDegree", True)]).problems("edges")))
     1
@@ -73,7 +73,7 @@ class Provenance:
     transforms: Sequence[tuple[str, bool]] = ()
     numbered: bool = False
     whole: Graph | None = None
-    collection: Sequence[Any] = ()
+    collections: Sequence[Sequence[Any]] = ()
 
     def problems(self, protects: Protects, *, whole_graphs: bool = False) -> Iterator[str]:
         """The declared steps that break the guarantee. With ``whole_graphs``, a transform sees one record at a time."""

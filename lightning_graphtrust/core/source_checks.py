@@ -38,19 +38,19 @@ def source_problems(source: GraphSource, protects: Protects) -> list[str]:
         # A statistic over the whole graph leaves its exact traces only there, and not in a part.
         if (whole := source.provenance.whole) is not None and whole.num_nodes > graph.num_nodes:
             problems.extend(value_problems(whole, protects))
-        if is_collection and protects != "edges" and (features := _features_of_all(source)):
+        for features in _larger_collections(source) if is_collection and protects != "edges" else ():
             problems.extend(value_problems(from_graphs(features), protects))
         if protects == "records" and not is_collection and isinstance(source.module, nn.Module):
             problems.extend(_row_problems(source))
     return problems.messages
 
 
-def _features_of_all(source: GraphSource) -> list[Data]:
-    """Of the collection from which the loader's graphs were selected, if it is in memory and has more of them."""
-    graphs = source.provenance.collection or collection_of(source.loader)
-    if len(graphs) <= len(source.items):
-        return []
-    return [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
+def _larger_collections(source: GraphSource) -> Iterator[list[Data]]:
+    """The features of those from which the loader's graphs were selected."""
+    for graphs in source.provenance.collections or [collection_of(source.loader)]:
+        features = [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
+        if len(features) > len(source.items):
+            yield features
 
 
 def _row_problems(source: GraphSource) -> Iterator[str]:

@@ -231,7 +231,7 @@ class GraphCollectionDataModule(LightningDataModule):
         loader = DataLoader(graphs, batch_size=self.batch_size, num_workers=self.num_workers, **order)
         vars(loader).update(
             applied_transforms=self._transforms,
-            provenance=Provenance(collection=max(self.graphs, self._parent, key=len)),
+            provenance=Provenance(collections=(self.graphs, self._parent)),
         )
         return loader
 

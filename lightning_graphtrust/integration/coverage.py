@@ -32,6 +32,7 @@ class Coverage:
         validated_own: Whether the ledger is known to cover the weights that were validated last.
         tested_own: The same for the last test.
         results: Whether the last test or prediction is known to have read no protected data.
+        tested: The same for the last test alone, if its steps were ours.
         scores: The last test's :class:`CoveredScores`.
     """
 
@@ -43,12 +44,13 @@ class Coverage:
     validated_own: bool = True
     tested_own: bool = True
     results: bool = False
+    tested: bool = False
     scores: dict[str, float] = field(default_factory=dict)
 
     def covers(self, metric: str) -> bool:
         if metric.startswith("val"):
             return self.validated_own and (self.stock if self.safe is None else _bare(metric) in map(_bare, self.safe))
-        return self.tested_own and (metric.removeprefix("test_") in self.scores or (self.results and self.stock))
+        return self.tested_own and (metric.removeprefix("test_") in self.scores or self.tested)
 
     def to_dict(self, with_ids: bool) -> dict[str, Any]:
         nodes = self.nodes if with_ids else TrainingNodes(self.nodes.snapshots)
@@ -76,7 +78,8 @@ class Coverage:
         held_out = isinstance(job.trainer.test_loop._data_source.instance, GraphCollectionDataModule)
         is_apart = (self.unit == "graph" and job.stage == "test" and held_out) or bool(withheld(job.module))
         self.results = is_apart and own_weights
-        self.tested_own = own_weights if job.stage == "test" else self.tested_own
+        if job.stage == "test":
+            self.tested_own, self.tested = own_weights, self.results and self.stock
 
     def validate(self, job: Job, batch: Any) -> Callable[[], None]:
         """Take the training nodes out of a validation batch. Returns the undo."""
@@ -97,6 +100,7 @@ class Coverage:
         if not withheld(job.module):
             return _nothing
         self.results &= shows_training_nodes(job.module, batch, self.nodes)
+        self.tested &= self.results or job.stage != "test"
         return self._drop(job.module, batch, "test")
 
     def score(self, job: Job, batch: Any, scores: CoveredScores) -> None:

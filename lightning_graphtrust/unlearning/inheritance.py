@@ -98,6 +98,9 @@ class Inheritance:
         # So that a fit from the new store is checked as well.
         carried = {f"{name}_earlier": self._added(name) * (not self.is_corrected) for name in _ADDED}
         carried["edges_corrected"] = _total(self.history, "edges_corrected")
+        carried["edges_unvouched"] = _total(self.history, "edges_unvouched")
+        if self.updated is not None and carried["edges_corrected"]:
+            carried["edges_unvouched"] += len(self._missing_edges(self.updated, rest))
         details |= {name: count for name, count in carried.items() if count}
         subjects = self.tombstones.subjects | corrected
         commitments = {s: c for each in self.history for s, c in each.get("commitments", {}).items() if s in subjects}
@@ -118,7 +121,9 @@ class Inheritance:
         if any(each["kind"] == "refit" for each in self.history):  # That fit may have left a corrected node out.
             differing += [key[0] for key in now[0].keys() - then[0].keys()]
         if _total(self.history, "edges_corrected"):
-            differing += self._differing(edges(stored), edges(source))
+            differing += self._differing(then := edges(stored), now := edges(source))
+            if _total(self.history, "edges_unvouched"):  # A fit has left out edges that may have been corrected.
+                differing += [key[0] for key in now[0].keys() - then[0].keys()]
         require(
             not differing,
             f"The earlier store has corrected records, and for {min(differing, default='')!r} this data has other "
@@ -142,13 +147,16 @@ class Inheritance:
             f"{min(nodes, default='')!r}. Put them into the source. {way_out}",
         )
         if self._added("edges_added") or _total(self.history, "edges_corrected"):
-            kept, _ = erase(stored, self.tombstones.tag, self.tombstones.subjects)  # A request may be outstanding.
-            edges = [key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source))]
+            edges = self._missing_edges(stored, source)
             require(
                 not edges,
                 f"Updates changed edges of the earlier store, and this data lacks {len(edges)} of its edges, such as "
                 f"{min(edges, default='')!r}. Put them into the source, or forget them there. {way_out}",
             )
+
+    def _missing_edges(self, stored: Graph, source: Graph) -> list[Key]:
+        kept, _ = erase(stored, self.tombstones.tag, self.tombstones.subjects)  # A request may be outstanding.
+        return [key[::2] for key in set(_edge_keys(kept)) - set(_edge_keys(source))]
 
     def _added(self, detail: str) -> int:
         return _total(self.history, detail) + _total(self.history, f"{detail}_earlier")

@@ -264,6 +264,7 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     Path("link.yaml").symlink_to("b/config.yaml")
     assert "several runs" in graphtrust("fit -c a/config.yaml -c link.yaml", status=1).err
     assert "would be undone" in graphtrust("fit -c a/config.yaml --unlearning.forgotten_in b", status=1).err
+    assert "would be undone" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a", status=1).err
     shutil.rmtree("a")
     assert "--conf" in graphtrust("fit --conf b/config.yaml", status=1).err
     graphtrust("fit -cb/config.yaml --run_dir c")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from plain import make_graph
 
 from lightning_graphtrust import NodeClassifier
 from lightning_graphtrust.callbacks import ShardedUnlearning
@@ -94,3 +95,25 @@ def test_an_update_with_data_flags_splits_the_nodes_as_a_fit_does(graphtrust, pr
     for name in ("x", "y", "train_mask", "val_mask", "test_mask"):
         assert torch.equal(stored[name], whole.graph[name][order]), name
     assert stored.edge_index.shape == whole.graph.edge_index.shape
+
+
+@pytest.mark.parametrize("has_split", [True, False])
+def test_rows_that_have_moved_are_not_taken_for_the_old_ones(graphtrust, has_split):
+    def write(name, data):
+        nodes = pd.DataFrame(data.x.numpy()).add_prefix("x").assign(label=data.y.numpy())
+        nodes = nodes.assign(split=np.where(data.train_mask, "train", "test")) if has_split else nodes
+        nodes.to_csv(f"{name}.csv", index=False)
+        pd.DataFrame(data.edge_index.T.numpy(), columns=["source", "target"]).to_csv(f"{name}_edges.csv", index=False)
+        return f"--nodes {name}.csv --edges {name}_edges.csv"
+
+    data = make_graph()
+    write("old", data.subgraph(torch.arange(50)))
+    split = "--data.split_column split" * has_split
+    graphtrust(f"{FIT} --data.number_rows_from 0 {split} --privacy.epsilon 2 --run_dir a")
+    held_out, longer = (set(predicted(graphtrust, flags).index) for flags in ("", write("longer", data)))
+    assert longer == held_out | set(range(50, 60))
+    moved = write("moved", data.subgraph(torch.arange(60).flip(0)))
+    if has_split:
+        assert set(predicted(graphtrust, moved).index) == set(range(24))
+    else:
+        assert "nothing shows which nodes trained" in graphtrust(f"predict --run_dir a {moved}", status=1).err

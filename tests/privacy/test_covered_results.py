@@ -9,7 +9,7 @@ from helpers import fit, make_trainer
 from plain import Plain, loader, make_graph
 
 from lightning_graphtrust import GraphTrustError, NodeClassifier
-from lightning_graphtrust.callbacks import DifferentialPrivacy, HashCertificate, ShardedUnlearning
+from lightning_graphtrust.callbacks import DifferentialPrivacy, EdgePrivacy, HashCertificate, ShardedUnlearning
 from lightning_graphtrust.core.withheld import TrainingNodes, withhold
 from lightning_graphtrust.data import GraphDataModule
 
@@ -114,6 +114,28 @@ def test_only_the_weights_of_the_ledger_are_covered():
     make_trainer(sharded := ShardedUnlearning(num_shards=2)).fit(NodeClassifier(), data)
     assert covered(module, further) == [True, False, False] and covered(further, module) == [False, True, True]
     assert not any(covered(sharded.ensemble, sharded.ensemble)) and not sharded.ensemble.private
+    callbacks = [(DifferentialPrivacy(each, max_epsilon=each), ShardedUnlearning(num_shards=1)) for each in (2, 20)]
+    for pair in callbacks:
+        make_trainer(*pair).fit(NodeClassifier(), data)
+    (privacy, own), (_, other) = callbacks
+    assert covered(own.ensemble, other.ensemble) == [True, False, False]
+
+
+def test_a_prediction_does_not_cover_an_earlier_test():
+    module, privacy = trained(NodeClassifier, data := make_graph(ids=False))
+    unmarked = data.clone().update({"train_mask": None, "edge_index": data.edge_index[:, 2:]})
+    make_trainer(privacy).test(module, loader(unmarked), verbose=False)
+    make_trainer(privacy).predict(module, loader(data))
+    assert privacy.covers_results and not privacy.covers("test_accuracy")
+
+
+def test_edge_privacy_covers_a_modules_own_score_only_while_it_has_seen_no_edge():
+    module, data, privacy, covered = Plain(), make_graph(), EdgePrivacy(2.0), []
+    for callbacks in ([privacy], []):
+        fit(module, data, *callbacks)
+        make_trainer(privacy).test(module, loader(data), verbose=False)
+        covered.append(privacy.covers("test_accuracy"))
+    assert covered == [True, False]
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -99,6 +99,9 @@ def test_a_part_of_a_standardised_collection_is_refused_however_it_was_selected(
     graphs = [graph.update({"x": torch.randn(graph.num_nodes, 3)}) for graph in rings_and_stars()]
     x = torch.cat([graph.x for graph in graphs])
     together = [graph.clone().update({"x": (graph.x - x.mean(0)) / x.std(0)}) for graph in graphs]
+    own = torch.cat([graph.x for graph in graphs[:25]])
+    in_part = dataset([graph.clone().update({"x": (graph.x - own.mean(0)) / own.std(0)}) for graph in graphs], None)
+    assert read_source(GraphCollectionDataModule(in_part[:25]).train_dataloader()).problems(protects)
     for items, count in ((graphs, 0), (together, 1)):
         loaders = (
             DataLoader(dataset(items, None)[:20], 8),
