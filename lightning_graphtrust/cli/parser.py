@@ -212,8 +212,6 @@ class GraphTrustCLI(LightningCLI):
         config = self.config.clone()
         for key in _INVOCATION:
             config.pop(key, None)
-        if settings := config.get("unlearning.init_args"):  # The store's first receipt holds what these brought in.
-            settings.forgotten_in, settings.source_is_corrected = None, False
         return str(self.parser.dump(config, skip_none=False, skip_validation=True))
 
     def _trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:

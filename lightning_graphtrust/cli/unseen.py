@@ -4,7 +4,7 @@ import json
 import warnings
 from argparse import Namespace as Options
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -61,13 +61,13 @@ def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tab
     return ["--config", json.dumps({"data": data})]
 
 
-def choose_data(run: Run, options: Options, flags: list[str], tested: bool = False) -> Any:
+def choose_data(run: Run, options: Options, flags: list[str], use: Literal["inspect", "predict", "test"]) -> Any:
     """The run's own data, unless flags name other data to predict on.
 
-    Tables whose edges end at nodes that only the run knows are joined to its graph. With ``tested``, all of their
+    Tables whose edges end at nodes that only the run knows are joined to its graph. For a test, all of their
     nodes that did not train become test nodes.
     """
-    stored = run.report["data"]
+    stored, tested = run.report["data"], use == "test"
     own_tables = _has_own_tables(run)
     flags = source_flags(options, stored, own_tables) + flags
     if not flags:
@@ -84,11 +84,12 @@ def choose_data(run: Run, options: Options, flags: list[str], tested: bool = Fal
     is_numbered = trained != frozenset() and provenance_of(datamodule.predict_dataloader()).numbered
     if is_numbered and not _extends_own_graph(run, datamodule):
         require(
-            datamodule.split_is_given or not run.report.private or run.cli.include_uncovered,
-            "These tables have row numbers for ids, and do not start with the run's own rows, so nothing shows which "
-            "nodes trained. Mark those in a split column, or pass --include_uncovered if there are none.",
+            use == "inspect" or run.cli.include_uncovered,
+            "These tables have row numbers for ids, and cannot be seen to start with the rows of the run's own files, "
+            "so nothing shows which nodes trained. Leave those files as they were, and add new rows at the end of a "
+            "copy. If none of these nodes trained, pass --include_uncovered.",
         )
-        trained = TrainingNodes.of(from_data(datamodule.graph)).ids if datamodule.split_is_given else frozenset()
+        trained = frozenset()
     if trained is None and run.report.private:  # The tables' own split is then all that marks them.
         return datamodule
     if tested or run.report.private:
@@ -158,8 +159,10 @@ def _extends_own_graph(run: Run, tables: TableDataModule) -> bool:
     if not rows.keys() >= set(own.ids):
         return False
     same = new.subgraph(torch.tensor([rows[node] for node in own.ids]))
-    return torch.equal(hash_rows(same.x), hash_rows(own.x)) and bool(
-        torch.isin(own.edge_keys(), same.edge_keys()).all()
+    hashes = hash_rows(own.x)
+    are_distinct = len(hashes.unique()) == len(hashes)  # Otherwise only their edges tell twins apart.
+    return hashes.equal(hash_rows(same.x)) and (
+        are_distinct or bool(torch.isin(own.edge_keys(), same.edge_keys()).all())
     )
 
 

@@ -105,13 +105,17 @@ def provenance_of(loader: Any, datamodule: object = None) -> Provenance:
     return replace(stated, graph_wide=steps, transforms=transforms_of(loader))
 
 
-def collection_of(source: Any) -> Sequence[Any]:
-    """All the graphs from which a loader's or a data set's were selected, if they are in memory."""
-    while isinstance(source, DataLoader | Subset):
-        source = source.dataset
+def collections_of(source: Any) -> list[Sequence[Any]]:
+    """A loader's or data set's graphs, and then each list from which they were selected, if these are in memory."""
+    if isinstance(source, DataLoader):
+        return collections_of(source.dataset)
+    if isinstance(source, Subset):
+        outer = collections_of(source.dataset)
+        return outer and [[outer[0][number] for number in source.indices], *outer]
     if isinstance(source, InMemoryDataset):  # These two methods see past a slice.
-        return [source.get(number) for number in range(source.len())]
-    return source if isinstance(source, list | tuple) else ()
+        whole = [source.get(number) for number in range(source.len())]
+        return [[whole[number] for number in source.indices()], whole]
+    return [source] if isinstance(source, list | tuple) else []
 
 
 def transforms_of(source: Any) -> list[tuple[str, bool]]:

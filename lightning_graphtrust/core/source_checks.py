@@ -12,7 +12,7 @@ from lightning_graphtrust.core.graph import from_graphs
 from lightning_graphtrust.core.graph.checks import check_graph
 from lightning_graphtrust.core.graph.copies import has_copies, repeats_items
 from lightning_graphtrust.core.modules import tables_of
-from lightning_graphtrust.core.provenance import Protects, collection_of, value_problems
+from lightning_graphtrust.core.provenance import Protects, collections_of, value_problems
 from lightning_graphtrust.core.trial.splits import reads_row_numbers
 from lightning_graphtrust.errors import Problems
 
@@ -47,7 +47,7 @@ def source_problems(source: GraphSource, protects: Protects) -> list[str]:
 
 def _larger_collections(source: GraphSource) -> Iterator[list[Data]]:
     """The features of those from which the loader's graphs were selected."""
-    for graphs in source.provenance.collections or [collection_of(source.loader)]:
+    for graphs in source.provenance.collections or collections_of(source.loader):
         features = [Data(x=x) for each in graphs if isinstance(x := getattr(each, "x", None), Tensor) and len(x)]
         if len(features) > len(source.items):
             yield features

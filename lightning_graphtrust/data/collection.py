@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 from typing_extensions import override
 
 from lightning_graphtrust.core.graph.copies import repeats_items
-from lightning_graphtrust.core.provenance import Provenance, collection_of, transforms_of
+from lightning_graphtrust.core.provenance import Provenance, collections_of, transforms_of
 from lightning_graphtrust.core.ranks import Ranks
 from lightning_graphtrust.data.classes import public_classes, relabelled, training_only
 from lightning_graphtrust.data.collection_graphs import LISTED_TWICE, checked_graphs, clean_graphs, number_classes
@@ -94,7 +94,7 @@ class GraphCollectionDataModule(LightningDataModule):
         self.batch_size = batch_size
         self.num_workers = num_workers
         self._listed = None if graphs is None else list(graphs)
-        self._transforms, self._parent = transforms_of(graphs), collection_of(graphs)
+        self._transforms, self._parents = transforms_of(graphs), collections_of(graphs)
         self._path, self._root = path, root
         self._declared_classes = None if class_names is None else [str(label) for label in class_names]
         self._reading: dict[str, Any] = {
@@ -231,7 +231,7 @@ class GraphCollectionDataModule(LightningDataModule):
         loader = DataLoader(graphs, batch_size=self.batch_size, num_workers=self.num_workers, **order)
         vars(loader).update(
             applied_transforms=self._transforms,
-            provenance=Provenance(collections=(self.graphs, self._parent)),
+            provenance=Provenance(collections=(self.graphs, *self._parents)),
         )
         return loader
 

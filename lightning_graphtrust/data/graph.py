@@ -78,7 +78,6 @@ class GraphDataModule(LightningDataModule):
         self.batch_size = batch_size
         self._data = data
         self.overlap: dict[str, int] = {}  # How many training nodes were taken out of each other mask.
-        self.split_is_given = False  # Whether the loaded graph came with masks, and was not split by a hash.
         self._numbered = False  # Whether the ids are row numbers that we made up.
         self._class_names = None if class_names is None else [str(name) for name in class_names]
         self._named_classes = class_names is not None
@@ -205,8 +204,7 @@ class GraphDataModule(LightningDataModule):
         return whole_loader(self._visible(whole, stage), self._provenance(whole))
 
     def _masks(self, graph: Graph) -> dict[str, Tensor]:
-        self.split_is_given = any(name in graph.nodes for name in MASKS)
-        if not self.split_is_given:
+        if not any(name in graph.nodes for name in MASKS):
             return {name: mask.to(graph.x.device) for name, mask in hash_split(graph.ids, *self._split).items()}
         nobody = torch.zeros_like(graph.labels, dtype=torch.bool)
         masks = {name: graph.mask(name) if name in graph.nodes else nobody for name in MASKS}

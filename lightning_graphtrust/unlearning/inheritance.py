@@ -81,6 +81,11 @@ class Inheritance:
         """The signature that the new store's first receipt follows."""
         return next((each["signature"] for each in reversed(self.history) if "completed_at" in each), None)
 
+    @property
+    def _is_chained(self) -> bool:
+        """Whether the earlier store is itself of a new fit, whose data may have lacked corrected rows or columns."""
+        return any(each["kind"] == "refit" for each in self.history)
+
     def applied(self, graph: Graph, provenance: Provenance) -> tuple[Graph, Refit]:
         """The graph without what was forgotten, and the operation that the new store's first receipt describes."""
         kinds = {subject.partition(":")[0] for subject in self.tombstones.subjects}
@@ -118,7 +123,7 @@ class Inheritance:
             return {key: row for row, key in enumerate(_edge_keys(graph))}, graph.edges
 
         differing = self._differing(then := nodes(stored), now := nodes(source))
-        if any(each["kind"] == "refit" for each in self.history):  # That fit may have left a corrected node out.
+        if self._is_chained:
             differing += [key[0] for key in now[0].keys() - then[0].keys()]
         if _total(self.history, "edges_corrected"):
             differing += self._differing(then := edges(stored), now := edges(source))
@@ -169,7 +174,8 @@ class Inheritance:
             take_columns({name: columns[name] for name in names}, torch.tensor([rows[key] for key in shared]).long())
             for rows, columns in (stored, source)
         )
-        differs = differing_rows(before, after, len(shared)) | self.is_behind
+        has_returned = self._is_chained and bool(new.keys() - old.keys() - {"node_id", "n_id"})
+        differs = differing_rows(before, after, len(shared)) | self.is_behind | has_returned
         return [key[0] for key in compress(shared, differs.tolist())]
 
 

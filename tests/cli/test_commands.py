@@ -263,9 +263,12 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     assert "Kept out, as in a" in graphtrust("fit --config=a/config.yaml --run_dir b").out
     Path("link.yaml").symlink_to("b/config.yaml")
     assert "several runs" in graphtrust("fit -c a/config.yaml -c link.yaml", status=1).err
-    assert "would be undone" in graphtrust("fit -c a/config.yaml --unlearning.forgotten_in b", status=1).err
-    assert "would be undone" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a", status=1).err
+    graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a --run_dir later")
+    graphtrust("forget --run_dir later --nodes 9")
+    assert "lacks some" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in later", status=1).err
+    assert "typo" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in typo", status=1).err
     shutil.rmtree("a")
+    graphtrust("fit -c later/config.yaml")
     assert "--conf" in graphtrust("fit --conf b/config.yaml", status=1).err
     graphtrust("fit -cb/config.yaml --run_dir c")
     ids = [row["id"] for row in rows(graphtrust("predict --run_dir c").out)]

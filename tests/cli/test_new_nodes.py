@@ -113,7 +113,8 @@ def test_rows_that_have_moved_are_not_taken_for_the_old_ones(graphtrust, has_spl
     held_out, longer = (set(predicted(graphtrust, flags).index) for flags in ("", write("longer", data)))
     assert longer == held_out | set(range(50, 60))
     moved = write("moved", data.subgraph(torch.arange(60).flip(0)))
-    if has_split:
-        assert set(predicted(graphtrust, moved).index) == set(range(24))
-    else:
-        assert "nothing shows which nodes trained" in graphtrust(f"predict --run_dir a {moved}", status=1).err
+    assert "nothing shows which nodes trained" in graphtrust(f"predict --run_dir a {moved}", status=1).err
+    assert len(predicted(graphtrust, f"{moved} --include_uncovered")) == 60
+    graphtrust(f"inspect --run_dir a {moved}")
+    data.train_mask[:], data.edge_index = False, data.edge_index[:, 9:]
+    assert set(predicted(graphtrust, write("relabelled", data)).index) == longer

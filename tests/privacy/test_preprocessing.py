@@ -102,6 +102,7 @@ def test_a_part_of_a_standardised_collection_is_refused_however_it_was_selected(
     own = torch.cat([graph.x for graph in graphs[:25]])
     in_part = dataset([graph.clone().update({"x": (graph.x - own.mean(0)) / own.std(0)}) for graph in graphs], None)
     assert read_source(GraphCollectionDataModule(in_part[:25]).train_dataloader()).problems(protects)
+    assert read_source(DataLoader(Subset(in_part[:25], range(20)), 8)).problems(protects)
     for items, count in ((graphs, 0), (together, 1)):
         loaders = (
             DataLoader(dataset(items, None)[:20], 8),

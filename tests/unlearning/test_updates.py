@@ -326,8 +326,10 @@ def test_a_correction_too_small_for_float32_is_not_reverted():
         fitted(source, "ridge", forgotten_in="first")
     rest = source.subgraph(source.node_id != pair[0])
     fitted(rest, "ridge", "second", forgotten_in="first", source_is_corrected=True)
-    with pytest.raises(GraphTrustError, match="has other values"):
-        fitted(source, "ridge", forgotten_in="second")
+    fitted(source.clone().update({"edge_time": None}), "ridge", "without times", forgotten_in="first")
+    for earlier in ("second", "without times"):
+        with pytest.raises(GraphTrustError, match="has other values"):
+            fitted(source, "ridge", forgotten_in=earlier)
 
 
 def test_a_new_fit_waits_for_an_update_that_was_cut_off():

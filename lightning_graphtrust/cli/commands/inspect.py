@@ -13,7 +13,7 @@ def inspect(options: Namespace, settings: list[str]) -> None:
     if options.run_dir:
         flags, others = split_settings(settings)
         run = Run(options.run_dir, others)
-        datamodule = choose_data(run, options, flags)
+        datamodule = choose_data(run, options, flags, "inspect")
     else:
         datamodule = GraphTrustCLI(source_flags(options) + settings).datamodule
     facts = describe(datamodule)

@@ -24,7 +24,7 @@ def predict(options: Namespace, settings: list[str]) -> None:
     check_output(options.out)
     flags, others = split_settings(settings)
     run = Run(options.run_dir, others)
-    run.datamodule = datamodule = choose_data(run, options, flags)
+    run.datamodule = datamodule = choose_data(run, options, flags, "predict")
     if not is_overridden("predict_dataloader", datamodule):
         datamodule.prepare_data()
         datamodule.setup("test")

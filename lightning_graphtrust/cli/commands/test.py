@@ -22,7 +22,7 @@ def _test_new_nodes(options: Namespace, settings: list[str]) -> None:
     """The report describes the run's own data, so these scores are only printed."""
     flags, others = split_settings(settings)
     run = Run(options.run_dir, others)
-    run.datamodule = choose_data(run, options, flags, tested=True)
+    run.datamodule = choose_data(run, options, flags, "test")
     (metrics,) = run.evaluate("test")
     require(metrics, f"{options.nodes} has no labelled node that did not train, so there is nothing to score.")
     shown = replace(run.report, graph=None, claims=run.report.of("privacy"))
