@@ -53,6 +53,7 @@ class EpochProgress(ProgressBar):
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.total = self._bar.n  # A model that is solved in one step has not been cut short.
         self._bar.close()
 
     @override

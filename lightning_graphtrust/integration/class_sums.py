@@ -111,7 +111,8 @@ class ClassSumsLearner(SolvedLearner):
         [entry], details = entries, {"epsilon": self._epsilon(entries), "delta": self.mechanism.delta}
         fallback, epsilon = f" {_FALLBACK}" * entry["fell_back"], rounded_up(details["epsilon"])
         if not entry["noise_added"]:
-            return Promise(UNCHANGED, f"No term was affected, and nothing of any old data is left.{fallback}", details)
+            statement = "No training node's term was affected. Nothing is left of what was removed or replaced."
+            return Promise(UNCHANGED, statement + fallback, details)
         if change.kind == "update":
             taken = "The sums took any new terms under fresh noise. A term that a request took out stays out."
             return Promise(REVISED, f"{taken} ε is {epsilon}.", details)
