@@ -64,7 +64,7 @@ def test_a_validation_node_is_forgotten_exactly(make, callbacks):
     data = noisy()
     before = copy.deepcopy(sharded(make(), loader(data), loader(data), *callbacks(), store="store").ensemble)
     callback = ShardedUnlearning.open("store", make())
-    own = [node for node in range(136, 148) if hash_ids([str(node)], 0, "shard")[0] % 2 == 0]
+    own = [node for node in range(136, 148) if int(hash_ids([str(node)], 0, "shard")[0]) % 2 == 0]
     assert callback.forget([159]).shards_retrained == ()
     assert callback.forget(own).shards_retrained == (0,)
     assert not same_bits(before.members["0"], callback.ensemble.members["0"])
