@@ -72,7 +72,7 @@ def _command(options: argparse.Namespace, settings: list[str]) -> None:
     """Commands on one run take turns. Those that make their folder, or read several, take the lock themselves."""
     from lightning_graphtrust.cli.run_dir import RunDir
 
-    command = pkgutil.resolve_name(f"lightning_graphtrust.cli.commands.{options.command}:{options.command}")
+    command = pkgutil.resolve_name(f"lightning_graphtrust.cli.commands.{options.function}")
     path = None if options.command == "sweep" else getattr(options, "run_dir", None)
     with RunDir(path).visited() if isinstance(path, Path) else nullcontext():
         command(options, settings)

@@ -179,7 +179,7 @@ def parse_ahead(graphtrust, monkeypatch):
             return GraphTrustCLI(arguments)
         return spare.pop(key, None) or GraphTrustCLI(arguments)
 
-    for module in ("run", "commands.fit"):
+    for module in ("run", "commands.model"):
         monkeypatch.setattr(f"lightning_graphtrust.cli.{module}.GraphTrustCLI", parse)
     for name in ("fit", "certify", "forget"):
         restore()

@@ -12,11 +12,18 @@ _RUN_SETTINGS = (
 
 
 def add(commands: Commands) -> None:
-    commands.add("fit", "Train, test, certify and report.", settings="All are LightningCLI's.", run_dir=False)
     commands.add(
-        "validate", "Score the validation nodes; under privacy, without the training nodes.", settings=_RUN_SETTINGS
+        "fit", "Train, test, certify and report.", settings="All are LightningCLI's.", run_dir=False, module="model"
     )
-    test = commands.add("test", "Score the plain forward pass on the test nodes.", settings=_RUN_SETTINGS)
+    commands.add(
+        "validate",
+        "Score the validation nodes; under privacy, without the training nodes.",
+        settings=_RUN_SETTINGS,
+        module="model",
+    )
+    test = commands.add(
+        "test", "Score the plain forward pass on the test nodes.", settings=_RUN_SETTINGS, module="model"
+    )
     test.add_argument("--nodes", help="score this table's labelled nodes instead, and leave the report as it is")
     test.add_argument("--edges", help="their edges, which may also end at nodes of the run's graph")
     test.set_defaults(graphs=None)

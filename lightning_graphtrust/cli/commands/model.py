@@ -1,13 +1,17 @@
-"""Training a model, then scoring and certifying it."""
+"""Training a model, and scoring it."""
 
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 
 from lightning_graphtrust.cli.launch import device_flags
 from lightning_graphtrust.cli.lineage import inherit_deletions
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.cli.training import train
+from lightning_graphtrust.cli.unseen import choose_data, split_settings
+from lightning_graphtrust.errors import require
+from lightning_graphtrust.integration.observation import record_scores
 from lightning_graphtrust.integration.packages import is_overridden
 from lightning_graphtrust.report import summary
 
@@ -26,6 +30,32 @@ def fit(_: Namespace, settings: list[str]) -> None:
         if run.certificates or _can(run, "test_step", "test_dataloader"):
             run.test(*run.certificates.values())
         run.close()
+
+
+def validate(options: Namespace, settings: list[str]) -> None:
+    run = Run(options.run_dir, settings)
+    run.validate()
+    run.close()
+
+
+def test(options: Namespace, settings: list[str]) -> None:
+    if options.nodes or options.edges:
+        return _test_new_nodes(options, settings)
+    run = Run(options.run_dir, settings)
+    run.test()
+    run.close()
+
+
+def _test_new_nodes(options: Namespace, settings: list[str]) -> None:
+    """The report describes the run's own data, so these scores are only printed."""
+    flags, others = split_settings(settings)
+    run = Run(options.run_dir, others)
+    run.datamodule = choose_data(run, options, flags, "test")
+    (metrics,) = run.evaluate("test")
+    require(metrics, f"{options.nodes} has no labelled node that did not train, so there is nothing to score.")
+    shown = replace(run.report, graph=None, claims=run.report.of("privacy"))
+    record_scores(shown, "test", metrics, run.cli.privacy, "")
+    print(summary.summarise(shown))
 
 
 def _can(run: Run, step: str, loader: str) -> bool:
