@@ -1,6 +1,8 @@
-"""Finding the YAML files that ship with the package."""
+"""Finding config files, which may ship with the package, and the settings in them."""
 
 import json
+from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,14 @@ def resolve_configs(arguments: list[str]) -> list[str]:
         else:
             resolved.append(_find(argument) if resolved and resolved[-1] in _FLAGS else argument)
     return resolved
+
+
+def sections_with(name: str, config: Any) -> Iterator[Namespace]:
+    """The parts of a parsed config that have this setting, wherever their callback was given."""
+    if isinstance(config, Namespace) and name in vars(config):
+        yield config
+    for part in vars(config).values() if isinstance(config, Namespace) else config if isinstance(config, list) else ():
+        yield from sections_with(name, part)
 
 
 def _find(name: str) -> str:

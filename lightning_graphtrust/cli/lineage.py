@@ -3,9 +3,10 @@
 from itertools import pairwise
 from pathlib import Path
 
+from lightning_graphtrust.cli.configs import sections_with
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.run_dir import RunDir
-from lightning_graphtrust.errors import require
+from lightning_graphtrust.errors import GraphTrustError, require
 from lightning_graphtrust.integration.learners import inheritance_from
 
 
@@ -25,23 +26,25 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
         "on, or make those changes in the source and fit from a copy of the config.",
     )
     run, chosen = earlier[0], cli.unlearning.forgotten_in
-    named = {word.rpartition(".")[2] for word in words if word.startswith("--")}
-    is_gone = chosen and not Path(chosen).exists() and "forgotten_in" not in named  # The config still names it.
     require(
-        not chosen or is_gone or _adds_nothing(Path(chosen), run),
-        f"forgotten_in names {chosen}, but this config is of {run.path}, which lacks some of its requests. "
-        "Repeat those there, and fit with --unlearning.forgotten_in null.",
+        not chosen or _adds_nothing(Path(chosen), run, cli),
+        f"forgotten_in names {chosen}, but this config is of {run.path}, which may lack some of its requests. Repeat "
+        "those there, and fit with --unlearning.forgotten_in null.",
     )
     cli.unlearning.forgotten_in = run.path
-    # The config may hold this declaration from the run's own fit, which came before its corrections.
-    cli.unlearning.source_is_corrected &= "source_is_corrected" in named
 
 
-def _adds_nothing(other: Path, run: RunDir) -> bool:
+def _adds_nothing(other: Path, run: RunDir, cli: GraphTrustCLI) -> bool:
     """Whether it is the run itself, or has had no request since the run took over its deletions."""
     if other.resolve() in (run.path.resolve(), run.store.resolve()):
         return True
-    inherited, receipts = inheritance_from(other, is_corrected=True), run.read()["unlearning"]["receipts"]
+    try:
+        inherited, receipts = inheritance_from(other, is_corrected=True), run.read()["unlearning"]["receipts"]
+    except GraphTrustError:  # A store that the run took over from may have been deleted since.
+        own = sections_with("forgotten_in", cli.parser.parse_args(["--config", str(run.config)]))
+        if any(each.forgotten_in and Path(each.forgotten_in) == other for each in own):
+            return True
+        raise
     if inherited is None:
         return True
     return bool(receipts) and inherited.history[-1].get("signature", "pending") == receipts[0]["previous"]

@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
 from lightning_graphtrust.cli.checkpoints import monitoring_checkpoint, read_checkpoint
-from lightning_graphtrust.cli.configs import resolve_configs
+from lightning_graphtrust.cli.configs import resolve_configs, sections_with
 from lightning_graphtrust.cli.optimizers import add_optimizer_flags, use_optimizer
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.core import registry
@@ -212,6 +212,8 @@ class GraphTrustCLI(LightningCLI):
         config = self.config.clone()
         for key in _INVOCATION:
             config.pop(key, None)
+        for settings in sections_with("source_is_corrected", config):  # It vouches for no later correction.
+            settings.source_is_corrected = False
         return str(self.parser.dump(config, skip_none=False, skip_validation=True))
 
     def _trainer(self, callbacks: list[Callback], **overrides: Any) -> Trainer:

@@ -263,10 +263,13 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     assert "Kept out, as in a" in graphtrust("fit --config=a/config.yaml --run_dir b").out
     Path("link.yaml").symlink_to("b/config.yaml")
     assert "several runs" in graphtrust("fit -c a/config.yaml -c link.yaml", status=1).err
-    graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a --run_dir later")
+    declared = "--unlearning.source_is_corrected true"
+    graphtrust(f"fit -c b/config.yaml --unlearning.forgotten_in a {declared} --run_dir later")
+    assert "source_is_corrected: false" in Path("later/config.yaml").read_text()
     graphtrust("forget --run_dir later --nodes 9")
-    assert "lacks some" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in later", status=1).err
-    assert "typo" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in typo", status=1).err
+    assert "may lack some" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in later", status=1).err
+    Path("more.yaml").write_text("unlearning: {init_args: {forgotten_in: typo}}")
+    assert "typo" in graphtrust("fit -c b/config.yaml -c more.yaml", status=1).err
     shutil.rmtree("a")
     graphtrust("fit -c later/config.yaml")
     assert "--conf" in graphtrust("fit --conf b/config.yaml", status=1).err
