@@ -24,6 +24,7 @@ from lightning_graphtrust.cli.terminal import tidy_output
 
 T = TypeVar("T")
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+_SCRATCH = TemporaryDirectory()
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,10 @@ def peak_memory() -> float:
 
 
 def bare_trainer(*callbacks: Callback, **settings: Any) -> Trainer:
-    """On one CPU, without logs, checkpoints, bars or validation."""
+    """On one CPU, without logs, checkpoints, bars or validation. Its stores go when the process ends."""
     bare = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     defaults = {"accelerator": "cpu", "devices": 1, "limit_val_batches": 0, "num_sanity_val_steps": 0}
-    return Trainer(callbacks=list(callbacks), **bare | defaults | settings)
+    return Trainer(callbacks=list(callbacks), default_root_dir=_SCRATCH.name, **bare | defaults | settings)
 
 
 def graphtrust(line: str, run_dir: Path) -> dict[str, Any]:

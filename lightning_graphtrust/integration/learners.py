@@ -36,7 +36,9 @@ def restore_learner(blueprint: Blueprint, module: LightningModule, logits_fn: Lo
 
 def new_store(logs: str) -> Path:
     require("://" not in logs, f"A store must be on a local disk, and the Trainer logs to {logs}. Set store=.")
-    return numbered_folder(Path(logs, "stores")) / "store"
+    folder = numbered_folder(Path(logs, "stores"))
+    (folder / ".gitignore").write_text("*\n")  # It may lie in a repository, and will hold the data and the secret key.
+    return folder / "store"
 
 
 def inheritance_from(path: Path, is_corrected: bool) -> Inheritance | None:

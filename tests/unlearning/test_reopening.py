@@ -73,6 +73,7 @@ def test_the_default_store_lies_in_the_log_folder_and_stays():
     gc.collect()
     assert (first, second) == (Path.cwd() / "stores/1/store", Path.cwd() / "stores/2/store")
     assert ShardedUnlearning.open(first, Plain()).forget([101]).number == 1
+    assert Path("stores/1/.gitignore").read_text() == "*\n"
     fit(Plain(), make_graph(), callback := ShardedUnlearning(num_shards=2), logger=CSVLogger("logs"))
     assert callback.store == Path.cwd() / "logs/lightning_logs/version_0/stores/1/store"
 

@@ -385,3 +385,11 @@ def test_snapshots_keep_their_features_sparse():
     options = {"nodes": nodes, "edges": write("e.csv", "a,b\n"), "test_from": 2, "column_types": {"bio": "text"}}
     x, dense = (EvolvingDataModule(**options, sparse=choice).graph.x for choice in (True, False))
     assert x.is_sparse and torch.equal(x.to_dense(), dense)
+
+
+def test_a_file_of_labels_may_end_each_line_with_a_delimiter():
+    Path("nodes.csv").write_text("id,size\na,1\nb,2\n")
+    Path("edges.csv").write_text("source,target\na,b\n")
+    Path("labels.csv").write_text("id,class,\nb,old,\na,young,\n")
+    data = TableDataModule("nodes.csv", "edges.csv", labels="labels.csv")
+    assert [data.class_names[label] for label in data.graph.y] == ["young", "old"]
