@@ -11,7 +11,7 @@ from unittest import mock
 
 from mkdocs.structure.files import File, Files
 
-from lightning_graphtrust.cli import commands, main
+from lightning_graphtrust.cli import main
 from lightning_graphtrust.core import registry
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -51,7 +51,7 @@ def api_reference(names: list[str]) -> str:
 
 
 def command_reference() -> str:
-    names = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+    names = sorted(re.findall(r"^ {4}(\w+)", _help(), flags=re.MULTILINE))
     parts = ["# Commands and flags", "This is what `--help` prints. [Command line](cli.md) explains it.", _help()]
     for name in names:
         parts += [f"## {name}", _help(name)]
