@@ -51,8 +51,9 @@ def api_reference(names: list[str]) -> str:
 
 
 def command_reference() -> str:
-    names = sorted(re.findall(r"^ {4}(\w+)", _help(), flags=re.MULTILINE))
-    parts = ["# Commands and flags", "This is what `--help` prints. [Command line](cli.md) explains it.", _help()]
+    overview = _help()
+    names = sorted(re.findall(r"^ {4}(\w+)", overview, flags=re.MULTILINE))
+    parts = ["# Commands and flags", "This is what `--help` prints. [Command line](cli.md) explains it.", overview]
     for name in names:
         parts += [f"## {name}", _help(name)]
         for entry in registry.entries() if name == "fit" else ():

@@ -44,9 +44,11 @@ def resolve_configs(arguments: list[str]) -> list[str]:
 
 def sections_with(name: str, config: Any) -> Iterator[Namespace]:
     """The parts of a parsed config that have this setting, wherever their callback was given."""
-    if isinstance(config, Namespace) and name in vars(config):
-        yield config
-    for part in vars(config).values() if isinstance(config, Namespace) else config if isinstance(config, list) else ():
+    if isinstance(config, Namespace):
+        if name in vars(config):
+            yield config
+        config = list(vars(config).values())
+    for part in config if isinstance(config, list) else ():
         yield from sections_with(name, part)
 
 

@@ -56,8 +56,7 @@ class Additions:
         if pairs and graph.num_edges:
             require(attributes.keys() == graph.edges.keys(), "edge_attributes must name the edge attributes of data.")
             attributes = {
-                name: torch.cat([torch.as_tensor(graph.edges[name]), torch.as_tensor(v)])
-                for name, v in attributes.items()
+                name: torch.cat([graph.edge_tensor(name), torch.as_tensor(v)]) for name, v in attributes.items()
             }
         snapshots = graph.tensor("snapshot").tolist() if "snapshot" in graph.nodes else None
         require(not (pairs and snapshots), "With snapshots, give the edges in data.edge_index, and list their ends.")

@@ -104,7 +104,7 @@ class Inheritance:
         carried = {f"{name}_earlier": self._added(name) * (not self.is_corrected) for name in _ADDED}
         carried["edges_corrected"] = _total(self.history, "edges_corrected")
         carried["edges_unvouched"] = _total(self.history, "edges_unvouched")
-        if self.updated is not None and carried["edges_corrected"]:
+        if self.is_corrected and self.updated is not None and carried["edges_corrected"]:  # Otherwise none is missing.
             carried["edges_unvouched"] += len(self._missing_edges(self.updated, rest))
         details |= {name: count for name, count in carried.items() if count}
         subjects = self.tombstones.subjects | corrected
@@ -122,13 +122,10 @@ class Inheritance:
         def edges(graph: Graph) -> Table:
             return {key: row for row, key in enumerate(_edge_keys(graph))}, graph.edges
 
-        differing = self._differing(then := nodes(stored), now := nodes(source))
-        if self._is_chained:
-            differing += [key[0] for key in now[0].keys() - then[0].keys()]
+        differing = self._differing(nodes(stored), nodes(source), has_gaps=self._is_chained)
         if _total(self.history, "edges_corrected"):
-            differing += self._differing(then := edges(stored), now := edges(source))
-            if _total(self.history, "edges_unvouched"):  # A fit has left out edges that may have been corrected.
-                differing += [key[0] for key in now[0].keys() - then[0].keys()]
+            has_gaps = bool(_total(self.history, "edges_unvouched"))
+            differing += self._differing(edges(stored), edges(source), has_gaps)
         require(
             not differing,
             f"The earlier store has corrected records, and for {min(differing, default='')!r} this data has other "
@@ -166,8 +163,11 @@ class Inheritance:
     def _added(self, detail: str) -> int:
         return _total(self.history, detail) + _total(self.history, f"{detail}_earlier")
 
-    def _differing(self, stored: Table, source: Table) -> list[str]:
-        """Of the records that both have, the ids of those that the store cannot vouch for."""
+    def _differing(self, stored: Table, source: Table, has_gaps: bool) -> list[str]:
+        """The ids of the source's records that the store cannot vouch for.
+
+        With ``has_gaps`` a fit may have left out corrected records, so those that the store lacks count too.
+        """
         (then, old), (now, new) = stored, source
         shared, names = list(now.keys() & then.keys()), (old.keys() & new.keys()) - {"node_id", "n_id"}
         before, after = (
@@ -176,7 +176,8 @@ class Inheritance:
         )
         has_returned = self._is_chained and bool(new.keys() - old.keys() - {"node_id", "n_id"})
         differs = differing_rows(before, after, len(shared)) | self.is_behind | has_returned
-        return [key[0] for key in compress(shared, differs.tolist())]
+        unknown = now.keys() - then.keys() if has_gaps else ()
+        return [key[0] for key in (*compress(shared, differs.tolist()), *unknown)]
 
 
 def _keys(graph: Graph) -> list[Key]:

@@ -62,7 +62,7 @@ class Resolver:
         nodes, corrected, zeroed = self._nodes(additions, whole, position, row, blanked)
         if self.private:
             _require_same_protection(whole, nodes)
-        if shared := _in_training_and_out(nodes) - _in_training_and_out(whole):
+        if (overlap := _in_training_and_out(nodes)) and (shared := overlap - _in_training_and_out(whole)):
             raise GraphTrustError(
                 f"The update would leave the node {min(shared)!r} in train_mask and in val_mask or test_mask, which "
                 "would inflate scores. Give all three masks."

@@ -105,7 +105,7 @@ class PageRankCertifier(Certifier):
             return flips, total if attacker.global_budget is None else min(total, attacker.global_budget)
 
         def guide(relaxed: Graph) -> Tensor:
-            weight = torch.as_tensor(relaxed.edges["edge_weight"])
+            weight = relaxed.edge_tensor("edge_weight")
             return propagate(logits, relaxed.edge_index, result.damping, weight, tolerance=1e-4)
 
         def classify(attacked: Graph) -> Tensor:

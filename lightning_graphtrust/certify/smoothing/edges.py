@@ -68,7 +68,7 @@ def _keys(graph: Graph) -> tuple[Tensor, Tensor]:
     (source, target), n = graph.edge_index, graph.num_nodes
     if not graph.is_hetero:
         return target * n + source, source * n + target
-    types = torch.as_tensor(graph.edges[EDGE_TYPE])
+    types = graph.edge_tensor(EDGE_TYPE)
     reverse = types.new_tensor(_reverses(graph))[types]
     return (types * n + target) * n + source, (reverse * n + source) * n + target
 

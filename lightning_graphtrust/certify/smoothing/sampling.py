@@ -148,7 +148,7 @@ class NoiseSampler:
         if not p_plus or not n:
             return target, source, origin if self.graph.edges else None
         if self.graph.is_hetero:
-            kept = torch.stack([target, source, torch.as_tensor(self.graph.edges[EDGE_TYPE])[origin]])
+            kept = torch.stack([target, source, self.graph.edge_tensor(EDGE_TYPE)[origin]])
             entries = torch.cat([kept, new_typed_edges(self.graph, self._noise.undirected, p_plus, stream, count)], 1)
             target, source, types = entries[:, (entries[0] * n + entries[1]).argsort(stable=True)]
             return target, source, types

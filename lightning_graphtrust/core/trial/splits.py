@@ -75,15 +75,11 @@ def reads_row_numbers(graph: Graph, module: Any) -> bool:
 
 def _slices_seeds(trial: Trial, sliced: Run) -> bool:
     plain = trial.run("training_step")
-    if _repeats(trial, plain.loss):
+    # If the step draws from a generator of its own, a second run differs too, and a difference shows nothing.
+    if _same(plain.loss, trial.run("training_step").loss):
         return not _same(plain.loss, sliced.loss)
     rows = [max((call.target.shape[:1] for call in run.calls), default=()) for run in (plain, sliced)]
     return rows[0] == (1,) != rows[1]  # A plain batch's `batch_size` is 1.
-
-
-def _repeats(trial: Trial, loss: Tensor | None) -> bool:
-    """Whether a second run gives this loss. With a generator of the step's own, a difference shows nothing."""
-    return _same(loss, trial.run("training_step").loss)
 
 
 def _with_picked_column(graph: Graph, trial: Trial) -> Graph:
