@@ -27,24 +27,28 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
     )
     run, chosen = earlier[0], cli.unlearning.forgotten_in
     require(
-        not chosen or _adds_nothing(Path(chosen), run, cli),
+        not chosen or _adds_nothing(Path(chosen), run),
         f"forgotten_in names {chosen}, but this config is of {run.path}, which may lack some of its requests. Repeat "
         "those there, and fit with --unlearning.forgotten_in null.",
     )
     cli.unlearning.forgotten_in = run.path
+    for section in sections_with("forgotten_in", cli.config):  # So that a fit from the new run checks the right store.
+        section.forgotten_in = str(run.path)
 
 
-def _adds_nothing(other: Path, run: RunDir, cli: GraphTrustCLI) -> bool:
+def _adds_nothing(other: Path, run: RunDir) -> bool:
     """Whether it is the run itself, or has had no request since the run took over its deletions."""
     if other.resolve() in (run.path.resolve(), run.store.resolve()):
         return True
     try:
-        inherited, receipts = inheritance_from(other, is_corrected=True), run.read()["unlearning"]["receipts"]
-    except GraphTrustError:  # A store that the run took over from may have been deleted since.
-        own = sections_with("forgotten_in", cli.parser.parse_args(["--config", str(run.config)]))
-        if any(each.forgotten_in and Path(each.forgotten_in) == other for each in own):
-            return True
-        raise
+        inherited = inheritance_from(other, is_corrected=True)
+    except GraphTrustError as error:  # A deleted store looks like one that was moved, and has had requests.
+        raise GraphTrustError(
+            f"forgotten_in names {other}, which cannot be read and may have requests that {run.path} lacks. {error} "
+            "If it has moved, give its place as --unlearning.forgotten_in. If it is gone, give null there, which "
+            f"keeps the deletions of {run.path}."
+        ) from error
+    receipts = run.read()["unlearning"]["receipts"]
     if inherited is None:
         return True
     return bool(receipts) and inherited.history[-1].get("signature", "pending") == receipts[0]["previous"]

@@ -270,12 +270,33 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
     assert "may lack some" in graphtrust("fit -c b/config.yaml --unlearning.forgotten_in later", status=1).err
     Path("more.yaml").write_text("unlearning: {init_args: {forgotten_in: typo}}")
     assert "typo" in graphtrust("fit -c b/config.yaml -c more.yaml", status=1).err
-    shutil.rmtree("a")
-    graphtrust("fit -c later/config.yaml")
     assert "--conf" in graphtrust("fit --conf b/config.yaml", status=1).err
     graphtrust("fit -cb/config.yaml --run_dir c")
     ids = [row["id"] for row in rows(graphtrust("predict --run_dir c").out)]
     assert len(ids) == 199 and TRAINING_NODE not in ids and report("c")["graph"]["nodes"] == 199
+
+
+@pytest.mark.parametrize("away", ["a", "a/store", "a/store.key", "a/store/manifest.json"])
+def test_a_new_fit_is_refused_if_the_store_that_its_config_names_cannot_be_read(graphtrust, away):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    graphtrust("fit -c a/config.yaml --run_dir b")
+    graphtrust("forget --run_dir a --nodes 9")
+    shutil.move(away, "elsewhere")
+    assert "cannot be read" in graphtrust("fit -c b/config.yaml --run_dir c", status=1).err
+    graphtrust("fit -c b/config.yaml --unlearning.forgotten_in null --run_dir c")
+    assert report("c")["graph"]["nodes"] == 199
+
+
+def test_each_new_fit_names_the_run_that_it_follows(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    graphtrust("fit -c a/config.yaml --run_dir b")
+    graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a --run_dir c")
+    graphtrust("fit -c c/config.yaml --run_dir d")
+    assert report("d")["graph"]["nodes"] == 199
+    graphtrust("forget --run_dir c --nodes 9")
+    assert "names c, " in graphtrust("fit -c d/config.yaml", status=1).err
 
 
 def test_receipts_are_never_overwritten(graphtrust):
