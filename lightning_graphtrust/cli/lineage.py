@@ -25,33 +25,41 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
         f"{earlier[0].path} has forgotten or updated data, which a fit without unlearning would undo. Leave unlearning "
         "on, or make those changes in the source and fit from a copy of the config.",
     )
-    run, chosen = earlier[0], cli.unlearning.forgotten_in
-    require(
-        not chosen or _adds_nothing(Path(chosen), run),
-        f"forgotten_in names {chosen}, but this config is of {run.path}, which may lack some of its requests. Repeat "
-        "those there, and fit with --unlearning.forgotten_in null.",
-    )
+    run = earlier[0]
+    if cli.unlearning.forgotten_in:
+        _require_nothing_further(Path(cli.unlearning.forgotten_in), run, cli)
     cli.unlearning.forgotten_in = run.path
     for section in sections_with("forgotten_in", cli.config):  # So that a fit from the new run checks the right store.
         section.forgotten_in = str(run.path)
 
 
-def _adds_nothing(other: Path, run: RunDir) -> bool:
-    """Whether it is the run itself, or has had no request since the run took over its deletions."""
-    if other.resolve() in (run.path.resolve(), run.store.resolve()):
-        return True
+def _require_nothing_further(other: Path, run: RunDir, cli: GraphTrustCLI) -> None:
+    """The new fit follows ``run`` alone, so the store that forgotten_in names must have no request that it lacks."""
+    saved = sections_with("forgotten_in", cli.parser.parse_args(["--config", str(run.config)]))
+    # A saved name means the store that the run took over from, whatever has that name by now.
+    is_saved = any(each.forgotten_in and Path(each.forgotten_in) == other for each in saved)
+    if not is_saved and other.resolve() in (run.path.resolve(), run.store.resolve()):
+        return
+    setting = "--unlearning.forgotten_in" if cli.config.unlearning else "forgotten_in in trainer.callbacks"
     try:
         inherited = inheritance_from(other, is_corrected=True)
     except GraphTrustError as error:  # A deleted store looks like one that was moved, and has had requests.
         raise GraphTrustError(
             f"forgotten_in names {other}, which cannot be read and may have requests that {run.path} lacks. {error} "
-            "If it has moved, give its place as --unlearning.forgotten_in. If it is gone, give null there, which "
-            f"keeps the deletions of {run.path}."
+            f"If it has moved, set {setting} to its place. If it is gone, set that to null, which keeps the deletions "
+            f"of {run.path}."
         ) from error
     receipts = run.read()["unlearning"]["receipts"]
+    first = receipts[0] if receipts else {}
     if inherited is None:
-        return True
-    return bool(receipts) and inherited.history[-1].get("signature", "pending") == receipts[0]["previous"]
+        adds_nothing = not (is_saved and first.get("kind") == "refit")
+    else:
+        adds_nothing = inherited.history[-1].get("signature", "pending") == first.get("previous")
+    require(
+        adds_nothing,
+        f"forgotten_in names {other}, but this config is of {run.path}, which may lack some of the requests to the "
+        f"store that has or had that name. Repeat those in {run.path}, and set {setting} to null.",
+    )
 
 
 def _has_deletions(run: RunDir) -> bool:

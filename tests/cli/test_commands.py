@@ -299,6 +299,23 @@ def test_each_new_fit_names_the_run_that_it_follows(graphtrust):
     assert "names c, " in graphtrust("fit -c d/config.yaml", status=1).err
 
 
+@pytest.mark.parametrize("successor", ["b", "unrelated"])
+def test_a_new_fit_is_refused_if_another_run_has_taken_the_earlier_runs_name(graphtrust, successor):
+    for name in ("a", "unrelated"):
+        graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir {name}")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    graphtrust("fit -c a/config.yaml --run_dir b")
+    graphtrust("forget --run_dir a --nodes 9")
+    shutil.move("a", "old")
+    shutil.move(successor, "a")
+    run = "a" if successor == "b" else "b"
+    assert "may lack some" in graphtrust(f"fit -c {run}/config.yaml", status=1).err
+    graphtrust(f"forget --run_dir {run} --nodes 9")
+    graphtrust(f"fit -c {run}/config.yaml --unlearning.forgotten_in null --run_dir c")
+    graphtrust("fit -c c/config.yaml --unlearning.forgotten_in c --run_dir d")
+    assert report("d")["graph"]["nodes"] == 198
+
+
 def test_receipts_are_never_overwritten(graphtrust):
     graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")

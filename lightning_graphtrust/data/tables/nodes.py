@@ -168,8 +168,7 @@ def _label_column(table: Table, ids: Column | None, jobs: list[Column], options:
         require(options.schema or options.class_names, "Without a label_column, give a schema or class_names.")
         return None
     few = table.columns if len(table.names) < 4 else []
-    rest = [column for column in few if column != ids and column not in jobs]
-    rest = [column for column in rest if not column.unnamed] or rest
+    rest = [column for column in few if column != ids and column not in jobs and not column.unnamed]
     is_alone = key == "label" and len(rest) == 1 and (options.labels is not None or not table.dialect.header)
     if options.schema and options.schema.get("joined_labels") and options.labels is None:
         names = [str(name) for name in (key, options.schema["label_column"]) if name and not is_position(name)]

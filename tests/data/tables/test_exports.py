@@ -387,10 +387,19 @@ def test_snapshots_keep_their_features_sparse():
     assert x.is_sparse and torch.equal(x.to_dense(), dense)
 
 
-@pytest.mark.parametrize("text", ["id,class,\nb,old,\na,young,\n", "id,\nb,old\na,young\n"])
-def test_a_file_of_labels_may_have_a_column_without_a_name(text):
+def test_a_file_of_labels_may_end_each_line_with_a_delimiter():
     Path("nodes.csv").write_text("id,size\na,1\nb,2\n")
     Path("edges.csv").write_text("source,target\na,b\n")
-    Path("labels.csv").write_text(text)
+    Path("labels.csv").write_text("id,class,\nb,old,\na,young,\n")
     data = TableDataModule("nodes.csv", "edges.csv", labels="labels.csv")
+    assert [data.class_names[label] for label in data.graph.y] == ["young", "old"]
+
+
+def test_a_column_without_a_name_holds_the_labels_only_when_asked():
+    Path("nodes.csv").write_text("id,size\na,1\nb,2\n")
+    Path("edges.csv").write_text("source,target\na,b\n")
+    Path("labels.csv").write_text("id,\nb,old\na,young\n")
+    with pytest.raises(GraphTrustError, match="Set label_column"):
+        TableDataModule("nodes.csv", "edges.csv", labels="labels.csv").load()
+    data = TableDataModule("nodes.csv", "edges.csv", labels="labels.csv", label_column=1)
     assert [data.class_names[label] for label in data.graph.y] == ["young", "old"]
