@@ -30,17 +30,23 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
         _require_nothing_further(Path(cli.unlearning.forgotten_in), run, cli)
     cli.unlearning.forgotten_in = run.path
     for section in sections_with("forgotten_in", cli.config):  # So that a fit from the new run checks the right store.
-        section.forgotten_in = str(run.path)
+        section.forgotten_in = str(_lasting_name(run.path))
+
+
+def _lasting_name(path: Path) -> Path:
+    """Links and ``.`` soon mean another run. Below the working folder it stays relative, so a project can move."""
+    place, here = path.resolve(), Path.cwd()
+    return place.relative_to(here) if here in place.parents and not path.is_absolute() else place
 
 
 def _require_nothing_further(other: Path, run: RunDir, cli: GraphTrustCLI) -> None:
     """The new fit follows ``run`` alone, so the store that forgotten_in names must have no request that it lacks."""
-    saved = sections_with("forgotten_in", cli.parser.parse_args(["--config", str(run.config)]))
+    saved = sections_with("forgotten_in", cli.parse(["--config", str(run.config)]))
     # A saved name means the store that the run took over from, whatever has that name by now.
     is_saved = any(each.forgotten_in and Path(each.forgotten_in) == other for each in saved)
     if not is_saved and other.resolve() in (run.path.resolve(), run.store.resolve()):
         return
-    setting = "--unlearning.forgotten_in" if cli.config.unlearning else "forgotten_in in trainer.callbacks"
+    setting = "the flag --unlearning.forgotten_in" if cli.config.unlearning else "the config's forgotten_in"
     try:
         inherited = inheritance_from(other, is_corrected=True)
     except GraphTrustError as error:  # A deleted store looks like one that was moved, and has had requests.
@@ -58,7 +64,8 @@ def _require_nothing_further(other: Path, run: RunDir, cli: GraphTrustCLI) -> No
     require(
         adds_nothing,
         f"forgotten_in names {other}, but this config is of {run.path}, which may lack some of the requests to the "
-        f"store that has or had that name. Repeat those in {run.path}, and set {setting} to null.",
+        f"store that has or had that name. If that store has moved, set {setting} to its place. Otherwise repeat its "
+        f"requests in {run.path}, and set that to null.",
     )
 
 

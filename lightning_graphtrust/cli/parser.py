@@ -169,6 +169,10 @@ class GraphTrustCLI(LightningCLI):
                 setattr(guarantee, name, getattr(guarantee, name) or shared)
         self.logits_fn = next((each.logits_fn for each in self.guarantees.values()), None)
 
+    def parse(self, arguments: list[str]) -> Namespace:
+        """Another config, read as this one was, with nothing instantiated."""
+        return self.parser.parse_args(resolve_configs(arguments))
+
     def of_kind(self, kind: registry.Kind) -> dict[str, Any]:
         return {key: callback for key, callback in self.guarantees.items() if registry.entry(key).kind == kind}
 

@@ -61,7 +61,7 @@ class Run:
         overlay = json.dumps({"trainer": ONE_DEVICE, **recall(self.dir, self.report)})
         base = ["--config", str(self.dir.config), "--config", overlay]
         self.cli = GraphTrustCLI(base + settings)
-        fitted = self.cli.parser.parse_args(base) if settings else self.cli.config
+        fitted = self.cli.parse(base) if settings else self.cli.config
         for key in (*_TRAINED, *registry.keys("privacy"), *registry.keys("unlearning")):
             require(self.cli.config.get(key) == fitted.get(key), f"--{key} cannot change after fit. Start a new run.")
         require(

@@ -99,7 +99,7 @@ def choose_data(run: Run, options: Options, flags: list[str], use: Literal["insp
 
 def data_config(run: Run, flags: list[str]) -> Any:
     """The run's config with these flags. Its files of labels and features do not describe another node table."""
-    config = run.cli.parser.parse_args(["--config", str(run.dir.config), *flags])
+    config = run.cli.parse(["--config", str(run.dir.config), *flags])
     if _has_own_tables(run):
         new, old = config.data.init_args, run.cli.config.data.init_args
         for name in ("labels", "features") if new.get("nodes") != old.get("nodes") else ():

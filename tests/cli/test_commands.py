@@ -316,6 +316,36 @@ def test_a_new_fit_is_refused_if_another_run_has_taken_the_earlier_runs_name(gra
     assert report("d")["graph"]["nodes"] == 198
 
 
+@pytest.mark.parametrize("way", ["link", "inside", "moved project"])
+def test_a_new_fit_checks_the_earlier_run_however_it_was_named(graphtrust, monkeypatch, way):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir project/a")
+    project = Path("project").resolve()
+    graphtrust(f"forget --run_dir {project}/a --nodes {TRAINING_NODE}")
+    (project / "latest").symlink_to("a")
+    monkeypatch.chdir(project / "a" if way == "inside" else project)
+    graphtrust(f"fit -c {'.' if way == 'inside' else 'latest'}/config.yaml --run_dir {project}/b")
+    (project / "latest").unlink()
+    (project / "latest").symlink_to("b")
+    if way == "moved project":
+        project = project.rename(project.with_name("moved"))
+    monkeypatch.chdir(project / "b" if way == "inside" else project)
+    graphtrust(f"fit -c {project}/latest/config.yaml --run_dir {project}/c")
+    assert report(project / "c")["graph"]["nodes"] == 199
+    graphtrust(f"forget --run_dir {project}/a --nodes 9")
+    assert "may lack some" in graphtrust(f"fit -c {project}/b/config.yaml", status=1).err
+
+
+def test_a_runs_config_is_read_in_its_own_encoding(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
+    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    graphtrust("fit -c a/config.yaml --run_dir b")
+    config = Path("b/config.yaml")
+    config.write_text("# geprüft\n" + config.read_text(), encoding="utf-16")
+    graphtrust("test --run_dir b --trainer.enable_progress_bar false")
+    graphtrust("fit -c b/config.yaml --run_dir c")
+    assert report("c")["graph"]["nodes"] == 199
+
+
 def test_receipts_are_never_overwritten(graphtrust):
     graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
