@@ -1,6 +1,7 @@
-"""Finding config files, which may ship with the package, and the settings in them."""
+"""Finding, reading and writing config files, which may ship with the package."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,26 @@ class _UniqueKeys(yaml.SafeLoader):
             if key.value in keys[:number]:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1} has the key {key.value!r} a second time.")
         return node
+
+
+class _QuotingDumper(yaml.SafeDumper):
+    """PyYAML leaves the text ``1e3`` bare, and jsonargparse reads that as a number."""
+
+
+_QuotingDumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_.]*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def dump_yaml(content: Any) -> str:
+    """YAML that the parser reads back as it was."""
+    return yaml.dump(content, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
+
+
+def inline_config(content: dict[str, Any]) -> str:
+    """JSON for ``--config``. It is read as YAML, which takes neither raw control codes nor surrogate pairs."""
+    text = json.dumps(content, default=str, ensure_ascii=False)
+    return re.sub(r"[\x7f-\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def resolve_configs(arguments: list[str]) -> list[str]:
@@ -74,4 +95,4 @@ def _checked(path: Path) -> str:
     except yaml.YAMLError as error:
         raise GraphTrustError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     require(isinstance(content, dict), f"{path} holds no settings. Expected keys such as model, data and trainer.")
-    return str(path) if path.read_bytes().isascii() else json.dumps(content, default=str)
+    return str(path) if path.read_bytes().isascii() else inline_config(content)

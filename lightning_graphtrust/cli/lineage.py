@@ -34,9 +34,10 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
 
 
 def _lasting_name(path: Path) -> Path:
-    """Links and ``.`` soon mean another run. Below the working folder it stays relative, so a project can move."""
-    place, here = path.resolve(), Path.cwd()
-    return place.relative_to(here) if here in place.parents and not path.is_absolute() else place
+    """A link to a run, or ``.``, soon means another run. The rest stays as given, so that a copy checks its own."""
+    while path.is_symlink():
+        path = path.parent / path.readlink()
+    return path / ".." / path.resolve().name if path.name in ("", "..") else path
 
 
 def _require_nothing_further(other: Path, run: RunDir, cli: GraphTrustCLI) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from jsonargparse import Namespace
+from jsonargparse import Namespace, set_dumper
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger
 from typing_extensions import override
 
 from lightning_graphtrust.cli.checkpoints import monitoring_checkpoint, read_checkpoint
-from lightning_graphtrust.cli.configs import resolve_configs, sections_with
+from lightning_graphtrust.cli.configs import dump_yaml, resolve_configs, sections_with
 from lightning_graphtrust.cli.optimizers import add_optimizer_flags, use_optimizer
 from lightning_graphtrust.cli.terminal import EpochProgress
 from lightning_graphtrust.core import registry
@@ -77,6 +77,7 @@ class GraphTrustCLI(LightningCLI):
     """
 
     def __init__(self, arguments: list[str]) -> None:
+        set_dumper("yaml", dump_yaml)  # For all parsers, since each nested class is dumped and read back by its own.
         super().__init__(
             LightningModule,
             LightningDataModule,

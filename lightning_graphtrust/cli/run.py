@@ -1,6 +1,5 @@
 """A finished run, opened again."""
 
-import json
 import os
 from functools import cached_property
 from hashlib import sha256
@@ -14,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 
 from lightning_graphtrust.callbacks import ShardedUnlearning
 from lightning_graphtrust.cli.checkpoints import read_checkpoint
+from lightning_graphtrust.cli.configs import inline_config
 from lightning_graphtrust.cli.launch import ONE_DEVICE
 from lightning_graphtrust.cli.parser import GraphTrustCLI
 from lightning_graphtrust.cli.remembered import recall, remember
@@ -58,7 +58,7 @@ class Run:
         self.report = self.dir.checked_report()
         self._written = canonical_json(self.report.to_dict())
         self._loggers = loggers or []
-        overlay = json.dumps({"trainer": ONE_DEVICE, **recall(self.dir, self.report)})
+        overlay = inline_config({"trainer": ONE_DEVICE, **recall(self.dir, self.report)})
         base = ["--config", str(self.dir.config), "--config", overlay]
         self.cli = GraphTrustCLI(base + settings)
         fitted = self.cli.parse(base) if settings else self.cli.config

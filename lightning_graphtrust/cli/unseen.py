@@ -1,6 +1,5 @@
 """Choosing the data for a finished run: its own, or a graph that its model has never seen."""
 
-import json
 import warnings
 from argparse import Namespace as Options
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from lightning_graphtrust.cli.configs import inline_config
 from lightning_graphtrust.cli.joining import NewNodes, joined, with_split
 from lightning_graphtrust.cli.run import Run
 from lightning_graphtrust.core.graph import from_data
@@ -58,7 +58,7 @@ def source_flags(options: Options, stored: dict[str, Any] | None = None, own_tab
         data = {"init_args": {"nodes": options.nodes, "edges": options.edges}}
         if not own_tables:
             data = {"class_path": _TABLES, "init_args": data["init_args"] | (_as_they_are(stored) if stored else {})}
-    return ["--config", json.dumps({"data": data})]
+    return ["--config", inline_config({"data": data})]
 
 
 def choose_data(run: Run, options: Options, flags: list[str], use: Literal["inspect", "predict", "test"]) -> Any:

@@ -335,6 +335,21 @@ def test_a_new_fit_checks_the_earlier_run_however_it_was_named(graphtrust, monke
     assert "may lack some" in graphtrust(f"fit -c {project}/b/config.yaml", status=1).err
 
 
+@pytest.mark.parametrize("runs", ["../runs", "linked"])
+def test_a_copy_of_a_project_checks_its_own_earlier_run(graphtrust, monkeypatch, runs):
+    root = Path.cwd()
+    (root / "project/work").mkdir(parents=True)
+    (root / "project/runs").mkdir()
+    (root / "project/work/linked").symlink_to("../runs")
+    monkeypatch.chdir(root / "project/work")
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir {runs}/a")
+    graphtrust(f"forget --run_dir {runs}/a --nodes {TRAINING_NODE}")
+    graphtrust(f"fit -c {runs}/a/config.yaml --run_dir {runs}/b")
+    monkeypatch.chdir(shutil.copytree(root / "project", root / "copy", symlinks=True) / "work")
+    graphtrust(f"forget --run_dir {runs}/a --nodes 9")
+    assert "may lack some" in graphtrust(f"fit -c {runs}/b/config.yaml", status=1).err
+
+
 def test_a_runs_config_is_read_in_its_own_encoding(graphtrust):
     graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")

@@ -69,3 +69,15 @@ def test_sizes_that_the_data_learns_in_setup_are_filled_and_saved(graphtrust):
     graphtrust("fit --data plain.LateData --trainer.max_epochs 1")
     arguments = yaml.safe_load(Path("runs/1/config.yaml").read_bytes())["model"]["init_args"]
     assert (arguments["in_channels"], arguments["num_classes"]) == (11, 4)
+
+
+@pytest.mark.parametrize("name", ["1e3", "12E5", "1.5e3", "é🙂", "𠮷田"])
+def test_a_name_in_a_saved_config_reads_back_as_it_was(graphtrust, name):
+    rows = "".join(f"n{node},{node % 7},{'ab'[node % 2]}\n" for node in range(40))
+    Path("nodes.csv").write_text(f"id,size,{name}\n{rows}", encoding="utf-8")
+    Path("edges.csv").write_text("source,target\n" + "".join(f"n{node},n{node + 2}\n" for node in range(38)))
+    data = f"--data TableDataModule --data.nodes nodes.csv --data.edges edges.csv --data.label_column {name}"
+    graphtrust(f"fit {data} --model.arch gcn --trainer.max_epochs 1 --trainer.logger false --run_dir a")
+    graphtrust("fit -c a/config.yaml --run_dir b")
+    graphtrust("test --run_dir b --trainer.enable_progress_bar false")
+    assert yaml.safe_load(Path("b/config.yaml").read_bytes())["data"]["init_args"]["label_column"] == name
