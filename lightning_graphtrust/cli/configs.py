@@ -32,12 +32,13 @@ class _UniqueKeys(yaml.SafeLoader):
 
 
 class _QuotingDumper(yaml.SafeDumper):
-    """PyYAML leaves the text ``1e3`` bare, and jsonargparse reads that as a number."""
+    """Quotes text that looks like a number."""
 
 
-_QuotingDumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_.]*[eE][-+]?\d+$"), list("-+0123456789")
-)
+for _kind in (_UniqueKeys, _QuotingDumper):  # 1e3 is text to PyYAML, and a number to jsonargparse.
+    _kind.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9][0-9_]*(\.[0-9_]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
+    )
 
 
 def dump_yaml(content: Any) -> str:

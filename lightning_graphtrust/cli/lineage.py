@@ -30,14 +30,16 @@ def inherit_deletions(cli: GraphTrustCLI, settings: list[str]) -> None:
         _require_nothing_further(Path(cli.unlearning.forgotten_in), run, cli)
     cli.unlearning.forgotten_in = run.path
     for section in sections_with("forgotten_in", cli.config):  # So that a fit from the new run checks the right store.
-        section.forgotten_in = str(_lasting_name(run.path))
+        section.forgotten_in = _lasting_name(run.path)
 
 
-def _lasting_name(path: Path) -> Path:
+def _lasting_name(path: Path) -> str:
     """A link to a run, or ``.``, soon means another run. The rest stays as given, so that a copy checks its own."""
     while path.is_symlink():
         path = path.parent / path.readlink()
-    return path / ".." / path.resolve().name if path.name in ("", "..") else path
+    if path.name in ("", ".."):
+        path = path / ".." / path.resolve().name
+    return str(path) if path.parent.parts else f"./{path}"  # A bare name such as null would be read as a value.
 
 
 def _require_nothing_further(other: Path, run: RunDir, cli: GraphTrustCLI) -> None:

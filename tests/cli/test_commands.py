@@ -350,6 +350,24 @@ def test_a_copy_of_a_project_checks_its_own_earlier_run(graphtrust, monkeypatch,
     assert "may lack some" in graphtrust(f"fit -c {runs}/b/config.yaml", status=1).err
 
 
+def test_a_run_that_is_named_null_is_checked_too(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir ./null")
+    graphtrust(f"forget --run_dir ./null --nodes {TRAINING_NODE}")
+    graphtrust("fit -c null/config.yaml --run_dir b")
+    graphtrust("forget --run_dir ./null --nodes 9")
+    assert "may lack some" in graphtrust("fit -c b/config.yaml", status=1).err
+
+
+def test_a_request_goes_where_a_path_through_a_link_leads(graphtrust):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir disk/a")
+    Path("disk/runs").mkdir()
+    Path("runs").symlink_to("disk/runs")
+    shutil.copytree("disk/a", "a")
+    graphtrust(f"forget --run_dir runs/../a --nodes {TRAINING_NODE}")
+    assert len(list(Path("disk/a/store/receipts").glob("*.json"))) == 1
+    assert not list(Path("a/store").glob("receipts/*.json"))
+
+
 def test_a_runs_config_is_read_in_its_own_encoding(graphtrust):
     graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
     graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lightning_graphtrust.cli.configs import resolve_configs
 from lightning_graphtrust.cli.sweep import planned_spend
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -81,3 +82,9 @@ def test_a_name_in_a_saved_config_reads_back_as_it_was(graphtrust, name):
     graphtrust("fit -c a/config.yaml --run_dir b")
     graphtrust("test --run_dir b --trainer.enable_progress_bar false")
     assert yaml.safe_load(Path("b/config.yaml").read_bytes())["data"]["init_args"]["label_column"] == name
+
+
+def test_a_letter_outside_ascii_changes_no_value_of_a_config():
+    Path("own.yaml").write_text("# Größe\nsettings: {decay: 1e-5, name: '1e-5', version: 1.2.3e4}", encoding="utf-8")
+    settings = json.loads(resolve_configs(["-c", "own.yaml"])[1])["settings"]
+    assert settings == {"decay": 1e-5, "name": "1e-5", "version": "1.2.3e4"}

@@ -43,7 +43,8 @@ class Store:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow a link away from the key.
+        path = Path(path)  # If it is a link itself, following it would lead away from the key.
+        self.path = path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
         self.key_path = path.with_name(f"{path.name}.key")
         self.manifest_path = path / "manifest.json"
         self.journal_path = path / "journal.json"
