@@ -31,11 +31,15 @@ class _UniqueKeys(yaml.SafeLoader):
         return node
 
 
+class _ParserLoader(_UniqueKeys):
+    """Reads numbers as jsonargparse does."""
+
+
 class _QuotingDumper(yaml.SafeDumper):
     """Quotes text that looks like a number."""
 
 
-for _kind in (_UniqueKeys, _QuotingDumper):  # 1e3 is text to PyYAML, and a number to jsonargparse.
+for _kind in (_ParserLoader, _QuotingDumper):  # 1e3 is text to PyYAML, and a number to jsonargparse.
     _kind.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9][0-9_]*(\.[0-9_]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
     )
@@ -58,9 +62,9 @@ def resolve_configs(arguments: list[str]) -> list[str]:
     for argument in arguments:
         flag, equals, value = argument.partition("=")
         if equals and flag in _FLAGS:
-            resolved += [flag, _find(value)]
+            resolved += [flag, _for_parser(value)]
         else:
-            resolved.append(_find(argument) if resolved and resolved[-1] in _FLAGS else argument)
+            resolved.append(_for_parser(argument) if resolved and resolved[-1] in _FLAGS else argument)
     return resolved
 
 
@@ -74,11 +78,10 @@ def sections_with(name: str, config: Any) -> Iterator[Namespace]:
         yield from sections_with(name, part)
 
 
-def _find(name: str) -> str:
-    if name.lstrip().startswith("{") or Path(name).is_fifo():  # Inline JSON may be too long for a file name.
-        return name
-    if Path(name).is_file():
-        return _checked(Path(name))
+def find_config(name: str) -> Path:
+    """The file of that name, or else the bundled one."""
+    if Path(name).is_file() or Path(name).is_fifo():
+        return Path(name)
     bundled = {
         path.relative_to(_ROOT).as_posix(): path
         for folder in ("configs", "callbacks")
@@ -86,14 +89,22 @@ def _find(name: str) -> str:
     }
     if Path(name).as_posix() not in bundled:
         raise GraphTrustError(f"There is no config file {name}. These come with the package: {', '.join(bundled)}.")
-    return str(bundled[Path(name).as_posix()])
+    return bundled[Path(name).as_posix()]
 
 
-def _checked(path: Path) -> str:
-    """The path, or else the content as JSON where jsonargparse would read it in the locale's encoding."""
+def load_config(path: Path, loader: type[yaml.SafeLoader] = _UniqueKeys) -> dict[str, Any]:
     try:  # jsonargparse's message would not name the file.
-        content = yaml.load(decode(path.read_bytes(), path).text, _UniqueKeys)
+        content = yaml.load(decode(path.read_bytes(), path).text, loader)
     except yaml.YAMLError as error:
         raise GraphTrustError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     require(isinstance(content, dict), f"{path} holds no settings. Expected keys such as model, data and trainer.")
+    return dict(content)
+
+
+def _for_parser(name: str) -> str:
+    """The path, or else the content as JSON where jsonargparse would read it in the locale's encoding."""
+    if name.lstrip().startswith("{") or Path(name).is_fifo():  # Inline JSON may be too long for a file name.
+        return name
+    path = find_config(name)
+    content = load_config(path, _ParserLoader)
     return str(path) if path.read_bytes().isascii() else inline_config(content)

@@ -8,14 +8,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
-from pathlib import Path
 from random import Random
 from typing import Any
 
-import yaml
-
 from lightning_graphtrust.cli import sweep_space
-from lightning_graphtrust.cli.configs import resolve_configs
+from lightning_graphtrust.cli.configs import find_config, load_config
 from lightning_graphtrust.errors import require, require_choice, require_count, warn
 from lightning_graphtrust.report.comparison import Entry
 
@@ -36,9 +33,7 @@ class SweepFile:
 
     @classmethod
     def read(cls, name: str) -> SweepFile:
-        found = resolve_configs(["-c", name])[1]  # A path, or the content as JSON.
-        content = json.loads(found) if found.startswith("{") else yaml.safe_load(Path(found).read_bytes())
-        content = json.loads(json.dumps(content, default=str))
+        content = json.loads(json.dumps(load_config(find_config(name)), default=str))
         method, metric = content.get("method"), content.get("metric") or {}
         require(
             method in ("grid", "random"),

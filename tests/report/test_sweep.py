@@ -157,3 +157,10 @@ def test_random_draws_follow_their_distributions_and_can_be_extended():
 def test_a_bad_file_is_refused_with_its_cause(parameters, more, message):
     with pytest.raises(GraphTrustError, match=message):
         SweepFile.read(write(parameters, **more)).trials(None, 0)
+
+
+def test_a_comment_outside_ascii_leaves_a_sweep_as_it_is():
+    text = "method: grid\nparameters: {model.lr: {values: [1e-3, 0.1]}}\n"
+    Path("plain.yaml").write_text(text)
+    Path("commented.yaml").write_text(f"# Größe\n{text}", encoding="utf-8")
+    assert SweepFile.read("commented.yaml") == SweepFile.read("plain.yaml")

@@ -345,3 +345,14 @@ def test_a_new_fit_waits_for_an_update_that_was_cut_off():
 def test_an_update_leaves_no_node_both_in_training_and_held_out():
     with pytest.raises(GraphTrustError, match="'100' in train_mask and in val_mask or test_mask"):
         fitted(make_graph(), "ridge").update(Data(node_id=[100], test_mask=torch.tensor([True])))
+
+
+def test_an_open_store_follows_a_link_to_its_new_target():
+    Path("old").mkdir()
+    Path("runs").symlink_to("old")
+    callback = fitted(make_graph(), "ridge", "runs/store")
+    shutil.copytree("old", "new")
+    Path("runs").unlink()
+    Path("runs").symlink_to("new")
+    callback.forget(nodes=[int(make_graph().node_id[3])])
+    assert [len(list(Path(disk).glob("store/receipts/*.json"))) for disk in ("old", "new")] == [0, 1]

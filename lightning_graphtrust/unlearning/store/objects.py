@@ -43,8 +43,11 @@ class Store:
     """
 
     def __init__(self, path: Path) -> None:
-        path = Path(path)  # If it is a link itself, following it would lead away from the key.
-        self.path = path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+        path = Path(path).absolute()
+        # Links stay, since the key lies beside one and it may get a new target. Before a .. they must be followed.
+        if above := next((each for each in (path, *path.parents) if each.name == ".."), None):
+            path = above.resolve() / path.relative_to(above)
+        self.path = path
         self.key_path = path.with_name(f"{path.name}.key")
         self.manifest_path = path / "manifest.json"
         self.journal_path = path / "journal.json"
