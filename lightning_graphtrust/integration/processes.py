@@ -79,7 +79,13 @@ def close_group_at_exit() -> None:
 
 def _close_group() -> None:
     if distributed.is_available() and distributed.is_initialized():
+        # In torch 2.6 a group waits for gloo's threads while it holds the GIL, which they may need. A backend that
+        # outlives its group releases the GIL first.
+        group: Any = distributed.group.WORLD
+        backends = [group._get_backend(device) for device in group._device_types]
+        del group
         distributed.destroy_process_group()
+        backends.clear()
 
 
 def _joined(strategy: Strategy, function: Callable[[Ranks], T]) -> T:
