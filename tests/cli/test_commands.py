@@ -31,6 +31,11 @@ def probabilities(text):
     return torch.tensor([[float(value) for name, value in row.items() if name.startswith("p_")] for row in rows(text)])
 
 
+def fit_and_forget(graphtrust, run):
+    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir {run}")
+    graphtrust(f"forget --run_dir {run} --nodes {TRAINING_NODE}")
+
+
 def test_a_plain_run(graphtrust):
     output = graphtrust(FIT)
     assert "synthetic" in output.out and "accuracy" in output.out and "warning" not in output.err
@@ -278,8 +283,7 @@ def test_a_new_fit_from_a_runs_config_keeps_its_deletions_even_after_a_rollback(
 
 @pytest.mark.parametrize("away", ["a", "a/store", "a/store.key", "a/store/manifest.json"])
 def test_a_new_fit_is_refused_if_the_store_that_its_config_names_cannot_be_read(graphtrust, away):
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
-    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, "a")
     graphtrust("fit -c a/config.yaml --run_dir b")
     graphtrust("forget --run_dir a --nodes 9")
     shutil.move(away, "elsewhere")
@@ -289,8 +293,7 @@ def test_a_new_fit_is_refused_if_the_store_that_its_config_names_cannot_be_read(
 
 
 def test_each_new_fit_names_the_run_that_it_follows(graphtrust):
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
-    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, "a")
     graphtrust("fit -c a/config.yaml --run_dir b")
     graphtrust("fit -c b/config.yaml --unlearning.forgotten_in a --run_dir c")
     graphtrust("fit -c c/config.yaml --run_dir d")
@@ -342,8 +345,7 @@ def test_a_copy_of_a_project_checks_its_own_earlier_run(graphtrust, monkeypatch,
     (root / "project/runs").mkdir()
     (root / "project/work/linked").symlink_to("../runs")
     monkeypatch.chdir(root / "project/work")
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir {runs}/a")
-    graphtrust(f"forget --run_dir {runs}/a --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, f"{runs}/a")
     graphtrust(f"fit -c {runs}/a/config.yaml --run_dir {runs}/b")
     monkeypatch.chdir(shutil.copytree(root / "project", root / "copy", symlinks=True) / "work")
     graphtrust(f"forget --run_dir {runs}/a --nodes 9")
@@ -351,8 +353,7 @@ def test_a_copy_of_a_project_checks_its_own_earlier_run(graphtrust, monkeypatch,
 
 
 def test_a_run_that_is_named_null_is_checked_too(graphtrust):
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir ./null")
-    graphtrust(f"forget --run_dir ./null --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, "./null")
     graphtrust("fit -c null/config.yaml --run_dir b")
     graphtrust("forget --run_dir ./null --nodes 9")
     assert "may lack some" in graphtrust("fit -c b/config.yaml", status=1).err
@@ -369,8 +370,7 @@ def test_a_request_goes_where_a_path_through_a_link_leads(graphtrust):
 
 
 def test_a_runs_config_is_read_in_its_own_encoding(graphtrust):
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
-    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, "a")
     graphtrust("fit -c a/config.yaml --run_dir b")
     config = Path("b/config.yaml")
     config.write_text("# geprüft\n" + config.read_text(), encoding="utf-16")
@@ -380,6 +380,5 @@ def test_a_runs_config_is_read_in_its_own_encoding(graphtrust):
 
 
 def test_receipts_are_never_overwritten(graphtrust):
-    graphtrust(f"{FIT} --unlearning.num_shards 2 --run_dir a")
-    graphtrust(f"forget --run_dir a --nodes {TRAINING_NODE}")
+    fit_and_forget(graphtrust, "a")
     assert "could bring the data back" in graphtrust(f"{FIT} --run_dir a --overwrite", status=1).err
